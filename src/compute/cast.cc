@@ -52,6 +52,8 @@ UnaryLoop LoopBetween(DType from, DType to, Types<From...> types) {
 }  // namespace
 
 UnaryLoop FindCastLoop(DType from, DType to) {
+  from = CodeDType(from);
+  to = CodeDType(to);
   if (const UnaryLoop loop = FindVectorCast(from, to)) return loop;
   if (const UnaryLoop loop = LoopBetween(from, to, CastTypes())) return loop;
   throw Unimplemented("Cast ", from, " to ", to, " is not supported; only numbers and bools can be cast");

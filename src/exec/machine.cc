@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/denormals.h"
 #include "base/hash.h"
 #include "base/numa.h"
 #include "base/thread_pool.h"
@@ -72,6 +73,7 @@ Machine::Machine(const Plan& plan, MachinePool& pool) : plan_(plan), pool_(pool)
 
 void Machine::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, int depth,
                     ResultsCallback done) {
+  const FlushDenormals flush;
   step_ = std::move(step);
   done_ = std::move(done);
   current_ = nullptr;
@@ -314,6 +316,7 @@ void Machine::BeginIteration(uint32_t index) {
 }
 
 void Machine::Advance() {
+  const FlushDenormals flush;
   std::vector<Completion> finished;
   while (true) {
     try {

@@ -82,7 +82,8 @@ void AddStateRules(ShapeRules& rules) {
       "MutableDenseHashTableV2 AnonymousHashTable AnonymousMutableHashTable "
       "AnonymousMutableHashTableOfTensors AnonymousMutableDenseHashTable LookupTableSize LookupTableSizeV2 "
       "StackV2 MutexV2 MutexLock StageSize OptionalNone OptionalFromValue OptionalHasValue EmptyTensorMap "
-      "TensorMapErase TensorMapHasKey TensorMapInsert TensorMapSize",
+      "TensorMapErase TensorMapHasKey TensorMapInsert TensorMapSize MapSize MapIncompleteSize OrderedMapSize "
+"OrderedMapIncompleteSize BarrierReadySize BarrierIncompleteSize",
       "");
   // Only the container knows the shapes of what it holds, and the form of an old handle is not fixed.
   rules.Add(
@@ -93,8 +94,10 @@ void AddStateRules(ShapeRules& rules) {
       "AccumulatorTakeGradient ResourceAccumulatorTakeGradient LookupTableFind LookupTableFindV2 "
       "LookupTableExport LookupTableExportV2 StackPop StackPopV2 Unstage StagePeek OptionalGetValue "
       "TensorMapLookup TensorMapStackKeys TensorArrayRead TensorArrayReadV2 TensorArrayReadV3 "
-      "TensorListElementShape",
+      "TensorListElementShape Barrier MapPeek MapUnstage OrderedMapPeek OrderedMapUnstage",
       "...");
+  rules.Add("MapUnstageNoKey OrderedMapUnstageNoKey", "; ...");
+  rules.Add("BarrierTakeMany", "?; ?; ...");
   rules.Add("SparseAccumulatorTakeGradient", "?; ...; ?");
   rules.Add("StackPush StackPushV2", "b");
   rules.Add("TensorArrayV3 TensorArrayGradV3 TensorArrayGradWithShape", "...;");

@@ -51,6 +51,24 @@ constexpr size_t PlainSize(DType dtype) {
 }
 constexpr bool IsPlain(DType dtype) { return PlainSize(dtype) != 0; }
 
+// The integer dtype in which a quantised one is stored. Any other dtype is its own.
+constexpr DType CodeDType(DType dtype) {
+  switch (dtype) {
+    case DType::kQInt8:
+      return DType::kInt8;
+    case DType::kQUInt8:
+      return DType::kUInt8;
+    case DType::kQInt16:
+      return DType::kInt16;
+    case DType::kQUInt16:
+      return DType::kUInt16;
+    case DType::kQInt32:
+      return DType::kInt32;
+    default:
+      return dtype;
+  }
+}
+
 // Elements of string, resource and variant tensors are std::string, ResourceHandle and Variant.
 struct ResourceHandle;
 class VariantValue;

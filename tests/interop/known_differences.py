@@ -95,6 +95,16 @@ KNOWN = [
     ("IsotonicRegression", "refuses", lambda call: arrays(call)[0].ndim == 0, "Stock takes a scalar."),
     ("QuantizeAndDequantizeV3", "accepts", lambda call: arrays(call)[0].ndim == 0, "Stock refuses a scalar."),
     ("SparseReorder", "refuses", lambda call: arrays(call)[2].min() < 0, "Stock takes a negative size."),
+    (
+        "CTCBeamSearchDecoder|DepthwiseConv2dNative|LRNGrad|MatMul|MatrixInverse|NonMaxSuppressionWithOverlaps|RFFT",
+        "differs|refuses",
+        lambda call: has_special_value(call) and (call.op != "MatMul" or call.attrs["T"] == tf.bfloat16),
+        "Which zeros meet an infinity depends on each side's method.",
+    ),
+    ("DepthwiseConv2dNative", "accepts", lambda call: len(set(call.attrs["strides"][1:3])) > 1, "Stock lacks that."),
+    ("ConjugateTranspose", "differs", lambda call: arrays(call)[1].min() < 0, "Stock reads past its input."),
+    ("BroadcastGradientArgs", "refuses", lambda call: min(x.min() for x in arrays(call)) < 0, "Stock takes a negative size."),
+    ("ImageSummary", "differs", always, "A pixel may round either way; test_file_ops.py checks the images."),
     ("Mfcc", "refuses", always, "Stock takes a band above half the sample rate."),
     ("Stateless(Random|Truncated).*", "refuses", always, "Stock reads past a counter that is too short."),
     (
@@ -118,7 +128,7 @@ KNOWN = [
     ("TensorSummary", "differs", always, "It holds its node's name."),
     ("TensorSummaryV2", "refuses", always, "Stock drops metadata that does not parse."),
     (
-        "(Ragged)?Range|DecodePaddedRaw|Unique.*V2|.*CountSparseOutput",
+        "(Ragged)?Range|DecodePaddedRaw|Unique.*V2|.*CountSparseOutput|(Not)?Equal|RaggedTensorToSparse|RandomIndexShuffle",
         "vague",
         always,
         "The rule does not look at those values.",

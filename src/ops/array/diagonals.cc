@@ -21,14 +21,21 @@ struct Band {
 
   int64_t count() const { return high - low + 1; }
 
-  // The shape in which this band of `matrices` is stored: one row for each diagonal, the highest first.
-  Shape PackedShape(const Shape& matrices) const {
+  // Returns `matrices`, in which every diagonal must have an element.
+  const Shape& Within(const Shape& matrices) const {
     const int64_t rows = matrices[matrices.rank() - 2];
     const int64_t columns = matrices.back();
     for (const int64_t diagonal : {low, high}) {
       Require(diagonal == 0 || (diagonal > -rows && diagonal < columns), "diagonal ", diagonal,
               " is out of bound: it must be between ", -rows, " and ", columns);
     }
+    return matrices;
+  }
+
+  // The shape in which this band of `matrices` is stored: one row for each diagonal, the highest first.
+  Shape PackedShape(const Shape& matrices) const {
+    const int64_t rows = matrices[matrices.rank() - 2];
+    const int64_t columns = matrices.back();
     Shape shape = matrices.Sub(0, matrices.rank() - 2);
     if (count() > 1) shape.Append(count());
     shape.Append(std::min(rows + std::min<int64_t>(high, 0), columns - std::max<int64_t>(low, 0)));
@@ -62,6 +69,7 @@ class BandKernel : public Kernel {
       const int64_t row = std::max<int64_t>(-diagonal, 0);
       const int64_t column = std::max<int64_t>(diagonal, 0);
       const int64_t length = std::min(rows - row, columns - column);
+      if (length <= 0) continue;
       const bool is_left_aligned =
           (diagonal >= 0 && !upper_is_right_aligned_) || (diagonal <= 0 && !lower_is_right_aligned_);
       const Layout spread{row * columns + column, {rows * columns, columns + 1}};
@@ -85,7 +93,7 @@ class BandKernel : public Kernel {
 
   static void CheckPacked(const Band& band, const Shape& matrices, const Tensor& diagonals) {
     const Shape expected = band.PackedShape(matrices);
-    Require(diagonals.shape() == expected, "diagonals ", band.low, " to ", band.high, " of matrices ",
+    Require(diagonals.shape() == expected, "first dimensions of diagonal don't match: diagonals ", band.low, " to ", band.high, " of matrices ",
             matrices, " must have shape ", expected, ", but have ", diagonals.shape());
   }
 
@@ -101,7 +109,7 @@ class MatrixDiagPart : public BandKernel {
   void Run(KernelContext& c) const override {
     const Tensor& x = WithRankAtLeast(c.input(0), 2, "input");
     const Band band = BandAt(c, 1);
-    CopyBand(band, Direction::kPack, x, PaddedOutput(c, band.PackedShape(x.shape())));
+    CopyBand(band, Direction::kPack, x, PaddedOutput(c, band.PackedShape(band.Within(x.shape()))));
   }
 };
 
@@ -111,7 +119,7 @@ class MatrixSetDiag : public BandKernel {
 
   void Run(KernelContext& c) const override {
     const Band band = BandAt(c, 2);
-    const Shape& matrices = WithRankAtLeast(c.input(0), 2, "input").shape();
+    const Shape& matrices = band.Within(WithRankAtLeast(c.input(0), 2, "input").shape());
     CheckPacked(band, matrices, WithRankAtLeast(c.input(1), 1, "diagonal"));
     CopyBand(band, Direction::kUnpack, c.input(1), WritableCopy(c, 0, 0));
   }

@@ -28,7 +28,7 @@ void Empty(KernelContext& c) { c.SetOutput(0, Tensor::Zeros(c.output_dtype(0), c
 
 void BroadcastTo(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const Shape shape = c.input(1).ToShape();
+  const Shape shape = WithRank(c.input(1), 1, "shape").ToShape();
   Require(TryBroadcastShapes(x.shape(), shape) == shape, "Unable to broadcast tensor of shape ", x.shape(),
           " to tensor of shape ", shape);
   c.SetOutput(0, ReadRegion(x, {shape, {0, BroadcastStrides(x.shape(), shape)}}));

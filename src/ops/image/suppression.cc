@@ -140,6 +140,7 @@ void SuppressByOverlaps(KernelContext& c) {
           count, " scores, but has shape ", c.input(0).shape());
   const Limits limits{ReadScalarIndex(c.input(2), "max_output_size"), Setting(c, 3, "overlap_threshold"),
                       Setting(c, 4, "score_threshold"), 0};
+  Require(limits.count >= 0, "max_output_size must be non-negative, but is ", limits.count);
   const float* overlaps = c.input(0).data<float>();
   Dims indices;
   for (const Candidate& box :

@@ -12,7 +12,7 @@ bool CheckTypes(const KernelSetup& setup, DType operand, DType result) {
   if (result == operand) result = given;
   Require(setup.output_types[0].dtype == result, "an input of dtype ", given, " gives ", result, ", not ",
           setup.output_types[0].dtype, "; correct the node's type attributes");
-  return given != operand;
+  return CodeDType(given) != operand;
 }
 
 // Room for a result, which is the widened operand's own if that fits.

@@ -64,7 +64,9 @@ template <class List, VectorBinary kVector = VectorBinary::kNone, ShapeRule kRul
           class Function>
 void AddBinary(OpRegistry& ops, std::string_view signature, Function /*function*/) {
   ops.Add(signature, [](const KernelSetup& setup) {
-    const auto plain = Dispatch<List>(setup.input_types[0].dtype, []<class Given>() -> TypedLoop<BinaryLoop> {
+    constexpr bool kTestsEquality = kVector == VectorBinary::kEqual || kVector == VectorBinary::kNotEqual;
+    const DType dtype = kTestsEquality ? CodeDType(setup.input_types[0].dtype) : setup.input_types[0].dtype;
+    const auto plain = Dispatch<List>(dtype, []<class Given>() -> TypedLoop<BinaryLoop> {
       using T = Widened<Given>;
       return {&PlainBinaryLoop<T, Function>, kDTypeOf<T>, kDTypeOf<BinaryResult<T, Function>>,
               ScalarFunctionOf<Given, Function>()};

@@ -13,7 +13,7 @@ CodeType::CodeType(DType dtype) {
   CheckDType(dtype, {kQInt8, kQUInt8, kQInt16, kQUInt16, kQInt32});
   const bool is_signed = dtype != kQUInt8 && dtype != kQUInt16;
   const size_t bytes = PlainSize(dtype);
-  storage = bytes == 4 ? kInt32 : bytes == 2 ? (is_signed ? kInt16 : kUInt16) : (is_signed ? kInt8 : kUInt8);
+  storage = CodeDType(dtype);
   const int64_t count = int64_t{1} << 8 * bytes;
   lowest = is_signed ? -count / 2 : 0;
   highest = lowest + count - 1;

@@ -5,6 +5,7 @@
 namespace runnel {
 
 void AddAccumulatorOps(OpRegistry& ops);
+void AddBarrierOps(OpRegistry& ops);
 void AddListOps(OpRegistry& ops);
 void AddMapOps(OpRegistry& ops);
 void AddMutexOps(OpRegistry& ops);
@@ -12,6 +13,7 @@ void AddOptimizerOps(OpRegistry& ops);
 void AddOptionalOps(OpRegistry& ops);
 void AddQueueOps(OpRegistry& ops);
 void AddStackOps(OpRegistry& ops);
+void AddStagingMapOps(OpRegistry& ops);
 void AddStagingOps(OpRegistry& ops);
 void AddTableOps(OpRegistry& ops);
 void AddTensorArrayOps(OpRegistry& ops);
@@ -20,6 +22,7 @@ void AddVariableUpdateOps(OpRegistry& ops);
 
 inline void AddStateOps(OpRegistry& ops) {
   AddAccumulatorOps(ops);
+  AddBarrierOps(ops);
   AddListOps(ops);
   AddMapOps(ops);
   AddMutexOps(ops);
@@ -27,6 +30,7 @@ inline void AddStateOps(OpRegistry& ops) {
   AddOptionalOps(ops);
   AddQueueOps(ops);
   AddStackOps(ops);
+  AddStagingMapOps(ops);
   AddStagingOps(ops);
   AddTableOps(ops);
   AddTensorArrayOps(ops);

@@ -21,6 +21,8 @@ class MakeTable : public Kernel {
       : layout_{setup.attrs.Type("key_dtype"), setup.attrs.Type("value_dtype"),
                 setup.attrs.Has("value_shape") ? setup.attrs.ShapeValue("value_shape").ToShape() : Shape(),
                 setup.op.find("Mutable") != std::string::npos} {
+    Require(setup.op.find("OfTensors") == std::string::npos || layout_.value_shape.rank() == 1,
+            "Default value must be a vector, got shape ", layout_.value_shape);
     if (!setup.input_types.empty()) {
       buckets_ = setup.attrs.Int("initial_num_buckets");
       max_load_ = setup.attrs.Float("max_load_factor");

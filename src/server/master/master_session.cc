@@ -163,7 +163,7 @@ std::vector<proto::DeviceAttributes> MasterSession::ListDevices(Cancellation& ca
 }
 
 void MasterSession::Close() {
-  closed_->Cancel(absl::CancelledError("the session was closed"));
+  closed_->Cancel(absl::CancelledError("the step was cancelled, because its session was closed"));
   const std::lock_guard lock(setup_mutex_);
   roster_.Leave();
 }
