@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops ops-page lint sanitize check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-optimizer ops-page lint sanitize check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel
@@ -27,6 +27,9 @@ bench: runnel
 
 bench-ops: runnel
 	$(WITH_TENSORFLOW) benchmarks/single_ops.py $(OPS)
+
+bench-optimizer: runnel
+	$(WITH_TENSORFLOW) benchmarks/optimizer.py
 
 ops-page: all
 	build/list_signatures --page > docs/ops.md

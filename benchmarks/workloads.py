@@ -1,4 +1,4 @@
-"""What the benchmark runs: two graphs that cost only the executor, and five models with seeded weights."""
+"""What the benchmark runs: two graphs that cost only the executor, and models with seeded weights."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -67,8 +67,56 @@ def ids(limit: int, *shape: int) -> Callable[[], np.ndarray]:
     return lambda: np.random.randint(limit, size=shape, dtype=np.int32)
 
 
-def image_classifier(application: Callable[..., keras.Model]) -> Writer:
-    return keras_model(lambda: application(weights=None, classifier_activation=None), floats(1, 224, 224, 3))
+def image_classifier(application: Callable[..., keras.Model], batch: int = 1) -> Writer:
+    return keras_model(
+        lambda: application(weights=None, classifier_activation=None), floats(batch, 224, 224, 3)
+    )
+
+
+def training_step(network: Callable[[tf.Tensor], tf.Tensor], *shape: int) -> Writer:
+    """y is the first weights' gradient. The rate is tiny, so y does not depend on how many steps have run."""
+
+    def write(folder: Path) -> None:
+        v1 = tf.compat.v1
+        np.random.seed(0)
+        with tf.Graph().as_default(), v1.Session() as session:
+            x = v1.placeholder(tf.float32, shape)
+            labels = np.random.randint(10, size=shape[0])
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, network(x)))
+            optimizer = v1.train.MomentumOptimizer(1e-12, 0.9)
+            gradients = optimizer.compute_gradients(loss)
+            with tf.control_dependencies([optimizer.apply_gradients(gradients)]):
+                y = tf.identity(gradients[0][0])
+            session.run(v1.global_variables_initializer())
+            v1.saved_model.simple_save(session, str(folder / "model"), {"x": x}, {"y": y})
+        np.save(folder / "x.npy", floats(*shape)())
+
+    return write
+
+
+def weights(*shape: int) -> tf.Variable:
+    spread = np.sqrt(2 / np.prod(shape[:-1])) if len(shape) > 1 else 0.1
+    return tf.Variable(np.random.normal(0, spread, shape).astype(np.float32))
+
+
+def dense(x: tf.Tensor, width: int) -> tf.Tensor:
+    return tf.nn.bias_add(x @ weights(x.shape[1], width), weights(width))
+
+
+def small_convnet(x: tf.Tensor) -> tf.Tensor:
+    for channels in (32, 64):
+        for _ in range(2):
+            x = tf.nn.conv2d(x, weights(3, 3, x.shape[3], channels), 1, "SAME")
+            x = tf.nn.relu(tf.nn.bias_add(x, weights(channels)))
+        x = tf.nn.max_pool2d(x, 2, 2, "VALID")
+    return dense(tf.nn.relu(dense(tf.reshape(x, [x.shape[0], -1]), 128)), 10)
+
+
+def deep_perceptron(x: tf.Tensor) -> tf.Tensor:
+    for _ in range(24):
+        x = dense(x, 256)
+        x *= tf.sigmoid(x)
+    return dense(x, 10)
 
 
 def transformer(blocks: int = 4, width: int = 512, heads: int = 8) -> keras.Model:
@@ -102,4 +150,7 @@ WORKLOADS: dict[str, Writer] = {
     "transformer": keras_model(transformer, ids(30_000, 1, 128)),
     "lstm": keras_model(lstm, floats(1, 100, 40)),
     "recommender": keras_model(recommender, ids(10_000, 16, 26)),
+    "resnet50_batch32": image_classifier(keras.applications.ResNet50, 32),
+    "convnet_training": training_step(small_convnet, 64, 32, 32, 3),
+    "deep_training": training_step(deep_perceptron, 8192, 256),
 }

@@ -3,6 +3,9 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <mutex>
+#include <set>
+
 namespace runnel {
 namespace {
 
@@ -15,5 +18,14 @@ spdlog::logger& Logger() {
 
 void LogInfo(std::string_view message) { Logger().log(spdlog::level::info, message); }
 void LogWarning(std::string_view message) { Logger().log(spdlog::level::warn, message); }
+
+void LogWarningOnce(std::string_view message) {
+  constexpr size_t kMostRemembered = 256;
+  static std::mutex mutex;
+  static auto* logged = new std::set<std::string, std::less<>>;
+  const std::lock_guard lock(mutex);
+  if (logged->size() == kMostRemembered) logged->clear();
+  if (logged->emplace(message).second) LogWarning(message);
+}
 
 }  // namespace runnel

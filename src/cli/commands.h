@@ -34,6 +34,13 @@ struct TrainArguments {
   std::string save;
 };
 
+struct OptimizeArguments {
+  std::string save;
+  std::string dot;
+  int64_t stop_after = INT64_MAX;
+  bool keep_variables = false;
+};
+
 struct LaunchArguments {
   int parameter_servers = 0;
   int workers = 1;
@@ -57,6 +64,7 @@ inline constexpr char kTargetVariable[] = "RUNNEL_TARGET";
 void Run(const ModelArguments& arguments);
 void Bench(const ModelArguments& arguments, const BenchArguments& bench);
 void Inspect(const ModelArguments& arguments);
+void OptimizeModel(const ModelArguments& arguments, const OptimizeArguments& optimize);
 void Train(const ModelArguments& arguments, const TrainArguments& train);
 [[noreturn]] void Serve(ServeArguments arguments);
 // Returns the command's exit status.

@@ -62,8 +62,8 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
   }
   const NamedFiles outputs = SplitAssignments(arguments.outputs, "--output", false);
   proto::ConfigProto message;
-  const SessionConfig config =
-      arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config, message);
+  const SessionConfig config = arguments.config.empty() ? SessionConfigFromProto(message)
+                                                        : ReadSessionConfig(arguments.config, message);
   ConfigureThreads(config);
   if (config.use_numa_affinity) KeepThreadOnNumaNode(NumaNodes().front());
 
@@ -94,8 +94,7 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
     return;
   }
   const ModelOptions options{.checkpoint = arguments.checkpoint,
-                             .optimize = config.constant_folding,
-                             .fuse = config.remapping,
+                             .rewrites = config.rewrites,
                              .log_placement = config.log_device_placement,
                              .single_threaded = config.single_threaded_executor,
                              .timeout = std::chrono::milliseconds(config.operation_timeout_ms)};

@@ -86,6 +86,34 @@ void AddInspect(CLI::App& app, ModelArguments& arguments) {
   inspect.callback([&] { Inspect(arguments); });
 }
 
+void AddOptimize(CLI::App& app, ModelArguments& arguments, OptimizeArguments& options) {
+  CLI::App& optimize =
+      *app.add_subcommand("optimize", "Freeze and optimise a model, as a graph that TensorFlow runs too");
+  AddModelFlags(optimize, arguments);
+  optimize.add_option("--signature", arguments.signature, "The signature to keep (default: serving_default)")
+      ->type_name("KEY");
+  optimize.add_option("--input", arguments.inputs, "A tensor to feed, besides the placeholders; repeatable")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  optimize
+      .add_option("--output", arguments.outputs,
+                  "A tensor to fetch or a node to run; repeatable (default: the signature's)")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  optimize.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
+  optimize.add_option("--save", options.save, "Write the GraphDef, as text if FILE ends in .pbtxt")
+      ->type_name("FILE");
+  optimize.add_option("--dot", options.dot, "Draw the graph for Graphviz")->type_name("FILE");
+  optimize
+      .add_option("--stop-after", options.stop_after, "Accept only the first N patches, and name the last")
+      ->type_name("N")
+      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
+  optimize.add_flag("--keep-variables", options.keep_variables,
+                    "Do not turn the checkpoint's variables into constants");
+  optimize.footer("Example:\n  runnel optimize my_model --save frozen.pb");
+  optimize.callback([&] { OptimizeModel(arguments, options); });
+}
+
 void AddTrain(CLI::App& app, ModelArguments& arguments, TrainArguments& options) {
   CLI::App& train =
       *app.add_subcommand("train", "Run a graph's training step on a cluster, and save a checkpoint");
@@ -167,6 +195,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Runnel: a small, fast runtime for TensorFlow graphs.", "runnel");
   ModelArguments model;
   BenchArguments bench;
+  OptimizeArguments optimize;
   TrainArguments train;
   ServeArguments serve;
   LaunchArguments launch;
@@ -178,6 +207,7 @@ int Main(int argc, char** argv) {
   AddRun(app, model);
   AddBench(app, model, bench);
   AddInspect(app, model);
+  AddOptimize(app, model, optimize);
   AddTrain(app, model, train);
   AddServe(app, serve);
   AddLaunch(app, launch, exit_status);

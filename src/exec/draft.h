@@ -36,6 +36,8 @@ struct DraftInstruction {
   std::vector<int> after;
   std::vector<int> outputs;
   int token = kNone;
+  // Its kernel has no state and cannot wait, so the order in which it runs shows in nothing but memory.
+  bool may_run_early = false;
 };
 
 struct DraftBlock {
@@ -52,6 +54,13 @@ struct Draft {
   std::vector<DraftInstruction> instructions;
   std::vector<DraftBlock> blocks;  // Parents come before their children.
 };
+
+// The instructions of its block that it waits for.
+std::vector<int> Predecessors(const Draft& draft, const DraftInstruction& instruction);
+
+// Moves up the instructions that read only a tensor's shape, and those that are the last of several to read a
+// tensor. In the graph's own order, a training step would hold every activation until its end.
+void FreeTensorsEarly(Draft& draft);
 
 // Chooses how each block is scheduled, gives out slots and marks last uses.
 std::unique_ptr<const Plan> LayOut(Draft draft, bool always_count_inputs);

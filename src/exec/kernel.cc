@@ -1,6 +1,15 @@
 #include "exec/kernel.h"
 
+#include "exec/arena.h"
+
 namespace runnel {
+
+Tensor& KernelContext::AllocateLarge(int index, const Shape& shape) {
+  const DType dtype = output_dtype(index);
+  const bool is_planned = arena_ != nullptr && IsPlain(dtype);
+  return SetOutput(
+      index, is_planned ? arena_->Allocate(output_dtypes_ + index, dtype, shape) : Tensor(dtype, shape));
+}
 
 Tensor& KernelContext::AllocateInPlace(int index, const Shape& shape, std::initializer_list<int> inputs) {
   for (const int candidate : inputs) {

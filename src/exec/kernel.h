@@ -14,6 +14,8 @@
 
 namespace runnel {
 
+class Arena;
+
 // What a kernel's constructor is given. Only `device` and `functions` outlive the call. The attributes
 // have their defaults and the declared kinds, and the inputs will have the declared dtypes.
 struct KernelSetup {
@@ -57,6 +59,7 @@ class KernelContext {
   Tensor& SetOutput(int index, Tensor value) { return output(index) = std::move(value); }
   // Uninitialised, of the declared dtype.
   Tensor& Allocate(int index, const Shape& shape) {
+    if (shape.elements() >= kFewestPlannedElements) return AllocateLarge(index, shape);
     Tensor& result = output(index);
     result.Reallocate(output_dtype(index), shape);
     return result;
@@ -84,6 +87,11 @@ class KernelContext {
  private:
   friend class Machine;
 
+  static constexpr int64_t kFewestPlannedElements = 8192;
+
+  Tensor& AllocateLarge(int index, const Shape& shape);
+
+  Arena* arena_ = nullptr;  // May be null.
   Tensor* slots_ = nullptr;
   const Operand* inputs_ = nullptr;
   const Operand* outputs_ = nullptr;

@@ -167,16 +167,7 @@ class Layout {
     Block& block = plan_.blocks[index];
     const std::vector<int>& instructions = draft_.blocks[index].instructions;
     for (const int id : instructions) {
-      const DraftInstruction& instruction = draft_.instructions[id];
-      std::vector<int> predecessors = instruction.after;
-      for (const auto* reads : {&instruction.inputs, &instruction.conditions, &instruction.held}) {
-        for (const int value : *reads) {
-          const int producer = draft_.values[value].producer;
-          if (producer != kNone && IsLocal(value, instruction)) predecessors.push_back(producer);
-        }
-      }
-      std::sort(predecessors.begin(), predecessors.end());
-      predecessors.erase(std::unique(predecessors.begin(), predecessors.end()), predecessors.end());
+      const std::vector<int> predecessors = Predecessors(draft_, draft_.instructions[id]);
       for (const int earlier : predecessors)
         plan_.infos[positions_[earlier]].successors.push_back(positions_[id]);
       plan_.predecessor_counts[positions_[id]] = predecessors.size();

@@ -60,6 +60,7 @@ Status Blame(const Status& status, const InstructionInfo& info, bool is_outermos
 Machine::Machine(const Plan& plan, MachinePool& pool) : plan_(plan), pool_(pool), slots_(plan.num_slots) {
   std::copy(plan.constants.begin(), plan.constants.end(), slots_.begin());
   context_.slots_ = slots_.data();
+  context_.arena_ = &arena_;
   context_.device_ = plan.device.get();
   context_.step_ = &step_;
   if (!plan.blocks[0].counts_inputs) return;
@@ -140,6 +141,7 @@ void Machine::Finish() {
   if (!status.ok()) {
     for (size_t slot = plan_.constants.size(); slot < slots_.size(); ++slot) slots_[slot].Clear();
   }
+  arena_.EndStep();
   const ResultsCallback done = std::exchange(done_, nullptr);
   step_.reset();
   pool_.GiveBack(this);
@@ -368,6 +370,8 @@ void Machine::StartAsync(uint32_t index, const Operand* operands) {
   CheckCancellation();
   const Instruction& instruction = plan_.instructions[index];
   KernelContext& context = async_contexts_[instruction.argument] = context_;
+  // It may allocate on another thread.
+  context.arena_ = nullptr;
   Bind(context, instruction, operands);
   if (step_->observer != nullptr) async_starts_[instruction.argument] = StepObserver::Clock::now();
   static_cast<const AsyncKernel*>(instruction.kernel)->Start(context, [this, index](Status status) {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "exec/arena.h"
 #include "exec/plan.h"
 
 namespace runnel {
@@ -67,6 +68,7 @@ class Machine {
   const Plan& plan_;
   MachinePool& pool_;
   std::vector<Tensor> slots_;
+  Arena arena_;
   KernelContext context_;
   std::shared_ptr<Step> step_;
   ResultsCallback done_;

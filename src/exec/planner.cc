@@ -14,6 +14,8 @@ namespace {
 
 // More conditions than this become one token, so that a chain of aliases stays linear in size.
 constexpr size_t kMaxConditions = 4;
+// Arguments that nothing reads have no node, so an index may pass the size of the graph.
+constexpr int kMostPrunedArguments = 1 << 18;
 
 // A node's output. Identity and its kin cost nothing at run time: they name an existing value, and leave
 // their control inputs as conditions for whoever reads it.
@@ -239,7 +241,8 @@ class Planner {
   Entry& EntryAtIndex(std::vector<Entry>& entries) {
     const int64_t index = node_->attrs.Int("index");
     Require(block_ == 0, "it is inside a loop; feed and fetch only tensors outside loops");
-    Require(index >= 0 && index < graph_.size(), "its index ", index, " is out of range");
+    Require(index >= 0 && index < std::max(graph_.size(), kMostPrunedArguments), "its index ", index,
+            " is out of range");
     entries.resize(std::max<size_t>(entries.size(), index + 1));
     Require(entries[index].name.empty(), "its index ", index, " is taken by '", entries[index].name, "'");
     entries[index].name = node_->name;
@@ -296,6 +299,9 @@ class Planner {
     const bool is_async = dynamic_cast<const AsyncKernel*>(kernel.get()) != nullptr;
     const int index = Emit(is_async ? Opcode::kAsyncKernel : Opcode::kKernel, inputs, conditions, may_skip);
     SetKernel(index, std::move(kernel));
+    const auto is_state = [](PortType type) { return Carried(type) == DType::kResource; };
+    draft_.instructions[index].may_run_early = !is_async && !ops_.FindSignature(node_->op)->is_stateful &&
+                                               std::ranges::none_of(types().inputs, is_state);
     return index;
   }
 
@@ -412,6 +418,7 @@ Draft DraftPlan(Graph graph, const OpRegistry& ops, std::shared_ptr<const Device
   for (size_t index = 0; index < draft.plan.results.size(); ++index) {
     Require(!draft.plan.results[index].name.empty(), "no _Retval node has the index ", index);
   }
+  FreeTensorsEarly(draft);
   return draft;
 }
 

@@ -97,7 +97,7 @@ Status ParseBinary(pb::io::ZeroCopyInputStream& stream, pb::Message& message) {
   return DataLoss("it is truncated, damaged or of another format; copy or export it again").status();
 }
 
-void Parse(const InputFile& file, pb::Message& message) {
+void Parse(const InputFile& file, pb::Message& message, Respell respell) {
   Require(file.size() <= INT_MAX, "it is over protobuf's limit of 2 GiB; keep weights in a checkpoint");
   std::string head(std::min(file.size(), kHeadBytes), '\0');
   file.ReadAt(0, head.size(), head.data());
@@ -105,18 +105,27 @@ void Parse(const InputFile& file, pb::Message& message) {
     Require(head.find(format.magic, format.offset) != format.offset, format.explanation);
   }
   const bool has_mark = head.starts_with(kByteOrderMark);
-  FileChunks chunks(file, has_mark ? kByteOrderMark.size() : 0);
+  const bool is_text = has_mark || IsText(head);
+  const size_t start = has_mark ? kByteOrderMark.size() : 0;
+  if (is_text && respell != nullptr) {
+    std::string text(file.size() - start, '\0');
+    file.ReadAt(start, text.size(), text.data());
+    respell(text);
+    pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+    return ThrowIfError(ParseText(stream, message));
+  }
+  FileChunks chunks(file, start);
   pb::io::CopyingInputStreamAdaptor stream(&chunks, kChunkBytes);
-  const Status parsed = has_mark || IsText(head) ? ParseText(stream, message) : ParseBinary(stream, message);
+  const Status parsed = is_text ? ParseText(stream, message) : ParseBinary(stream, message);
   ThrowIfError(chunks.failure);
   ThrowIfError(parsed);
 }
 
 }  // namespace
 
-void ReadMessageFile(const std::string& path, pb::Message& message) {
+void ReadMessageFile(const std::string& path, pb::Message& message, Respell respell) {
   const InputFile file(path);
-  const Status status = Capture([&] { Parse(file, message); });
+  const Status status = Capture([&] { Parse(file, message, respell); });
   if (status.ok()) return;
   throw Error(WithPrefix(status, Cat("cannot read '", path, "' as a ", message.GetDescriptor()->name())));
 }

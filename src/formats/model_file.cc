@@ -1,11 +1,14 @@
 #include "formats/model_file.h"
 
 #include <absl/strings/str_join.h>
+#include <google/protobuf/text_format.h>
 
+#include <climits>
 #include <filesystem>
 #include <set>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "formats/graph_proto.h"
 #include "formats/message_file.h"
 #include "formats/tensor_proto.h"
@@ -183,6 +186,17 @@ ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>&
   Require(is_graph, "cannot load '", file.native(), "': it holds no graph; name a SavedModel folder, ",
           "a GraphDef, or a MetaGraph whose name ends in .meta");
   return model;
+}
+
+void WriteGraphFile(const std::string& path, const GraphSpec& graph) {
+  proto::GraphDef message;
+  GraphToProto(graph, message);
+  Require(message.ByteSizeLong() <= INT_MAX, "cannot write '", path,
+          "': the graph is over protobuf's limit of 2 GiB; keep its weights in variables");
+  std::string bytes;
+  path.ends_with(".pbtxt") ? google::protobuf::TextFormat::PrintToString(message, &bytes)
+                           : message.SerializeToString(&bytes);
+  WriteFileAtomically(path, bytes);
 }
 
 }  // namespace runnel

@@ -52,4 +52,7 @@ struct ModelFile {
 // one tagged "serve". Throws an Error that names the file.
 ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags = {});
 
+// As a GraphDef, in text form if the name ends in .pbtxt. The file appears whole or not at all.
+void WriteGraphFile(const std::string& path, const GraphSpec& graph);
+
 }  // namespace runnel

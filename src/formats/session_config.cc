@@ -14,8 +14,6 @@
 namespace runnel {
 namespace {
 
-using Rewriter = proto::RewriterConfig;
-
 constexpr std::string_view kSingleThreaded = "SINGLE_THREADED_EXECUTOR";
 
 void LogInternalChoices(const google::protobuf::Message& message) {
@@ -46,12 +44,6 @@ SessionConfig SessionConfigFromProto(const proto::ConfigProto& message) {
   LogInternalChoices(experimental);
   LogInternalChoices(message.graph_options().optimizer_options());
 
-  const Rewriter& rewriter = message.graph_options().rewrite_options();
-  const bool rewrites = !rewriter.disable_meta_optimizer();
-  // As in TensorFlow, the MLIR settings switch folding off but leave remapping on.
-  const bool folds = rewriter.constant_folding() != Rewriter::OFF &&
-                     rewriter.constant_folding() != Rewriter::EXPERIMENTAL_MLIR &&
-                     rewriter.constant_folding() != Rewriter::EXPERIMENTAL_BOTH;
   return {
       .intra_op_threads = std::max(message.intra_op_parallelism_threads(), 0),
       .inter_op_threads = message.inter_op_parallelism_threads(),
@@ -61,12 +53,11 @@ SessionConfig SessionConfigFromProto(const proto::ConfigProto& message) {
       .log_device_placement = message.log_device_placement(),
       .single_threaded_executor = executor == kSingleThreaded,
       .lower_control_flow = !experimental.disable_functional_ops_lowering() && executor != kSingleThreaded,
-      .constant_folding = rewrites && folds,
-      .remapping = rewrites && rewriter.remapping() != Rewriter::OFF};
+      .rewrites = RewriteConfigFromProto(message.graph_options())};
 }
 
 SessionConfig ReadSessionConfig(const std::string& path, proto::ConfigProto& message) {
-  ReadMessageFile(path, message);
+  ReadMessageFile(path, message, RespellOldRewriteOptions);
   return InContext([&] { return SessionConfigFromProto(message); }, path);
 }
 

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "formats/rewrite_config.h"
+
 namespace runnel {
 
 namespace proto {
@@ -19,9 +21,7 @@ struct SessionConfig {
   bool log_device_placement = false;
   bool single_threaded_executor = false;
   bool lower_control_flow = true;
-  // From RewriterConfig: false under disable_meta_optimizer, or when the pass's own toggle is off.
-  bool constant_folding = true;
-  bool remapping = true;
+  RewriteConfig rewrites;
 };
 
 // Refuses values that mean nothing, and logs once each field that has no effect in Runnel.

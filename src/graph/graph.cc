@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace runnel {
@@ -14,6 +16,10 @@ const Tensor* ConstantValue(Endpoint endpoint) {
 bool IsOp(const Node& node, std::string_view op) {
   const std::string_view actual = node.op;
   return actual == op || (actual.starts_with("Ref") && actual.substr(3) == op);
+}
+
+bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops) {
+  return std::find(ops.begin(), ops.end(), op) != ops.end();
 }
 
 bool IsTransfer(const Node& node) {
@@ -42,6 +48,18 @@ std::vector<Node*> Graph::nodes() const {
   list.reserve(nodes_.size());
   for (const auto& node : nodes_) list.push_back(node.get());
   return list;
+}
+
+Graph Graph::Clone() const {
+  Graph copy;
+  copy.library = library;
+  for (const auto& node : nodes_) copy.nodes_.push_back(std::make_unique<Node>(*node));
+  for (const auto& node : copy.nodes_) {
+    for (Endpoint& input : node->inputs) input.node = copy.node(input.node->id);
+    for (Node*& control : node->controls) control = copy.node(control->id);
+  }
+  for (const Node* target : targets) copy.targets.push_back(copy.node(target->id));
+  return copy;
 }
 
 void Graph::Keep(const std::vector<bool>& kept) {

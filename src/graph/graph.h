@@ -44,6 +44,8 @@ void MakeConstant(Node& node, Tensor value);
 // Whether `node` is `op` or its twin for refs, such as Switch or RefSwitch.
 bool IsOp(const Node& node, std::string_view op);
 
+bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops);
+
 // Whether `node` sends a tensor to another partition or receives one.
 bool IsTransfer(const Node& node);
 
@@ -61,6 +63,8 @@ class Graph {
   Node* node(int id) const { return nodes_[id].get(); }
   // A copy of the list, so that a loop over it may add nodes.
   std::vector<Node*> nodes() const;
+
+  Graph Clone() const;
 
   // Destroys the nodes whose flag, by id, is false. No kept node may refer to them.
   void Keep(const std::vector<bool>& kept);

@@ -2,6 +2,7 @@
 
 #include "ops/array/family.h"
 #include "ops/control/family.h"
+#include "ops/fused/family.h"
 #include "ops/image/family.h"
 #include "ops/io/family.h"
 #include "ops/linalg/family.h"
@@ -21,6 +22,7 @@ const OpRegistry& AllOps() {
     auto* ops = new OpRegistry;
     AddArrayOps(*ops);
     AddControlOps(*ops);
+    AddFusedOps(*ops);
     AddImageOps(*ops);
     AddIoOps(*ops);
     AddLinalgOps(*ops);

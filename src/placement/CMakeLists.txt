@@ -1,1 +1,1 @@
-runnel_layer(placement PUBLIC runnel_exec PRIVATE runnel_rewrite runnel_shapes)
+runnel_layer(placement PUBLIC runnel_exec runnel_formats PRIVATE runnel_optimize runnel_shapes)

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/device_name.h"
+#include "graph/export.h"
 #include "placement/edge_types.h"
 
 namespace runnel {
@@ -36,64 +37,6 @@ void MakeNamesUnique(const Graph& graph, const std::vector<bool>& is_new_transfe
   }
 }
 
-NodeSpec Export(Node& node) {
-  NodeSpec spec{node.name, std::move(node.op), {}, std::move(node.attrs), std::move(node.device)};
-  // It names nodes that may lie in no partition.
-  spec.attrs.Erase("_class");
-  for (const Endpoint input : node.inputs) {
-    spec.inputs.push_back(input.port == 0 ? input.node->name : Cat(input.node->name, ":", input.port));
-  }
-  absl::flat_hash_set<const Node*> seen;
-  for (const Node* control : node.controls) {
-    if (seen.insert(control).second) spec.inputs.push_back("^" + control->name);
-  }
-  return spec;
-}
-
-class LibraryPicker {
- public:
-  explicit LibraryPicker(const FunctionLibrary& whole) : whole_(whole) {}
-
-  std::shared_ptr<const FunctionLibrary> Pick(const std::vector<NodeSpec>& nodes) {
-    for (const NodeSpec& node : nodes) Visit(node);
-    while (!unvisited_.empty()) {
-      const FunctionSpec& function = *unvisited_.back();
-      unvisited_.pop_back();
-      for (const NodeSpec& node : function.nodes) Visit(node);
-    }
-    return picked_;
-  }
-
- private:
-  void Need(const std::string& name) {
-    const auto found = whole_.find(name);
-    if (found != whole_.end() && picked_->insert(*found).second) unvisited_.push_back(&found->second);
-  }
-
-  void Visit(const NodeSpec& node) {
-    Need(node.op);
-    Visit(node.attrs);
-  }
-
-  void Visit(const FunctionAttr& function) {
-    Need(function.name);
-    if (function.attrs != nullptr) Visit(*function.attrs);
-  }
-
-  void Visit(const Attrs& attrs) {
-    for (const auto& entry : attrs.entries()) {
-      if (const auto* function = std::get_if<FunctionAttr>(&entry.second)) Visit(*function);
-      if (const auto* list = std::get_if<AttrList>(&entry.second)) {
-        for (const FunctionAttr& function : list->functions) Visit(function);
-      }
-    }
-  }
-
-  const FunctionLibrary& whole_;
-  std::shared_ptr<FunctionLibrary> picked_ = std::make_shared<FunctionLibrary>();
-  std::vector<const FunctionSpec*> unvisited_;
-};
-
 }  // namespace
 
 std::vector<Partition> PartitionGraph(Graph graph, const SignatureSource& ops, const TransferOptions& options,
@@ -118,14 +61,15 @@ std::vector<Partition> PartitionGraph(Graph graph, const SignatureSource& ops, c
   MakeNamesUnique(graph, is_new_transfer, last_name_number);
   for (Node* node : graph.nodes()) {
     GraphSpec& spec = partition_of(*node).graph;
-    spec.nodes.push_back(Export(*node));
+    // It names nodes that may lie in no partition.
+    node->attrs.Erase("_class");
+    spec.nodes.push_back(TakeSpec(*node));
   }
 
   std::vector<Partition> partitions;
   for (auto& [task, partition] : by_task) {
     partition.task = task;
-    if (graph.library != nullptr)
-      partition.graph.library = LibraryPicker(*graph.library).Pick(partition.graph.nodes);
+    partition.graph.library = PickFunctions(graph.library.get(), partition.graph.nodes);
     partitions.push_back(std::move(partition));
   }
   return partitions;

@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "graph/import.h"
 #include "graph/lower.h"
+#include "optimize/optimizer.h"
 #include "placement/placer.h"
-#include "rewrite/fold.h"
 #include "shapes/infer.h"
 
 namespace runnel {
@@ -175,7 +175,7 @@ void SessionGraph::RefuseUnknownOpsOfFunctions(const MissingOps& missing, const 
   RefuseMissingOps(inlined);
 }
 
-void SessionGraph::AnnotateShapes(const StepRequest& request, Graph& graph) const {
+std::vector<PartialShape> SessionGraph::FedShapes(const StepRequest& request) const {
   std::vector<PartialShape> fed_shapes;
   for (const std::string& feed : request.feeds) {
     const NodeSpec& node = spec_.nodes[positions_.at(ToAbsl(ParseTensorName(feed).node))];
@@ -183,7 +183,11 @@ void SessionGraph::AnnotateShapes(const StepRequest& request, Graph& graph) cons
     fed_shapes.push_back(declared != nullptr && node.op.starts_with("Placeholder") ? *declared
                                                                                    : PartialShape());
   }
-  const std::vector<std::vector<TensorFacts>> facts = InferShapes(graph, ops_, fed_shapes);
+  return fed_shapes;
+}
+
+void SessionGraph::AnnotateShapes(const StepRequest& request, Graph& graph) const {
+  const std::vector<std::vector<TensorFacts>> facts = InferShapes(graph, ops_, FedShapes(request));
   for (Node* node : graph.nodes()) {
     AttrList list;
     for (const TensorFacts& output : facts[node->id]) list.shapes.push_back(output.shape);
@@ -213,12 +217,13 @@ StepPlan SessionGraph::Plan(const StepRequest& request, const std::vector<Placed
   for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index) {
     plan.feeds_of_fetches.push_back(FeedsOf(graph, graph.targets[index]));
   }
-  const bool folds = options_.folds_constants && !request.is_watched;
-  if (folds && missing.empty()) FoldConstants(graph, ops_, Identities::kKeep);
-  Prune(graph);
+  const RewriteConfig rewrites = request.is_watched ? RewriteConfig() : options_.rewrites;
+  Optimize(graph, ops_,
+           {.config = rewrites, .fed_shapes = FedShapes(request), .is_partial_run = request.is_partial});
   if (options_.annotates_shapes) AnnotateShapes(request, graph);
 
-  TransferOptions transfers{.copies_constants = folds, .truncates_floats = options_.truncates_floats};
+  TransferOptions transfers{.copies_constants = rewrites.Has(Pass::kConstantFolding),
+                            .truncates_floats = options_.truncates_floats};
   for (const PlacedDevice& device : devices) transfers.incarnations[device.name] = device.incarnation;
   plan.partitions = PartitionGraph(std::move(graph), ops_, transfers, last_name_number_);
   for (Partition& partition : plan.partitions) partition.graph.producer_version = spec_.producer_version;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "exec/registry.h"
+#include "formats/rewrite_config.h"
 #include "graph/check.h"
 #include "placement/partition.h"
 
@@ -20,7 +21,7 @@ struct SessionGraphOptions {
   bool places_pruned_graph = false;
   bool logs_placement = false;
   bool lowers_control_flow = true;
-  bool folds_constants = true;
+  RewriteConfig rewrites;
   bool truncates_floats = false;
   // Each node of a partition gets `_output_shapes`.
   bool annotates_shapes = false;
@@ -53,7 +54,8 @@ struct StepPlan {
 // A session's graph as it grows, and where its nodes lie. A stateful node never moves. Not thread-safe.
 class SessionGraph {
  public:
-  SessionGraph(const OpRegistry& ops, const SessionGraphOptions& options) : ops_(ops), options_(options) {}
+  SessionGraph(const OpRegistry& ops, SessionGraphOptions options)
+      : ops_(ops), options_(std::move(options)) {}
 
   // Adds nodes and functions. A name that is taken is INVALID_ARGUMENT, and nothing is added.
   void Extend(GraphSpec more);
@@ -70,6 +72,7 @@ class SessionGraph {
  private:
   DType FedType(const std::string& tensor) const;
   Graph Import(const StepRequest& request, std::vector<DType>& feed_types) const;
+  std::vector<PartialShape> FedShapes(const StepRequest& request) const;
   void AnnotateShapes(const StepRequest& request, Graph& graph) const;
   void PlaceUnlowered(Graph& graph, const std::vector<PlacedDevice>& devices);
   void RefuseUnknownOpsOfFunctions(const MissingOps& missing, const Graph& graph) const;

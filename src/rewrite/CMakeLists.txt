@@ -1,1 +1,1 @@
-runnel_layer(rewrite PUBLIC runnel_exec)
+runnel_layer(rewrite PUBLIC runnel_exec PRIVATE runnel_compute runnel_ops runnel_shapes)

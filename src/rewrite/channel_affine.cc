@@ -11,6 +11,17 @@ bool HasChannelsLast(const Node& node) {
   return format == "NHWC" || format == "NDHWC";
 }
 
+std::optional<ChannelAffine> ChannelAffine::After(const Node& product) {
+  const Tensor* weights = ConstantValue(product.inputs[1]);
+  if (weights == nullptr || weights->elements() == 0 || product.op == "Einsum") return {};
+  if (weights->dtype() != DType::kFloat || !HasChannelsLast(product)) return {};
+  const int rank = product.op.ends_with("3D") ? 5 : product.op.find("Conv") != std::string::npos ? 4 : 2;
+  if (weights->rank() != rank) return {};
+  if (product.op == "DepthwiseConv2dNative") return ChannelAffine(rank, weights->shape().Product(2, 4));
+  const bool transposed = rank == 2 && product.attrs.Bool(product.op == "MatMul" ? "transpose_b" : "adj_y");
+  return ChannelAffine(rank, weights->dim(transposed ? 0 : rank - 1));
+}
+
 std::optional<Tensor> ChannelAffine::Unless(double neutral, const Values& values) {
   if (std::all_of(values.begin(), values.end(), [&](double value) { return value == neutral; })) return {};
   return Tensor::Vector(std::vector<float>(values.begin(), values.end()));

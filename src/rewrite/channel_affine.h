@@ -13,6 +13,9 @@ class ChannelAffine {
   // The identity, for a tensor that has at least `rank` axes.
   ChannelAffine(int rank, int64_t channels) : rank_(rank), scale_(channels, 1), offset_(channels, 0) {}
 
+  // The identity on the channels of a matmul or convolution, which are known when its weights are constant.
+  static std::optional<ChannelAffine> After(const Node& product);
+
   // Appends what `node` does to its input number `input`, if that is such a map and the result is finite.
   bool Append(const Node& node, int input);
 

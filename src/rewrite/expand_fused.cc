@@ -65,10 +65,6 @@ class Expansion {
   Node* last_ = nullptr;
 };
 
-bool IsOneOf(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::find(names.begin(), names.end(), name) != names.end();
-}
-
 Attrs ImageFormat(const Expansion& e) {
   return e.Inherit({"data_format"}, {{"data_format", std::string("NHWC")}});
 }

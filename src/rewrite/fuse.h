@@ -4,9 +4,8 @@
 
 namespace runnel {
 
-// Merges each float matmul and convolution with the padding before it and with what follows it: bias,
-// inference batch norm, a residual and an activation. The result uses ops that only Runnel has. It needs
-// no shapes, and leaves the replaced nodes for Prune.
-void FuseKernels(Graph& graph);
+// Joins groups of nodes into ops that only Runnel has, as docs/fusion.md describes, and prunes. The graph has
+// been checked. The shapes, by index, are those that the caller checks its arguments against.
+void FuseKernels(Graph& graph, std::vector<PartialShape> argument_shapes = {});
 
 }  // namespace runnel

@@ -61,13 +61,12 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
 
   const auto device = std::make_shared<Device>();
   if (options.log_placement) LogPlacement(graph, *device);
-  for (SetupStep& step : setup) {
-    const Program program(std::move(step.graph), device, {.optimize = false, .fuse = false});
-    program.Run(std::make_shared<Step>(), std::move(step.arguments));
-  }
-  program_ = std::make_unique<Program>(
-      std::move(graph), device,
-      ProgramOptions{.optimize = options.optimize, .fuse = options.fuse, .owns_variables = true});
+  RunSetup(std::move(setup), device);
+  program_ = std::make_unique<Program>(std::move(graph), device,
+                                       ProgramOptions{.rewrites = options.rewrites,
+                                                      .fuse = options.rewrites.Has(Pass::kRemap),
+                                                      .argument_shapes = FedShapes(interface_),
+                                                      .owns_variables = true});
 }
 
 std::vector<Tensor> Model::Run(std::vector<Tensor> inputs, StepObserver* observer) const {

@@ -14,8 +14,7 @@ namespace runnel {
 struct ModelOptions {
   // Takes the place of a SavedModel's own.
   std::string checkpoint;
-  bool optimize = true;
-  bool fuse = true;
+  RewriteConfig rewrites = RewriteConfig::Default();
   // Prints `name: (Op): device` on stderr for each node that the outputs need.
   bool log_placement = false;
   // Refuses what TensorFlow's SINGLE_THREADED_EXECUTOR refuses.

@@ -65,6 +65,12 @@ const NodeSpec* FindNode(const GraphSpec& graph, std::string_view name) {
   return nullptr;
 }
 
+bool HasNoOutputs(const GraphSpec& graph, std::string_view name) {
+  const NodeSpec* node = FindNode(graph, name);
+  const Signature* signature = node != nullptr ? AllOps().FindSignature(node->op) : nullptr;
+  return signature != nullptr && OutputTypes(*node, *signature).empty();
+}
+
 ModelPort ChoosePort(const GraphSpec& graph, const SignatureSide& side, std::string_view role,
                      const std::string& name) {
   const auto keyed = side.find(name);
@@ -96,7 +102,7 @@ ModelPort ChoosePort(const GraphSpec& graph, const SignatureSide& side, std::str
 
 ModelInterface ChooseInterface(const ModelFile& file, const std::string& signature,
                                const std::vector<std::string>& inputs,
-                               const std::vector<std::string>& outputs) {
+                               const std::vector<std::string>& outputs, Outputs kind) {
   const ModelSignature none;
   const ModelSignature* found = ChooseSignature(file, signature);
   const ModelSignature& chosen = found != nullptr ? *found : none;
@@ -118,7 +124,10 @@ ModelInterface ChooseInterface(const ModelFile& file, const std::string& signatu
   }
   if (wanted.empty()) ThrowNoOutputs(file);
   for (const std::string& name : wanted) {
-    interface.outputs.push_back(ChoosePort(file.graph, chosen.outputs, "output", name));
+    const bool is_node =
+        kind == Outputs::kTensorsOrNodes && !chosen.outputs.contains(name) && HasNoOutputs(file.graph, name);
+    interface.outputs.push_back(is_node ? ModelPort{.name = name, .tensor = name, .is_node = true}
+                                        : ChoosePort(file.graph, chosen.outputs, "output", name));
   }
   return interface;
 }

@@ -15,6 +15,8 @@ struct ModelPort {
   TensorSpec spec;
   // A signature may give one tensor several keys. As in TensorFlow, the last input that is fed counts.
   bool is_superseded = false;
+  // It is a node with no outputs, which is only run. `tensor` is the node's name.
+  bool is_node = false;
 };
 
 struct ModelInterface {
@@ -24,11 +26,13 @@ struct ModelInterface {
   std::map<std::string, std::string> input_keys;
 };
 
+enum class Outputs : uint8_t { kTensors, kTensorsOrNodes };
+
 // Each name is a key of the signature or a tensor name; an unknown one is NOT_FOUND, with the near ones.
 // With no `signature`, it takes serving_default or the only one. With no `outputs`, all of the signature's.
 ModelInterface ChooseInterface(const ModelFile& file, const std::string& signature,
                                const std::vector<std::string>& inputs,
-                               const std::vector<std::string>& outputs);
+                               const std::vector<std::string>& outputs, Outputs kind = Outputs::kTensors);
 
 // Throws INVALID_ARGUMENT unless `value` has the declared dtype and shape.
 void CheckInput(const ModelPort& input, const Tensor& value);

@@ -6,6 +6,7 @@
 #include "graph/import.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
+#include "session/program.h"
 
 namespace runnel {
 namespace {
@@ -73,13 +74,31 @@ std::vector<SetupStep> ImportSetup(const ModelFile& file, const std::string& che
   return steps;
 }
 
-Graph ImportComputation(const ModelFile& file, const ModelInterface& interface, MissingOps& missing) {
+void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>& device) {
+  for (SetupStep& step : steps) {
+    Program(std::move(step.graph), device, {}).Run(std::make_shared<Step>(), std::move(step.arguments));
+  }
+}
+
+std::vector<PartialShape> FedShapes(const ModelInterface& interface) {
+  std::vector<PartialShape> shapes;
+  for (const ModelPort& input : interface.inputs) {
+    if (!input.is_superseded) shapes.push_back(input.spec.shape);
+  }
+  return shapes;
+}
+
+GraphInterface TensorsOf(const ModelInterface& interface) {
   GraphInterface names;
   for (const ModelPort& input : interface.inputs) {
     if (!input.is_superseded) names.feeds.push_back({input.tensor, input.spec.dtype});
   }
   for (const ModelPort& output : interface.outputs) names.fetches.push_back(output.tensor);
-  return Import(file, names, missing);
+  return names;
+}
+
+Graph ImportComputation(const ModelFile& file, const ModelInterface& interface, MissingOps& missing) {
+  return Import(file, TensorsOf(interface), missing);
 }
 
 }  // namespace runnel

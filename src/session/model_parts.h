@@ -2,9 +2,10 @@
 
 #include <vector>
 
+#include "exec/device.h"
 #include "formats/model_file.h"
 #include "graph/check.h"
-#include "graph/graph.h"
+#include "graph/import.h"
 #include "session/model_interface.h"
 
 namespace runnel {
@@ -28,6 +29,12 @@ struct SetupStep {
 };
 
 std::vector<SetupStep> ImportSetup(const ModelFile& file, const std::string& checkpoint, MissingOps& missing);
+
+void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>& device);
+
+// The feeds and fetches of the computation, and the shapes that its feeds declare.
+GraphInterface TensorsOf(const ModelInterface& interface);
+std::vector<PartialShape> FedShapes(const ModelInterface& interface);
 
 Graph ImportComputation(const ModelFile& file, const ModelInterface& interface, MissingOps& missing);
 

@@ -6,6 +6,7 @@
 
 #include "exec/device.h"
 #include "exec/step.h"
+#include "formats/rewrite_config.h"
 #include "graph/spec.h"
 #include "rewrite/watch.h"
 
@@ -14,10 +15,12 @@ namespace runnel {
 class Executable;
 
 struct ProgramOptions {
-  // Constant folding and simplification. Calls are inlined and control flow is lowered either way.
-  bool optimize = true;
-  // Fusion of a matmul or convolution with what follows it.
-  bool fuse = true;
+  // Calls are inlined and control flow is lowered whatever it says.
+  RewriteConfig rewrites;
+  // Into Runnel's own ops.
+  bool fuse = false;
+  // By index: shapes that the caller checks its arguments against.
+  std::vector<PartialShape> argument_shapes;
   // No other graph will use the device, so variables that this one only reads may become constants.
   bool owns_variables = false;
   // As in PlanOptions.
@@ -31,7 +34,7 @@ class Program {
   // A placed partition, as a worker receives it: every node runs. Throws an Error that names the bad
   // node; UNIMPLEMENTED lists every missing op.
   static std::unique_ptr<Program> FromPartition(const GraphSpec& partition,
-                                                std::shared_ptr<const Device> device,
+                                                std::shared_ptr<const Device> device, bool fuse = true,
                                                 const std::vector<TensorWatch>& watches = {},
                                                 bool shows_free_nodes = false);
 

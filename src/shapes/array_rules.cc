@@ -21,7 +21,7 @@ Sizes WithNewAxis(Sizes sizes, int64_t axis, int64_t size) {
 
 Elements KnownSizes(const Sizes& sizes) {
   Elements elements;
-  for (const int64_t size : sizes) elements.push_back(size >= 0 ? std::optional(size) : std::nullopt);
+  for (const int64_t size : sizes) elements.push_back(size != kUnknown ? std::optional(size) : std::nullopt);
   return elements;
 }
 
@@ -51,12 +51,27 @@ void Count(ShapeContext& c) {
   c.outputs[0].elements = KnownSizes({c.node.op == "Rank" ? std::ssize(c.Dims(0)) : Product(c.Dims(0))});
 }
 
+// The size that makes `known` as large as `whole`. A symbol may be 0, so it cancels only to leave a number.
+int64_t Quotient(Sizes whole, Sizes known) {
+  const size_t cancelled = std::erase_if(known, [&](int64_t size) {
+    const auto match = std::find(whole.begin(), whole.end(), size);
+    if (!IsSymbol(size) || match == whole.end()) return false;
+    whole.erase(match);
+    return true;
+  });
+  const auto symbol = std::find_if(whole.begin(), whole.end(), IsSymbol);
+  if (symbol == whole.end()) return Over(Product(whole), Product(known));
+  const int64_t size = std::exchange(*symbol, 1);
+  return cancelled == 0 && Product(whole) > 0 && Product(whole) == Product(known) ? size : kUnknown;
+}
+
 void Reshape(ShapeContext& c) {
   ApplyFormula("*b;", c);
-  const Sizes wanted = c.Ints(1);
+  if (!c.input(1).elements || !c.input(0).shape.known_rank) return;
+  const Elements& wanted = *c.input(1).elements;
   const auto open = std::find(wanted.begin(), wanted.end(), -1) - wanted.begin();
-  if (open < std::ssize(wanted))
-    c.Set(0, With(wanted, open, Over(Product(c.Dims(0)), Product(With(wanted, open, 1)))));
+  if (open == std::ssize(wanted)) return;
+  c.Set(0, With(c.Spelled(1), open, Quotient(c.Dims(0), With(c.Spelled(1), open, 1))));
 }
 
 void Squeeze(ShapeContext& c) {
@@ -65,7 +80,7 @@ void Squeeze(ShapeContext& c) {
   for (int64_t& axis : axes) axis = AxisOf(input, axis);
   Sizes output;
   for (int64_t axis = 0; axis < std::ssize(input); ++axis) {
-    if (axes.empty() && input[axis] == kUnknown) throw NotKnown();
+    if (axes.empty() && input[axis] < 0) throw NotKnown();
     if (axes.empty() ? input[axis] != 1 : std::count(axes.begin(), axes.end(), axis) == 0)
       output.push_back(input[axis]);
   }
@@ -179,7 +194,8 @@ void StridedSlice(ShapeContext& c) {
     return entry < 64 && (c.attrs().Int(mask) >> entry & 1) != 0;
   };
   const auto element = [&](int index, int64_t entry) {
-    return c.input(index).elements ? c.input(index).elements->at(entry) : std::nullopt;
+    const auto value = c.input(index).elements ? c.input(index).elements->at(entry) : std::nullopt;
+    return index > 0 && value && IsSymbol(*value) ? std::nullopt : value;
   };
   Sizes output;
   size_t axis = 0;
@@ -201,7 +217,8 @@ void StridedSlice(ShapeContext& c) {
       const bool is_known =
           size >= 0 && element(3, entry) && has_begin == begin.has_value() && has_end == end.has_value();
       run = is_known ? Sliced(size, begin, end, shrinks ? 1 : *element(3, entry)) : Run();
-      if (!shrinks) output.push_back(run.count);
+      const bool is_whole = !has_end && (!has_begin || begin == 0) && element(3, entry) == 1;
+      if (!shrinks) output.push_back(is_whole ? size : run.count);
     }
   }
   c.Set(0, output + Part(input, axis));
@@ -262,8 +279,6 @@ void MoveDepth(ShapeContext& c) {
   }
   c.Set(0, output);
 }
-
-int64_t Shorter(int64_t a, int64_t b) { return a < 0 || b < 0 ? kUnknown : std::min(a, b); }
 
 void MatrixDiagPart(ShapeContext& c) {
   const Sizes input = c.Dims(0);

@@ -17,7 +17,7 @@ void Cast(ShapeContext& c) {
   const DType to = c.attrs().Type("DstT");
   if (!c.input(0).elements || (to != DType::kInt64 && to != DType::kInt32)) return;
   for (std::optional<int64_t>& element : c.outputs[0].elements.emplace(*c.input(0).elements)) {
-    if (element && to == DType::kInt32) element = static_cast<int32_t>(*element);
+    if (element && !IsSymbol(*element) && to == DType::kInt32) element = static_cast<int32_t>(*element);
   }
 }
 
@@ -86,8 +86,8 @@ void UnsortedSegments(ShapeContext& c) { c.Set(0, c.Spelled(2) + Part(c.Dims(0),
 void RealFourier(ShapeContext& c) {
   const Sizes input = c.Dims(0);
   Sizes lengths = c.Spelled(1);
-  if (c.node.op.starts_with('R') && lengths.at(lengths.size() - 1) > 0)
-    lengths.back() = lengths.back() / 2 + 1;
+  if (c.node.op.starts_with('R') && lengths.at(lengths.size() - 1) != 0)
+    lengths.back() = Plus(Over(lengths.back(), 2), 1);
   c.Set(0, Part(input, 0, -std::ssize(lengths)) + lengths);
 }
 
@@ -96,7 +96,7 @@ void Factors(ShapeContext& c) {
   const Sizes batch = Part(c.Dims(0), 0, -2);
   const int64_t rows = Part(c.Dims(0), -2).at(0);
   const int64_t columns = Part(c.Dims(0), -2).at(1);
-  const int64_t least = std::min(rows, columns);
+  const int64_t least = Shorter(rows, columns);
   const bool is_full = Flag(c, "full_matrices");
   if (c.node.op == "Qr") {
     c.Set(0, batch + Sizes{rows, is_full ? rows : least});

@@ -29,47 +29,57 @@ int InputNamed(const ShapeContext& c, char letter) {
 Sizes AttrSizes(const Attrs& attrs, std::string_view name, int64_t position) {
   const Attr* attr = attrs.Find(name);
   if (const auto* size = std::get_if<int64_t>(attr)) return {std::max(*size, kUnknown)};
-  return DimsOf(std::get_if<AttrList>(attr) != nullptr ? attrs.Shapes(name).at(position)
-                                                       : attrs.ShapeValue(name));
+  return DimsOf(Declared(std::get_if<AttrList>(attr) != nullptr ? attrs.Shapes(name).at(position)
+                                                                : attrs.ShapeValue(name)));
 }
 
-Sizes EvaluateTerm(absl::string_view term, const ShapeContext& c, int64_t position) {
-  if (term == "...") throw NotKnown();
-  if (term == "?") return {kUnknown};
-  if (absl::ascii_isdigit(term[0])) return {ReadNumber(term, 0)};
+// An unknown rank is too common to be worth an exception.
+std::optional<Sizes> EvaluateTerm(absl::string_view term, const ShapeContext& c, int64_t position) {
+  if (term == "...") return std::nullopt;
+  if (term == "?") return Sizes{kUnknown};
+  if (absl::ascii_isdigit(term[0])) return Sizes{ReadNumber(term, 0)};
   if (term[0] == '@') return AttrSizes(c.attrs(), ToStd(term.substr(1)), position);
   const char sign = absl::ascii_isalpha(term[0]) ? ' ' : term[0];
   term.remove_prefix(sign == ' ' ? 0 : 1);
   const int input = InputNamed(c, term[0]);
   const std::vector<absl::string_view> ends = absl::StrSplit(term.substr(1), absl::ByAnyChar("[:]"));
   const bool is_one_axis = ends.size() == 3;
-  if (!c.input(input).shape.known_rank && (sign == '#' || is_one_axis) && sign != '~') return {kUnknown};
+  const bool is_known =
+      sign == '*' || (sign == '~' ? c.input(input).contents : c.input(input).shape).known_rank;
+  if (!is_known && (sign == '#' || is_one_axis)) return Sizes{kUnknown};
+  if (!is_known) return std::nullopt;
   Sizes sizes = sign == '*'   ? c.Spelled(input)
                 : sign == '~' ? DimsOf(c.input(input).contents)
                               : c.Dims(input);
-  if (is_one_axis) return {sizes[NormalizeAxis(ReadNumber(ends[1], 0), std::ssize(sizes))]};
+  if (is_one_axis) return Sizes{sizes[NormalizeAxis(ReadNumber(ends[1], 0), std::ssize(sizes))]};
   if (ends.size() > 1) sizes = Part(sizes, ReadNumber(ends[1], 0), ReadNumber(ends[2], INT64_MAX));
   return sign == '#' ? Sizes{std::ssize(sizes)} : sign == '?' ? Sizes(sizes.size(), kUnknown) : sizes;
 }
 
-Sizes EvaluateShape(absl::string_view text, const ShapeContext& c, int64_t position) {
+PartialShape EvaluateShape(absl::string_view text, const ShapeContext& c, int64_t position) {
   Sizes sizes;
   for (const absl::string_view terms : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
     Sizes joint;
-    for (const absl::string_view term : absl::StrSplit(terms, '|'))
-      joint = Broadcast(joint, EvaluateTerm(term, c, position));
-    sizes = sizes + joint;
+    for (const absl::string_view term : absl::StrSplit(terms, '|')) {
+      std::optional<Sizes> axes = EvaluateTerm(term, c, position);
+      if (!axes) return {};
+      joint = Broadcast(std::move(joint), std::move(*axes));
+    }
+    sizes = std::move(sizes) + joint;
   }
-  return sizes;
+  return PartialShape(std::move(sizes));
 }
 
 }  // namespace
 
 Sizes DimsOf(const PartialShape& shape) {
   if (!shape.known_rank) throw NotKnown();
-  Sizes sizes = shape.dims;
-  for (int64_t& size : sizes) size = std::max(size, kUnknown);
-  return sizes;
+  return shape.dims;
+}
+
+PartialShape Declared(PartialShape shape) {
+  for (int64_t& size : shape.dims) size = std::max(size, kUnknown);
+  return shape;
 }
 
 Sizes ShapeContext::Dims(int index) const { return DimsOf(input(index).shape); }
@@ -78,7 +88,7 @@ Sizes ShapeContext::Ints(int index) const {
   if (!input(index).elements) throw NotKnown();
   Sizes values;
   for (const std::optional<int64_t> element : *input(index).elements) {
-    if (!element) throw NotKnown();
+    if (!element || IsSymbol(*element)) throw NotKnown();
     values.push_back(*element);
   }
   return values;
@@ -95,7 +105,7 @@ Sizes ShapeContext::Spelled(int index) const {
   }
   Sizes sizes;
   for (const std::optional<int64_t> element : *input(index).elements)
-    sizes.push_back(std::max(element.value_or(kUnknown), kUnknown));
+    sizes.push_back(element && (*element >= 0 || IsSymbol(*element)) ? *element : kUnknown);
   return sizes;
 }
 
@@ -115,7 +125,8 @@ Sizes Broadcast(Sizes a, Sizes b) {
   if (a.size() < b.size()) a.swap(b);
   auto size = a.rbegin();
   for (auto other = b.rbegin(); other != b.rend(); ++other, ++size) {
-    if (*size == 1 || (*size == kUnknown && *other != 1)) *size = *other;
+    if (*other == 1 || *other == *size) continue;
+    *size = *size == 1 ? *other : std::max({*size, *other, kUnknown});
   }
   return a;
 }
@@ -124,7 +135,7 @@ int64_t Product(const Sizes& sizes) {
   if (std::find(sizes.begin(), sizes.end(), 0) != sizes.end()) return 0;
   int64_t product = 1;
   for (const int64_t size : sizes) product = Times(product, size);
-  return std::max(product, kUnknown);
+  return product;
 }
 
 void ApplyFormula(std::string_view formula, ShapeContext& c) {
@@ -134,7 +145,8 @@ void ApplyFormula(std::string_view formula, ShapeContext& c) {
     const int64_t length = ArgLength(c.signature.outputs[argument], c.attrs());
     for (int64_t position = 0; position < length; ++position, ++output) {
       try {
-        c.Set(output, EvaluateShape(shapes[std::min(argument, shapes.size() - 1)], c, position));
+        PartialShape shape = EvaluateShape(shapes[std::min(argument, shapes.size() - 1)], c, position);
+        if (shape.known_rank) c.outputs.at(output).shape = std::move(shape);
       } catch (const NotKnown&) {
         continue;
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
@@ -9,7 +10,7 @@
 
 namespace runnel {
 
-// Sizes, in which kUnknown is one that is not known.
+// Sizes, in which a negative one is not known: it is a symbol, or kUnknown.
 using Sizes = std::vector<int64_t>;
 inline constexpr int64_t kUnknown = -1;
 
@@ -35,13 +36,20 @@ struct ShapeContext {
 };
 
 Sizes DimsOf(const PartialShape& shape);
+// With kUnknown for every negative size, so that none passes for a symbol.
+PartialShape Declared(PartialShape shape);
 // Both ends may count from the back.
 Sizes Part(const Sizes& sizes, int64_t begin, int64_t end = INT64_MAX);
 Sizes operator+(Sizes head, const Sizes& tail);
 Sizes Broadcast(Sizes a, Sizes b);
-inline int64_t Times(int64_t a, int64_t b) { return a < 0 || b < 0 ? kUnknown : a * b; }
-inline int64_t Plus(int64_t a, int64_t b) { return a < 0 ? kUnknown : a + b; }
-inline int64_t Over(int64_t a, int64_t b) { return a < 0 || b <= 0 ? kUnknown : a / b; }
+inline int64_t Times(int64_t a, int64_t b) {
+  return a == 1 ? b : b == 1 ? a : a < 0 || b < 0 ? kUnknown : a * b;
+}
+inline int64_t Plus(int64_t a, int64_t b) { return b == 0 ? a : a < 0 ? kUnknown : a + b; }
+inline int64_t Over(int64_t a, int64_t b) { return b == 1 ? a : a < 0 || b <= 0 ? kUnknown : a / b; }
+inline int64_t Shorter(int64_t a, int64_t b) {
+  return a == b ? a : a < 0 || b < 0 ? kUnknown : std::min(a, b);
+}
 int64_t Product(const Sizes& sizes);
 
 // A rule is a function or a formula, and serves all the ops that are named with it.

@@ -13,7 +13,8 @@ void Constant(ShapeContext& c) {
       value.elements() > kMostKnownElements)
     return;
   const Sizes elements = value.ToInts();
-  c.outputs[0].elements.emplace(elements.begin(), elements.end());
+  if (std::ranges::none_of(elements, IsSymbol))
+    c.outputs[0].elements.emplace(elements.begin(), elements.end());
 }
 
 void PassFirst(ShapeContext& c) { c.outputs.assign(c.outputs.size(), c.input(0)); }
@@ -26,7 +27,7 @@ void Handles(ShapeContext& c) {
   for (size_t index = 0; index < c.outputs.size(); ++index) {
     const PartialShape& shape =
         c.attrs().Has("shape") ? c.attrs().ShapeValue("shape") : c.attrs().Shapes("shapes").at(index);
-    c.outputs[index] = {PartialShape(Sizes()), std::nullopt, shape};
+    c.outputs[index] = {PartialShape(Sizes()), std::nullopt, Declared(shape)};
   }
 }
 
@@ -37,7 +38,12 @@ void ReadEach(ShapeContext& c) {
 
 void EnsureShape(ShapeContext& c) {
   c.outputs[0] = c.input(0);
-  c.outputs[0].shape = c.input(0).shape.MergedWith(c.attrs().ShapeValue("shape"));
+  PartialShape& shape = c.outputs[0].shape;
+  const PartialShape merged = Declared(shape).MergedWith(Declared(c.attrs().ShapeValue("shape")));
+  if (!shape.known_rank) shape = merged;
+  for (size_t axis = 0; axis < shape.dims.size(); ++axis) {
+    if (merged.dims[axis] >= 0) shape.dims[axis] = merged.dims[axis];
+  }
 }
 
 }  // namespace
@@ -83,7 +89,7 @@ void AddStateRules(ShapeRules& rules) {
       "AnonymousMutableHashTableOfTensors AnonymousMutableDenseHashTable LookupTableSize LookupTableSizeV2 "
       "StackV2 MutexV2 MutexLock StageSize OptionalNone OptionalFromValue OptionalHasValue EmptyTensorMap "
       "TensorMapErase TensorMapHasKey TensorMapInsert TensorMapSize MapSize MapIncompleteSize OrderedMapSize "
-"OrderedMapIncompleteSize BarrierReadySize BarrierIncompleteSize",
+      "OrderedMapIncompleteSize BarrierReadySize BarrierIncompleteSize",
       "");
   // Only the container knows the shapes of what it holds, and the form of an old handle is not fixed.
   rules.Add(
@@ -118,7 +124,7 @@ void AddStateRules(ShapeRules& rules) {
     if (c.Dims(-1).empty()) return;
     const int64_t stacked = c.attrs().Has("num_elements") ? c.attrs().Int("num_elements") : kUnknown;
     const bool is_one = c.node.op == "TensorListGetItem" || c.node.op == "TensorListPopBack";
-    c.Set(std::ssize(c.outputs) - 1, (is_one ? Sizes() : Sizes{stacked}) + c.Spelled(-1));
+    c.Set(std::ssize(c.outputs) - 1, (is_one ? Sizes() : Sizes{std::max(stacked, kUnknown)}) + c.Spelled(-1));
   });
 
   rules.Add(

@@ -13,8 +13,9 @@ class Buffer {
  public:
   // Plain elements are left uninitialised.
   static Buffer* Allocate(DType dtype, int64_t elements);
-  // Keeps `owner` alive for memory that lies elsewhere and is never written.
+  // Keeps `owner` alive for memory that lies elsewhere, and is never written unless that is allowed.
   static Buffer* Borrow(std::shared_ptr<const void> owner);
+  void AllowWrites() { borrowed_ = false; }
 
   void* data() { return reinterpret_cast<char*>(this) + kHeaderBytes; }
 

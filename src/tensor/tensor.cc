@@ -54,6 +54,12 @@ Tensor Tensor::Borrow(DType dtype, const Shape& shape, const void* data, std::sh
   return tensor;
 }
 
+Tensor Tensor::Adopt(DType dtype, const Shape& shape, void* data, std::shared_ptr<const void> owner) {
+  Tensor tensor = Borrow(dtype, shape, data, std::move(owner));
+  tensor.buffer_->AllowWrites();
+  return tensor;
+}
+
 int64_t Tensor::ToInt() const {
   if (dtype_ == DType::kInt32) return scalar<int32_t>();
   return Dispatch<IntegerTypes>(dtype_, [&]<class T>() { return static_cast<int64_t>(scalar<T>()); });

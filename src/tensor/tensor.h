@@ -29,6 +29,8 @@ class Tensor {
   static Tensor Zeros(DType dtype, const Shape& shape);
   // Plain, suitably aligned elements that `owner` keeps alive: a mapped file, or a received message.
   static Tensor Borrow(DType dtype, const Shape& shape, const void* data, std::shared_ptr<const void> owner);
+  // The same for memory that nothing else touches until `owner` is released, and so may be written.
+  static Tensor Adopt(DType dtype, const Shape& shape, void* data, std::shared_ptr<const void> owner);
 
   template <class T>
   static Tensor Scalar(T value) {

@@ -61,6 +61,24 @@ TEST_F(Cli, InspectsAndProfiles) {
   EXPECT_THAT(Run("bench model --input images=images.npy --seconds 0 --json"), HasSubstr("\"median_ms\":"));
 }
 
+TEST_F(Cli, FreezesAndOptimisesAModel) {
+  const std::string said = Run("optimize model --output probabilities --save frozen.pbtxt --dot frozen.dot");
+  EXPECT_THAT(said, ::testing::ContainsRegex("constfold +1 +[0-9]+ +[0-9]+"));
+  const auto tensor = [&](const std::string& label) {
+    const size_t start = said.find(label) + label.size();
+    return said.substr(start, said.find('\n', start) - start);
+  };
+  Run(Cat("run frozen.pbtxt --input ", tensor("input  images: "), "=images.npy --output ",
+          tensor("output probabilities: "), "=p.npy"));
+  EXPECT_TRUE(TensorsMatch(ReadNpy(folder / "p.npy"), ReadNpy(folder / "probabilities.npy")));
+  EXPECT_THAT(ReadFile(folder / "frozen.dot"), HasSubstr("Softmax"));
+  EXPECT_THAT(Run("optimize model --stop-after 2"), HasSubstr("Stopped after patch 2: "));
+  WriteFileAtomically(folder / "odd.pbtxt", "graph_options { rewrite_options { optimizers: 'magic' } }");
+  EXPECT_THAT(Run("optimize model --config odd.pbtxt"),
+              HasSubstr("no pass 'magic', so it is skipped; the passes are pruning"));
+  EXPECT_THAT(Run("optimize model --save images.npy/frozen.pb", 1), HasSubstr("images.npy/frozen.pb"));
+}
+
 TEST_F(Cli, TrainsOnALaunchedClusterAndRunsTheResult) {
   const std::string said =
       Run(Cat(kLaunch, "train training.meta --init init --step train --steps 200 --output loss=loss.npy ",
@@ -113,7 +131,8 @@ TEST_F(Cli, HasTheThreadsThatItIsAskedFor) {
     WriteFileAtomically(folder / "config.pbtxt", config);
     const std::unique_ptr<FILE, int (*)(FILE*)> output(
         popen(Cat("cd '", folder.path(), "' && echo $$ && exec '" RUNNEL_PROGRAM "' run threads.pbtxt ",
-                  "--config config.pbtxt --input x=x.npy --input long=long.npy --output text")
+                  "--config config.pbtxt --input x=x.npy --input long=long.npy --output text --output "
+                  "work=y.npy")
                   .c_str(),
               "r"),
         pclose);

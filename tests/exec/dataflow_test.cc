@@ -9,7 +9,8 @@ namespace runnel::test {
 namespace {
 
 std::vector<Tensor> RunGraph(Graph graph, std::vector<Tensor> feeds = {}, bool optimize = false) {
-  return Program(std::move(graph), std::make_shared<Device>(), {.optimize = optimize})
+  return Program(std::move(graph), std::make_shared<Device>(),
+                 {.rewrites = optimize ? RewriteConfig::Default() : RewriteConfig()})
       .Run(std::make_shared<Step>(), std::move(feeds));
 }
 
@@ -107,7 +108,7 @@ TEST(Dataflow, LeavesFeedsAndConstantsUnchanged) {
   const Program program(Lowered({Op("x", "Placeholder"), Const("c", fed.Clone()), Op("n", "Neg", {"c"}),
                                  Op("m", "Mul", {"x", "n"}), Op("y", "AddV2", {"m", "m"})},
                                 {"y", "m"}),
-                        std::make_shared<Device>(), {.optimize = false});
+                        std::make_shared<Device>(), {});
   for (int step = 0; step < 2; ++step) {
     const auto results = program.Run(std::make_shared<Step>(), {fed});
     EXPECT_TRUE(TensorsMatch(results[0], I32({5}, {-2, -8, -18, -32, -50})));

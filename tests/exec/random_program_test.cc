@@ -1,7 +1,7 @@
 // Random nests of calls, branches and loops give the answer of plain C++, however they are planned.
 #include "exec/executable.h"
 #include "ops/all_ops.h"
-#include "rewrite/fold.h"
+#include "optimize/optimizer.h"
 #include "support/program_generator.h"
 #include "support/specs.h"
 
@@ -16,7 +16,8 @@ TEST(RandomPrograms, AgreeWithPlainCode) {
       SCOPED_TRACE(Cat("seed ", seed, ", variant ", variant));
       Graph graph = Lowered({Op("a", "Placeholder"), Op("b", "Placeholder"), Op("y", main.name, {"a", "b"})},
                             {"y"}, generator.functions);
-      if ((variant & 1) != 0) FoldConstants(graph, AllOps());
+      if ((variant & 1) != 0)
+        Optimize(graph, AllOps(), {.config = RewriteConfig::Default(), .runs_here = true});
       Prune(graph);
       const Executable executable(std::move(graph), AllOps(), std::make_shared<Device>(), nullptr,
                                   {.always_count_inputs = (variant & 2) != 0});

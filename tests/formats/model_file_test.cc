@@ -113,8 +113,8 @@ TEST_F(ModelFiles, ReadsASavedModelInBothForms) {
 TEST_F(ModelFiles, ReadsSessionConfigs) {
   const auto describe = [&](std::string_view bytes) {
     const SessionConfig config = ReadSessionConfig(Put("config", bytes));
-    return Cat(config.intra_op_threads, " ", config.operation_timeout_ms, " ", config.constant_folding,
-               config.remapping);
+    return Cat(config.intra_op_threads, " ", config.operation_timeout_ms, " ",
+               config.rewrites.Has(Pass::kConstantFolding), config.rewrites.Has(Pass::kRemap));
   };
   EXPECT_EQ(describe(""), "0 0 11");
   EXPECT_EQ(describe("intra_op_parallelism_threads: 3 graph_options { rewrite_options { remapping: OFF } }"),

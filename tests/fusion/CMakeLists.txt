@@ -1,1 +1,1 @@
-runnel_test(fusion runnel_rewrite runnel_ops)
+runnel_test(fusion runnel_rewrite runnel_ops runnel_compute)

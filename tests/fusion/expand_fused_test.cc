@@ -1,6 +1,6 @@
 #include "rewrite/expand_fused.h"
 
-#include "graph_builder.h"
+#include "support/graph_builder.h"
 
 namespace runnel::test {
 namespace {

@@ -1,7 +1,7 @@
 #include "rewrite/fuse.h"
 
-#include "graph_builder.h"
 #include "support/dice.h"
+#include "support/graph_builder.h"
 
 namespace runnel::test {
 namespace {

@@ -73,7 +73,9 @@ def run_file(file, target, choose, pipe):
             result = unittest.TestResult()
             unittest.TestSuite([cases[name]]).run(result)
             faults = [text for _, text in result.errors + result.failures]
-            pipe.send(("no session", "") if not opened else ("failed", faults[0]) if faults else ("passed", ""))
+            pipe.send(
+                ("no session", "") if not opened else ("failed", faults[0]) if faults else ("passed", "")
+            )
         os._exit(0)
 
     test.create_local_cluster = lambda *_, **__: ([], [])
@@ -156,7 +158,9 @@ def main():
     parser.add_argument("--per-file", type=int, default=50, help="a file with more tests is sampled")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=10, help="the time that one test may take")
-    parser.add_argument("--failures", type=argparse.FileType("a"), help="a file for tracebacks, as JSON lines")
+    parser.add_argument(
+        "--failures", type=argparse.FileType("a"), help="a file for tracebacks, as JSON lines"
+    )
     options = parser.parse_args()
 
     flags.FLAGS.mark_as_parsed()

@@ -147,10 +147,27 @@ def staging_maps(ordered):
     area = data_flow_ops.MapStagingArea([tf.int32, tf.float32], capacity=2, memory_limit=64, ordered=ordered)
     key = [hidden(n, tf.int64) for n in range(4)]
     sizes = [area.size(), area.incomplete_size()]
-    steps = [area.put(key[2], [hidden(7)], [0]), sizes, Refused(area.put(key[2], [hidden(8)], [0]), "already")]
-    steps += [area.put(key[2], [hidden(sample(2))], [1]), area.put(key[3], [hidden(9), hidden(sample(1))], [0, 1])]
-    steps += [sizes, area.peek(key[2]), area.get(key[3], [1]), Refused(area.get(key[3], [1]), "already been removed")]
-    steps += [area.get(key[3], [0]), area.get(), sizes, area.put(key[1], [hidden(1), hidden(sample(14))], [0, 1])]
+    steps = [
+        area.put(key[2], [hidden(7)], [0]),
+        sizes,
+        Refused(area.put(key[2], [hidden(8)], [0]), "already"),
+    ]
+    steps += [
+        area.put(key[2], [hidden(sample(2))], [1]),
+        area.put(key[3], [hidden(9), hidden(sample(1))], [0, 1]),
+    ]
+    steps += [
+        sizes,
+        area.peek(key[2]),
+        area.get(key[3], [1]),
+        Refused(area.get(key[3], [1]), "already been removed"),
+    ]
+    steps += [
+        area.get(key[3], [0]),
+        area.get(),
+        sizes,
+        area.put(key[1], [hidden(1), hidden(sample(14))], [0, 1]),
+    ]
     return [*steps, area.put(key[0], [hidden(7)], [0]), area.clear(), sizes]
 
 
@@ -160,9 +177,20 @@ def barriers(cancels):
     sizes = [barrier.ready_size(), barrier.incomplete_size()]
     steps = [barrier.insert_many(0, [key], sample((1, 2))) for key in "cab"]
     steps += [barrier.insert_many(1, ["a", "c"], [1, 2]), sizes, barrier.take_many(1)]
-    steps += [Refused(barrier.insert_many(0, ["b"], sample((1, 2))), "already has a value"), barrier.close(cancels)]
-    steps += [Refused(barrier.insert_many(1, ["d"], [4]), "is closed"), barrier.insert_many(1, ["b"], [3]), sizes]
-    return [*steps, Refused(barrier.take_many(3), "insufficient"), barrier.take_many(3, allow_small_batch=True)]
+    steps += [
+        Refused(barrier.insert_many(0, ["b"], sample((1, 2))), "already has a value"),
+        barrier.close(cancels),
+    ]
+    steps += [
+        Refused(barrier.insert_many(1, ["d"], [4]), "is closed"),
+        barrier.insert_many(1, ["b"], [3]),
+        sizes,
+    ]
+    return [
+        *steps,
+        Refused(barrier.take_many(3), "insufficient"),
+        barrier.take_many(3, allow_small_batch=True),
+    ]
 
 
 @scenario()
@@ -170,7 +198,13 @@ def corners_of_plain_ops():
     codes = [tf.bitcast(hidden(np.array(values, np.int8)), tf.qint8) for values in ([1, -2, 3], [1, 2, 3])]
     tiny = hidden(np.full(40_000, np.finfo("f").tiny, "f")) * hidden(0.125)
     wide_band = tf.linalg.diag(hidden(sample((3, 2))), k=(1, 3), num_rows=3, num_cols=3)
-    return [tf.equal(*codes), tf.cast(codes[0], tf.float32), tf.cast(hidden([1.5]), tf.quint8), tiny > 0, wide_band]
+    return [
+        tf.equal(*codes),
+        tf.cast(codes[0], tf.float32),
+        tf.cast(hidden([1.5]), tf.quint8),
+        tiny > 0,
+        wide_band,
+    ]
 
 
 @scenario()

@@ -37,7 +37,7 @@ std::string DeviceOf(const std::string& name, SessionGraph& graph) {
 }
 
 std::string Place(std::vector<NodeSpec> nodes, bool is_soft = false) {
-  SessionGraph graph(AllOps(), {.is_soft = is_soft, .folds_constants = false});
+  SessionGraph graph(AllOps(), {.is_soft = is_soft});
   graph.Extend({std::move(nodes)});
   return DeviceOf("n", graph);
 }
@@ -154,7 +154,7 @@ TEST(Partitions, OfScatteredProgramsAgreeWithPlainCode) {
         node.device = dice.OneIn(4) ? "" : Devices()[dice.Between(0, 3)].name;
       (*library)[function.signature.name] = function;
     }
-    SessionGraph graph(AllOps(), {.folds_constants = seed % 2 == 0});
+    SessionGraph graph(AllOps(), {.rewrites = seed % 2 == 0 ? RewriteConfig::Default() : RewriteConfig()});
     graph.Extend({{Op("a", "Placeholder"), Op("b", "Placeholder"), Op("y", main.name, {"a", "b"})}, library});
     const StepPlan plan = graph.Plan({{"a", "b"}, {"y"}}, Devices());
     split_plans += plan.partitions.size() > 1 ? 1 : 0;

@@ -1,13 +1,17 @@
 #include "compute/dnn/convolution.h"
 
+#include <chrono>
+#include <cmath>
 #include <cstring>
 
 #include "base/allocator.h"
 #include "base/parallel.h"
 #include "compute/cast.h"
+#include "compute/dnn/algorithm_choice.h"
 #include "compute/dnn/channels.h"
 #include "compute/dnn/depthwise.h"
 #include "compute/dnn/image_patches.h"
+#include "compute/dnn/winograd.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -124,9 +128,50 @@ Tensor Convolution::PackedFilter(const onednn::Convolution& primitive, const Ten
 void Convolution::Forward(const ConvShape& shape, const Tensor& input, const Tensor& filter,
                           const Epilogue& epilogue, Tensor& output) const {
   if (output.elements() == 0) return;
+  if (output.dtype() != DType::kFloat) return RunUncommon(ConvPass::kForward, shape, input, filter, output);
+  ForwardFloat(FastestTileSize(shape, input, filter), shape, input, filter, epilogue, output);
+}
+
+int Convolution::FastestTileSize(const ConvShape& shape, const Tensor& input, const Tensor& filter) const {
+  if (!allows_any_algorithm_ || !SuitsOneDnn(shape)) return 0;
+  return ChooseTileSize(shape, [&](int tile_size) {
+    constexpr int kMostRuns = 4;
+    constexpr double kEnoughNs = 20e6;
+    const Convolution trial({.is_constant = true});
+    Tensor output(DType::kFloat, {shape.window.batch, shape.window.OutputPixels(), shape.output_channels});
+    double least_ns = INFINITY;
+    // The first run also packs the filter.
+    for (int run = 0; run < 2 || (run < kMostRuns && least_ns < kEnoughNs); ++run) {
+      const auto start = std::chrono::steady_clock::now();
+      trial.ForwardFloat(tile_size, shape, input, filter, {}, output);
+      least_ns = std::min(
+          least_ns,
+          std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
+    }
+    return least_ns;
+  });
+}
+
+bool Convolution::TryWinograd(int tile_size, const ConvShape& shape, const Tensor& input,
+                              const Tensor& filter, const Epilogue& epilogue, Tensor& output) const {
+  if (!Winograd::IsTame(input)) return false;
+  const Winograd winograd(shape, tile_size);
+  const auto transform = [&] {
+    const Tensor scaled = ScaledFilter(filter);
+    return Winograd::IsTame(scaled) ? winograd.Transform(scaled) : Tensor(DType::kFloat, {0});
+  };
+  Tensor transformed = packed_filter_.Find(filter, {kPlainLayout[0], tile_size}, transform);
+  if (!transformed.has_value()) transformed = transform();
+  if (transformed.elements() == 0) return false;
+  winograd.Convolve(input.data<float>(), transformed, epilogue, output.mutable_data<float>());
+  return true;
+}
+
+void Convolution::ForwardFloat(int tile_size, const ConvShape& shape, const Tensor& input,
+                               const Tensor& filter, const Epilogue& epilogue, Tensor& output) const {
+  if (tile_size != 0 && TryWinograd(tile_size, shape, input, filter, epilogue, output)) return;
   const int64_t channels = shape.output_channels;
   const int64_t pixels = output.elements() / channels;
-  if (output.dtype() != DType::kFloat) return RunUncommon(ConvPass::kForward, shape, input, filter, output);
   float* out = output.mutable_data<float>();
   if (!SuitsOneDnn(shape)) {
     Tensor sums(DType::kFloat, output.shape());

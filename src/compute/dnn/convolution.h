@@ -15,7 +15,10 @@ namespace runnel {
 class Convolution {
  public:
   explicit Convolution(const WeightTraits& filter_traits = {})
-      : scale_(filter_traits.scale), packed_filter_(filter_traits.is_constant), matmul_(filter_traits) {}
+      : scale_(filter_traits.scale),
+        allows_any_algorithm_(filter_traits.allows_any_algorithm),
+        packed_filter_(filter_traits.is_constant),
+        matmul_(filter_traits) {}
 
   // Only float takes an epilogue.
   void Forward(const ConvShape& shape, const Tensor& input, const Tensor& filter, const Epilogue& epilogue,
@@ -26,6 +29,12 @@ class Convolution {
                       Tensor& filter_gradient) const;
 
  private:
+  int FastestTileSize(const ConvShape& shape, const Tensor& input, const Tensor& filter) const;
+  // By Winograd's algorithm if `tile_size` is not 0 and the values allow it.
+  void ForwardFloat(int tile_size, const ConvShape& shape, const Tensor& input, const Tensor& filter,
+                    const Epilogue& epilogue, Tensor& output) const;
+  bool TryWinograd(int tile_size, const ConvShape& shape, const Tensor& input, const Tensor& filter,
+                   const Epilogue& epilogue, Tensor& output) const;
   // For empty tensors, other dtypes and windows that oneDNN cannot take.
   void RunUncommon(ConvPass pass, const ConvShape& shape, const Tensor& first, const Tensor& second,
                    Tensor& result) const;
@@ -33,6 +42,7 @@ class Convolution {
   Tensor PackedFilter(const onednn::Convolution& primitive, const Tensor& filter) const;
 
   const Tensor scale_;
+  const bool allows_any_algorithm_;
   mutable WeightCache packed_filter_;
   mutable onednn::PrimitiveCache<onednn::Convolution> primitives_;
   const MatMul matmul_;

@@ -54,13 +54,14 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace runnel {
-namespace {
 
 HWY_EXPORT(FloatSoftmaxRows);
 
 void SoftmaxRows(SoftmaxKind kind, const float* x, int64_t rows, int64_t classes, float* y) {
   HWY_DYNAMIC_DISPATCH(FloatSoftmaxRows)(kind, x, rows, classes, y);
 }
+
+namespace {
 
 void SoftmaxRows(SoftmaxKind kind, const double* x, int64_t rows, int64_t classes, double* y) {
   for (int64_t row = 0; row < rows; ++row, x += classes, y += classes) {

@@ -15,6 +15,8 @@ struct WeightTraits {
   bool is_constant = false;
   // A factor for each column or output channel, applied while packing. May have no value.
   Tensor scale;
+  // A convolution may take whichever algorithm is fastest, though each rounds differently.
+  bool allows_any_algorithm = false;
 };
 
 // The packed copies of one node's weights. Thread-safe.

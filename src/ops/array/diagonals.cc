@@ -93,8 +93,9 @@ class BandKernel : public Kernel {
 
   static void CheckPacked(const Band& band, const Shape& matrices, const Tensor& diagonals) {
     const Shape expected = band.PackedShape(matrices);
-    Require(diagonals.shape() == expected, "first dimensions of diagonal don't match: diagonals ", band.low, " to ", band.high, " of matrices ",
-            matrices, " must have shape ", expected, ", but have ", diagonals.shape());
+    Require(diagonals.shape() == expected, "first dimensions of diagonal don't match: diagonals ", band.low,
+            " to ", band.high, " of matrices ", matrices, " must have shape ", expected, ", but have ",
+            diagonals.shape());
   }
 
  private:

@@ -93,8 +93,10 @@ class MirrorPadGrad : public MirrorPad {
 }  // namespace
 
 Margins::Margins(const Tensor& pairs, int rank) {
-  Require(pairs.shape() == Shape{rank, 2}, "paddings and crops must be a matrix with 2 columns. The first dimension of paddings must be the rank of inputs, ", rank,
-          ", but the shape is ", pairs.shape());
+  Require(pairs.shape() == Shape{rank, 2},
+          "paddings and crops must be a matrix with 2 columns. The first dimension of paddings must be the "
+          "rank of inputs, ",
+          rank, ", but the shape is ", pairs.shape());
   const Dims values = ReadIndices(pairs);
   for (size_t i = 0; i < values.size(); ++i) {
     Require(values[i] >= 0, "Paddings must be non-negative, and so must crops, but they are ", values);

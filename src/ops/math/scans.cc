@@ -44,7 +44,8 @@ class Scan : public Kernel {
   void Run(KernelContext& c) const override {
     const Tensor x = WidenFloat16(c.input(0));
     const int64_t given = ReadScalarIndex(c.input(1), "axis");
-    Require(given >= -x.rank() && given < x.rank(), "Expected scan axis in the range [", -x.rank(), ", ", x.rank(), "), but got ", given);
+    Require(given >= -x.rank() && given < x.rank(), "Expected scan axis in the range [", -x.rank(), ", ",
+            x.rank(), "), but got ", given);
     const int axis = NormalizeAxis(given, x.rank());
     const int64_t length = x.dim(axis);
     const int64_t inner = x.shape().Product(axis + 1, x.rank());

@@ -85,7 +85,8 @@ class InsertMany : public BarrierOp {
     const Tensor values = Stable(c.input(2));
     Require(part_ >= 0 && part_ < std::ssize(barrier.dtypes) && barrier.dtypes[part_] == values.dtype(),
             "the barrier has no component ", part_, " of dtype ", values.dtype());
-    Require(keys.empty() || values.elements() > 0, "Tensors with no elements are not supported, but got ", values);
+    Require(keys.empty() || values.elements() > 0, "Tensors with no elements are not supported, but got ",
+            values);
     const std::vector<Tensor> rows = UnstackElements(values);
     Require(rows.size() == keys.size(), "there are ", keys.size(), " keys for ", values);
     Require(barrier.shapes.empty() || rows.empty() || barrier.shapes[part_].Admits(rows[0].shape()),
@@ -104,7 +105,8 @@ class InsertMany : public BarrierOp {
         barrier.next_index = index + 1;
       }
       Barrier::Tuple& tuple = found->second;
-      Require(!tuple.values[part_].has_value(), "Key ", keys[row], " already has a value for component ", part_);
+      Require(!tuple.values[part_].has_value(), "Key ", keys[row], " already has a value for component ",
+              part_);
       tuple.values[part_] = rows[row];
       if (!std::all_of(tuple.values.begin(), tuple.values.end(), std::mem_fn(&Tensor::has_value))) continue;
       barrier.ready.emplace(tuple.index, tuple);
@@ -119,7 +121,8 @@ class InsertMany : public BarrierOp {
 class TakeMany : public BarrierOp {
  public:
   explicit TakeMany(const KernelSetup& setup)
-      : dtypes_(setup.attrs.TypeList("component_types")), accepts_fewer_(setup.attrs.Bool("allow_small_batch")) {
+      : dtypes_(setup.attrs.TypeList("component_types")),
+        accepts_fewer_(setup.attrs.Bool("allow_small_batch")) {
     Require(setup.attrs.Int("timeout_ms") == -1, "timeout_ms is not supported; set a timeout on the step");
   }
 
@@ -132,8 +135,9 @@ class TakeMany : public BarrierOp {
       const int64_t to_come = accepts_fewer_ ? ready : ready + std::ssize(barrier.incomplete);
       if (accepts_fewer_) count = std::min(count, ready);
       if (to_come < std::max<int64_t>(count, 1)) {
-        throw OutOfRange("barrier '", c.handle(0).name, "' is closed and has insufficient elements (requested ",
-                         count, ", total size ", to_come, ")");
+        throw OutOfRange("barrier '", c.handle(0).name,
+                         "' is closed and has insufficient elements (requested ", count, ", total size ",
+                         to_come, ")");
       }
     }
     if (ready < count) return false;
@@ -145,13 +149,15 @@ class TakeMany : public BarrierOp {
     for (auto entry = barrier.ready.begin(); entry != end; ++entry) {
       indices.push_back(entry->first);
       keys.push_back(entry->second.key);
-      for (size_t part = 0; part < columns.size(); ++part) columns[part].push_back(entry->second.values[part]);
+      for (size_t part = 0; part < columns.size(); ++part)
+        columns[part].push_back(entry->second.values[part]);
     }
     c.SetOutput(0, Tensor::Vector(indices));
     c.SetOutput(1, Tensor::Vector(keys));
     for (int part = 0; part < std::ssize(columns); ++part) {
       const PartialShape declared = barrier.shapes.empty() ? PartialShape() : barrier.shapes[part];
-      c.SetOutput(2 + part, StackElements(columns[part], dtypes_[part], InferElementShape(declared, columns[part])));
+      c.SetOutput(2 + part,
+                  StackElements(columns[part], dtypes_[part], InferElementShape(declared, columns[part])));
     }
     barrier.ready.erase(barrier.ready.begin(), end);
     return true;
@@ -197,10 +203,12 @@ class Size : public BarrierOp {
 
 void AddBarrierOps(OpRegistry& ops) {
   ops.Add<MakeBarrier>(
-      "stateful Barrier() -> (handle: ref string) where component_types: list(type), shapes: list(shape) = [], "
+      "stateful Barrier() -> (handle: ref string) where component_types: list(type), shapes: list(shape) = "
+      "[], "
       "capacity: int = -1, container: string = '', shared_name: string = ''");
   ops.Add<InsertMany>(
-      "BarrierInsertMany(handle: ref string, keys: string, values: T) -> () where T: type, component_index: int");
+      "BarrierInsertMany(handle: ref string, keys: string, values: T) -> () where T: type, component_index: "
+      "int");
   ops.Add<TakeMany>(
       "BarrierTakeMany(handle: ref string, num_elements: int32) -> "
       "(indices: int64, keys: string, values: component_types) where component_types: list(type), "

@@ -24,8 +24,8 @@ struct StagingMap : BoundedArea {
 
 int64_t KeyOf(const KernelContext& c) {
   Require(c.input(0).elements() > 0, "key must not be empty");
-  Require(c.input(0).elements() == 1, "key must be an int64 scalar, got tensor with shape: ",
-          c.input(0).shape());
+  Require(c.input(0).elements() == 1,
+          "key must be an int64 scalar, got tensor with shape: ", c.input(0).shape());
   return c.input(0).scalar<int64_t>();
 }
 
@@ -110,7 +110,8 @@ void AddBoth(OpRegistry& ops, std::string_view head, std::string_view more_attrs
 }  // namespace
 
 void AddStagingMapOps(OpRegistry& ops) {
-  AddBoth<Put>(ops, "Stage(key: int64, indices: int32, values: fake_dtypes) -> ()", "fake_dtypes: list(type), ");
+  AddBoth<Put>(ops, "Stage(key: int64, indices: int32, values: fake_dtypes) -> ()",
+               "fake_dtypes: list(type), ");
   AddBoth<Get<false>>(ops, "Peek(key: int64, indices: int32) -> (values: dtypes)");
   AddBoth<Get<true>>(ops, "Unstage(key: int64, indices: int32) -> (values: dtypes)");
   AddBoth<Get<true>>(ops, "UnstageNoKey(indices: int32) -> (key: int64, values: dtypes)");

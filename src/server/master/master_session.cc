@@ -36,7 +36,7 @@ SessionGraphOptions GraphOptionsOf(const proto::ConfigProto& message) {
           .places_pruned_graph = message.graph_options().place_pruned_graph(),
           .logs_placement = config.log_device_placement,
           .lowers_control_flow = config.lower_control_flow,
-          .folds_constants = config.constant_folding,
+          .rewrites = config.rewrites,
           .truncates_floats = message.graph_options().enable_bfloat16_sendrecv(),
           .annotates_shapes = message.graph_options().infer_shapes()};
 }

@@ -7,11 +7,12 @@
 
 namespace runnel {
 
-RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Device> device,
+RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Device> device, bool fuses,
                                  std::vector<TensorWatch> watches)
     : spec_(std::move(partition)),
       device_(std::move(device)),
       main_device_(device_.get()),
+      fuses_(fuses),
       watches_(std::move(watches)) {
   std::map<const Device*, int64_t> node_counts;
   for (NodeSpec& node : spec_.nodes) {
@@ -23,7 +24,7 @@ RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Devi
             device_->siblings.empty() ? "" : Cat(" to ", device_->siblings.back().name));
     if (++node_counts[&home] > node_counts[main_device_]) main_device_ = &home;
   }
-  program_ = Program::FromPartition(spec_, device_, watches_);
+  program_ = Program::FromPartition(spec_, device_, fuses_, watches_);
 
   std::set<std::string> urls;
   for (const TensorWatch& watch : watches_) urls.insert(watch.urls.begin(), watch.urls.end());
@@ -44,7 +45,8 @@ std::map<std::string, GraphSpec> RegisteredGraph::SplitByDevice() const {
 const Program& RegisteredGraph::program(bool shows_free_nodes) const {
   if (!shows_free_nodes) return *program_;
   const std::lock_guard lock(mutex_);
-  if (showing_program_ == nullptr) showing_program_ = Program::FromPartition(spec_, device_, watches_, true);
+  if (showing_program_ == nullptr)
+    showing_program_ = Program::FromPartition(spec_, device_, fuses_, watches_, true);
   return *showing_program_;
 }
 

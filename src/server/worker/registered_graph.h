@@ -13,7 +13,7 @@ namespace runnel {
 class RegisteredGraph {
  public:
   // Every node must be placed on `device` or a sibling. With watches, it dumps the graph for the debugger.
-  RegisteredGraph(GraphSpec partition, std::shared_ptr<const Device> device,
+  RegisteredGraph(GraphSpec partition, std::shared_ptr<const Device> device, bool fuses,
                   std::vector<TensorWatch> watches);
 
   // Its constants are shared with the programs.
@@ -29,6 +29,7 @@ class RegisteredGraph {
   GraphSpec spec_;
   const std::shared_ptr<const Device> device_;
   const Device* main_device_;
+  const bool fuses_;
   const std::vector<TensorWatch> watches_;
   std::unique_ptr<Program> program_;
   mutable std::mutex mutex_;

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/timer.h"
 #include "formats/graph_proto.h"
+#include "formats/rewrite_config.h"
 #include "formats/tensor_proto.h"
 #include "proto/status.pb.h"
 #include "server/worker/run_graph_call.h"
@@ -132,6 +133,7 @@ void WorkerService::RegisterGraph(const Call& call) {
   proto::RegisterGraphResponse response;
   const auto add = [&] {
     return session->Register(TakeGraphFromProto(*request.mutable_graph_def()),
+                             RewriteConfigFromProto(request.graph_options()).Has(Pass::kRemap),
                              Watches(request.debug_options()));
   };
   response.set_graph_handle(InContext(add, "cannot register a graph on ", session->cluster()->task()));

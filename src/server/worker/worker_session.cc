@@ -4,8 +4,8 @@
 
 namespace runnel {
 
-std::string WorkerSession::Register(GraphSpec partition, std::vector<TensorWatch> watches) {
-  auto graph = std::make_shared<RegisteredGraph>(std::move(partition), device_, std::move(watches));
+std::string WorkerSession::Register(GraphSpec partition, bool fuses, std::vector<TensorWatch> watches) {
+  auto graph = std::make_shared<RegisteredGraph>(std::move(partition), device_, fuses, std::move(watches));
   const std::lock_guard lock(mutex_);
   std::string handle = absl::StrCat(absl::Hex(++graphs_registered_, absl::kZeroPad16));
   graphs_[handle] = std::move(graph);

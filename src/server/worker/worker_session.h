@@ -21,7 +21,7 @@ class WorkerSession {
   const Device& device() const { return *device_; }
 
   // Returns the graph's handle.
-  std::string Register(GraphSpec partition, std::vector<TensorWatch> watches);
+  std::string Register(GraphSpec partition, bool fuses, std::vector<TensorWatch> watches);
   // An unknown handle is ABORTED.
   std::shared_ptr<const RegisteredGraph> Find(const std::string& handle) const;
   void Deregister(const std::string& handle);

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace runnel {
+
+// From pointers to names, which must be unique by now. All but its name and edges is moved out of `node`.
+NodeSpec TakeSpec(Node& node);
+
+// The functions that `nodes` may call, directly or not. Null if `library` is.
+std::shared_ptr<const FunctionLibrary> PickFunctions(const FunctionLibrary* library,
+                                                     const std::vector<NodeSpec>& nodes);
+
+}  // namespace runnel

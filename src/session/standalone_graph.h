@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/model_file.h"
+#include "optimize/optimizer.h"
+#include "session/model_interface.h"
+
+namespace runnel {
+
+struct StandaloneOptions {
+  RewriteConfig rewrites;
+  // Takes the place of a SavedModel's own.
+  std::string checkpoint;
+  bool freezes = true;
+  int64_t most_patches = INT64_MAX;
+};
+
+// The part of a model that some outputs need, optimised, as a graph of its own.
+struct StandaloneGraph {
+  GraphSpec graph;
+  // Each port's `tensor` is its name in `graph`. That differs from the model's only for a fed later output.
+  ModelInterface interface;
+  OptimizeReport report;
+  int64_t nodes_before = 0;
+  // Variables and tables that the graph still uses, and that something else must fill.
+  std::vector<std::string> state;
+};
+
+// The placeholders that the outputs need become inputs too, and declared shapes are believed. An output that
+// is a node without outputs is kept to be run.
+StandaloneGraph MakeStandalone(const ModelFile& file, ModelInterface interface,
+                               const StandaloneOptions& options);
+
+}  // namespace runnel

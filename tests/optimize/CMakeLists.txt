@@ -1,0 +1,1 @@
+runnel_test(optimize runnel_optimize runnel_rewrite runnel_ops runnel_proto)
