@@ -29,9 +29,10 @@ with tf.Session(graph=tf.Graph()) as session:
 
 def chain(nodes: int) -> tf.GraphDef:
     """Each link is a MatMul, a BiasAdd and their two constants."""
-    graph = tf.GraphDef()
+    graph = tf.GraphDef(versions={"producer": tf.GRAPH_DEF_VERSION})
     floats = {"T": tf.AttrValue(type=tf.float32.as_datatype_enum)}
-    graph.node.add(name="x", op="Placeholder", attr={"dtype": floats["T"]})
+    batch = tf.AttrValue(shape=tf.TensorShape([None, 4]).as_proto())
+    graph.node.add(name="x", op="Placeholder", attr={"dtype": floats["T"], "shape": batch})
     random, last = np.random.default_rng(0), "x"
     for link in range(nodes // 4):
         for op, shape in (("MatMul", (4, 4)), ("BiasAdd", (4,))):

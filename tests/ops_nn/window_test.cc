@@ -205,6 +205,18 @@ TEST(Convolution, RandomShapesMatchDoubleAndTheirGradientsAreTransposes) {
   }
 }
 
+TEST(Convolution, WideDepthwiseImagesMatchDouble) {
+  Dice dice(6);
+  for (int round = 0; round < 60; ++round) {
+    const int64_t size = dice.Pick({3, 5});
+    const int64_t channels = dice.Pick({3, 16, 37, 64});
+    RunChecked(
+        "DepthwiseConv2dNative",
+        {Noise({2, 6, dice.Between(7, 30), channels}, round), Noise({size, size, channels, 1}, round + 1)},
+        Sliding(dice.Between(1, 2), dice.OneIn(3) ? "VALID" : "SAME"));
+  }
+}
+
 TEST(Convolution, DeepFiltersAndVolumesMatchDouble) {
   // Long sums of small whole numbers are exact in float too.
   const auto whole = [](Tensor noise) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/allocator.h"
+#include "base/balanced_for.h"
 #include "base/parallel.h"
 #include "compute/cast.h"
 #include "compute/dnn/channels.h"
@@ -21,6 +22,9 @@ constexpr int64_t kSmallWeights = 32 << 10;
 constexpr int64_t kRowsForSmallWeights = 48;
 // From this many multiply-adds on, oneDNN's set-up no longer counts.
 constexpr double kLargeProduct = 1 << 22;
+// The least work that one thread takes from another.
+constexpr double kPieceNs = 4000;
+constexpr int64_t kManyPanels = 16;
 
 int64_t CeilDiv(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
@@ -68,21 +72,52 @@ class PanelMatMul {
   void Run() const {
     const int64_t panels = CeilDiv(s_.n, format_.width);
     if (s_.n >= s_.m && panels > 1) {
-      ParallelFor(panels, CostNs(s_) / static_cast<double>(panels), [&](int64_t begin, int64_t end) {
-        RunPart(0, s_.m, begin * format_.width, std::min(s_.n, end * format_.width));
-      });
+      ShareColumns(panels);
     } else {
-      ParallelFor(s_.m, CostNs(s_) / static_cast<double>(s_.m),
-                  [&](int64_t begin, int64_t end) { RunPart(begin, end, 0, s_.n); });
+      ShareRows();
     }
   }
 
  private:
+  bool HasSmallWeights() const { return b_is_packed_ && s_.k * s_.n <= kSmallWeights; }
+  int64_t MostBlockRows() const {
+    return HasSmallWeights() ? kRowsForSmallWeights : std::max<int64_t>(kBlockFloats / block_depth_, 128);
+  }
+
+  void ShareColumns(int64_t panels) const {
+    const double panel_ns = CostNs(s_) / static_cast<double>(panels);
+    if (s_.m > MostBlockRows() || !b_is_packed_) {
+      return ParallelFor(panels, panel_ns, [&](int64_t begin, int64_t end) {
+        RunPart(0, s_.m, begin * format_.width, std::min(s_.n, end * format_.width));
+      });
+    }
+    // Few panels would divide unevenly, so each is cut in two.
+    const int64_t tiles = CeilDiv(s_.m, format_.tile_rows);
+    const int64_t cuts = panels < kManyPanels && tiles >= 4 ? 2 : 1;
+    const int64_t middle = tiles / 2 * format_.tile_rows;
+    const auto multiply = [&](int64_t begin, int64_t end) {
+      if (cuts == 1) return RunPart(0, s_.m, begin * format_.width, std::min(s_.n, end * format_.width));
+      for (int64_t piece = begin; piece < end; ++piece) {
+        const int64_t column = piece / 2 * format_.width;
+        const bool is_top = piece % 2 == 0;
+        RunPart(is_top ? 0 : middle, is_top ? middle : s_.m, column, std::min(s_.n, column + format_.width));
+      }
+    };
+    BalancedFor(panels * cuts, static_cast<int64_t>(kPieceNs / panel_ns) + 1,
+                panel_ns / static_cast<double>(cuts), multiply);
+  }
+
+  void ShareRows() const {
+    const double row_ns = CostNs(s_) / static_cast<double>(s_.m);
+    const auto multiply = [&](int64_t begin, int64_t end) { RunPart(begin, end, 0, s_.n); };
+    if (!HasSmallWeights() || s_.m < 8 * kRowsForSmallWeights) return ParallelFor(s_.m, row_ns, multiply);
+    const auto blocks = static_cast<int64_t>(kPieceNs / (row_ns * kRowsForSmallWeights)) + 1;
+    BalancedFor(s_.m, blocks * kRowsForSmallWeights, row_ns, multiply);
+  }
+
   void RunPart(int64_t first_row, int64_t end_row, int64_t first_column, int64_t end_column) const {
     const int64_t rows = end_row - first_row;
-    const int64_t most_rows = b_is_packed_ && s_.k * s_.n <= kSmallWeights
-                                  ? kRowsForSmallWeights
-                                  : std::max<int64_t>(kBlockFloats / block_depth_, 128);
+    const int64_t most_rows = MostBlockRows();
     const int64_t block_rows = rows <= most_rows ? rows : CeilDiv(rows, CeilDiv(rows, most_rows));
     std::optional<Scratch<float>> scratch;
     for (int64_t row = first_row; row < end_row; row += block_rows) {
@@ -91,7 +126,7 @@ class PanelMatMul {
           PanelProduct p = Block(row, depth, column);
           p.rows = std::min(block_rows, end_row - row);
           if (b_is_packed_) {
-            UsePacked(p, depth, column, end_column);
+            UsePacked(p, depth, column);
           } else if (!CanReadInPlace(p)) {
             if (!scratch) scratch.emplace(block_depth_ * format_.width);
             PackPanel(p.b, s_.b.row, s_.b.column, p.depth, p.columns, scratch->data());
@@ -133,11 +168,11 @@ class PanelMatMul {
     return p;
   }
 
-  void UsePacked(PanelProduct& p, int64_t depth, int64_t column, int64_t end_column) const {
+  void UsePacked(PanelProduct& p, int64_t depth, int64_t column) const {
     p.b_stride = format_.Padded(p.columns);
     p.b = b_ + column * s_.k + depth * p.b_stride;
     p.upcoming = p.b + p.depth * p.b_stride;
-    p.upcoming_count = std::min(p.depth * p.b_stride, b_ + format_.Padded(end_column) * s_.k - p.upcoming);
+    p.upcoming_count = std::min(p.depth * p.b_stride, b_ + format_.Padded(s_.n) * s_.k - p.upcoming);
   }
 
   // Rows far apart compete for the same cache sets, which only matters if they are read many times.
