@@ -89,8 +89,9 @@ def main() -> None:
         show("optimising 20,000 nodes, s", "Grappler", grappler_seconds(short_chain), short)
         show("optimising 200,000 nodes, s", "Runnel on 20,000", short, runnel_seconds(chain(200_000), folder))
 
-        stock = peak_mb(sys.executable, "-c", RUN_ON_STOCK, str(prepare("resnet50")))
-        show("peak of resnet50, MB", "stock", stock, runnel_peak_mb("resnet50"))
+        for workload in ("resnet50_archive", "resnet50"):
+            stock = peak_mb(sys.executable, "-c", RUN_ON_STOCK, str(prepare(workload)))
+            show(f"peak of {workload}, MB", "stock", stock, runnel_peak_mb(workload))
 
         config = folder / "config.pbtxt"
         config.write_text(

@@ -40,7 +40,11 @@ def loop(x: tf.Tensor) -> tf.Tensor:
     return tf.while_loop(lambda turn, _: turn < 10_000, lambda turn, y: (turn + 1, x * y + x), (0, x))[1]
 
 
-def keras_model(build: Callable[[], keras.Model], example: Callable[[], np.ndarray]) -> Writer:
+def keras_model(
+    build: Callable[[], keras.Model], example: Callable[[], np.ndarray], archives: bool = False
+) -> Writer:
+    """Keras's own archive holds the weights twice."""
+
     def write(folder: Path) -> None:
         keras.utils.set_random_seed(0)
         network, x = build(), example()
@@ -49,11 +53,17 @@ def keras_model(build: Callable[[], keras.Model], example: Callable[[], np.ndarr
             if isinstance(layer, layers.BatchNormalization):
                 layer.momentum = 0
         network(np.concatenate([x, example(), example()]), training=True)
-        module = tf.Module()
-        module.weights = [variable.value for variable in network.variables]
         spec = tf.TensorSpec(x.shape, x.dtype, name="x")
-        signature = tf.function(lambda x: {"y": network(x)}, input_signature=[spec])
-        tf.saved_model.save(module, str(folder / "model"), signatures=signature)
+        if archives:
+            archive = keras.export.ExportArchive()
+            archive.track(network)
+            archive.add_endpoint("serve", lambda x: {"y": network(x)}, [spec])
+            archive.write_out(str(folder / "model"), verbose=False)
+        else:
+            module = tf.Module()
+            module.weights = [variable.value for variable in network.variables]
+            signature = tf.function(lambda x: {"y": network(x)}, input_signature=[spec])
+            tf.saved_model.save(module, str(folder / "model"), signatures=signature)
         np.save(folder / "x.npy", x)
 
     return write
@@ -67,9 +77,11 @@ def ids(limit: int, *shape: int) -> Callable[[], np.ndarray]:
     return lambda: np.random.randint(limit, size=shape, dtype=np.int32)
 
 
-def image_classifier(application: Callable[..., keras.Model], batch: int = 1) -> Writer:
+def image_classifier(
+    application: Callable[..., keras.Model], batch: int = 1, archives: bool = False
+) -> Writer:
     return keras_model(
-        lambda: application(weights=None, classifier_activation=None), floats(batch, 224, 224, 3)
+        lambda: application(weights=None, classifier_activation=None), floats(batch, 224, 224, 3), archives
     )
 
 
@@ -150,6 +162,7 @@ WORKLOADS: dict[str, Writer] = {
     "transformer": keras_model(transformer, ids(30_000, 1, 128)),
     "lstm": keras_model(lstm, floats(1, 100, 40)),
     "recommender": keras_model(recommender, ids(10_000, 16, 26)),
+    "resnet50_archive": image_classifier(keras.applications.ResNet50, archives=True),
     "resnet50_batch32": image_classifier(keras.applications.ResNet50, 32),
     "convnet_training": training_step(small_convnet, 64, 32, 32, 3),
     "deep_training": training_step(deep_perceptron, 8192, 256),

@@ -34,6 +34,7 @@ void FuseKernels(Graph& graph, std::vector<PartialShape> argument_shapes) {
   survey.Recount();
   FuseRows(survey);
   Prune(graph);
+  PackFilters(graph);
 }
 
 }  // namespace runnel

@@ -3,10 +3,12 @@
 #include <cstdio>
 #include <set>
 
+#include "base/allocator.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/timer.h"
 #include "session/model_parts.h"
+#include "session/needed_variables.h"
 
 namespace runnel {
 namespace {
@@ -61,12 +63,18 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
 
   const auto device = std::make_shared<Device>();
   if (options.log_placement) LogPlacement(graph, *device);
+  if (options.rewrites.Has(Pass::kConstantFolding) && !setup.empty()) {
+    std::vector<const Graph*> users{&graph};
+    for (size_t index = 1; index < setup.size(); ++index) users.push_back(&setup[index].graph);
+    SkipUnusedVariables(setup[0].graph, users, *device);
+  }
   RunSetup(std::move(setup), device);
   program_ = std::make_unique<Program>(std::move(graph), device,
                                        ProgramOptions{.rewrites = options.rewrites,
                                                       .fuse = options.rewrites.Has(Pass::kRemap),
                                                       .argument_shapes = FedShapes(interface_),
                                                       .owns_variables = true});
+  ReleaseCachedBlocks();
 }
 
 std::vector<Tensor> Model::Run(std::vector<Tensor> inputs, StepObserver* observer) const {

@@ -78,6 +78,23 @@ class RandomGraph : public GraphBuilder {
   Endpoint input_;
 };
 
+TEST(FuseKernels, FiltersPackedInPlaceServeEveryAlgorithm) {
+  // Pointwise, by patches, by Winograd, in groups, and with a stride that only the plain loop takes.
+  const std::array<int64_t, 4> cases[] = {
+      {1, 1, 256, 1}, {3, 2, 32, 1}, {3, 1, 32, 1}, {3, 1, 32, 2}, {3, 1 << 17, 32, 1}};
+  for (const auto& [size, stride, inputs, groups] : cases) {
+    GraphBuilder graphs[2];
+    for (GraphBuilder& g : graphs) {
+      const Endpoint image = g.Feed(Noise({1, 24, 24, inputs * groups}, 1));
+      const Endpoint filter = g.Constant(Noise({size, size, inputs, 80}, 2));
+      g.Fetch(BatchNorm(g, g.Op("Conv2D", {image, filter}, Window("SAME", stride)), 80));
+    }
+    FuseKernels(graphs[0].graph);
+    EXPECT_TRUE(graphs[0].graph.targets[0]->inputs[0].node->attrs.Has("_is_packed"));
+    EXPECT_TRUE(RunsAlike(graphs[0], graphs[1], 1e-3)) << size << " " << stride << " " << groups;
+  }
+}
+
 TEST(FuseKernels, FusedEqualsUnfused) {
   int fused_graphs = 0;
   for (uint32_t seed = 0; seed < 800; ++seed) {

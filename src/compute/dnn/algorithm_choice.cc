@@ -13,6 +13,9 @@ namespace {
 constexpr double kFewestMultiplyAdds = 8e6;
 constexpr int64_t kFewestChannels = 16;
 constexpr int64_t kFewestTiles = 12;
+// A large transformed filter is worth its memory only if much work uses it.
+constexpr int64_t kLargeFilterBytes = 6 << 20;
+constexpr int64_t kFewestTilesOfLargeFilter = 64;
 constexpr size_t kMostChoices = 4096;
 // A larger tile rounds worse and has a larger filter, so it must win clearly.
 constexpr double kMargin = 0.9;
@@ -25,7 +28,8 @@ int Measure(const ConvShape& shape, absl::FunctionRef<double(int)> time_ns) {
   for (const int size : {2, 4}) {
     const int64_t filter_bytes = shape.input_channels * shape.output_channels * (size + 2) * (size + 2) * 4;
     const double reading_ns = static_cast<double>(filter_bytes) / kMemoryBytesPerNs;
-    if (Winograd(shape, size).tiles() < kFewestTiles || reading_ns > kMargin * best_ns) break;
+    const int64_t fewest_tiles = filter_bytes > kLargeFilterBytes ? kFewestTilesOfLargeFilter : kFewestTiles;
+    if (Winograd(shape, size).tiles() < fewest_tiles || reading_ns > kMargin * best_ns) break;
     if (const double ns = std::max(time_ns(size), reading_ns); ns < kMargin * best_ns)
       std::tie(best, best_ns) = std::pair(size, ns);
   }

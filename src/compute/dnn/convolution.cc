@@ -107,6 +107,7 @@ void Convolution::RunUncommon(ConvPass pass, const ConvShape& shape, const Tenso
 }
 
 Tensor Convolution::ScaledFilter(const Tensor& filter) const {
+  if (is_packed_) return Unpacked(filter);
   if (!scale_.has_value()) return filter;
   Tensor scaled(DType::kFloat, filter.shape());
   MapChannels(filter.data<float>(), filter.elements() / scale_.elements(), scale_.elements(),
@@ -128,6 +129,7 @@ Tensor Convolution::PackedFilter(const onednn::Convolution& primitive, const Ten
 void Convolution::Forward(const ConvShape& shape, const Tensor& input, const Tensor& filter,
                           const Epilogue& epilogue, Tensor& output) const {
   if (output.elements() == 0) return;
+  Require(!is_packed_ || CanPackInPlace(shape.output_channels), "this filter cannot have been packed");
   if (output.dtype() != DType::kFloat) return RunUncommon(ConvPass::kForward, shape, input, filter, output);
   ForwardFloat(FastestTileSize(shape, input, filter), shape, input, filter, epilogue, output);
 }
@@ -137,7 +139,7 @@ int Convolution::FastestTileSize(const ConvShape& shape, const Tensor& input, co
   return ChooseTileSize(shape, [&](int tile_size) {
     constexpr int kMostRuns = 4;
     constexpr double kEnoughNs = 20e6;
-    const Convolution trial({.is_constant = true});
+    const Convolution trial({.is_constant = true, .is_packed = is_packed_});
     Tensor output(DType::kFloat, {shape.window.batch, shape.window.OutputPixels(), shape.output_channels});
     double least_ns = INFINITY;
     // The first run also packs the filter.
@@ -175,7 +177,7 @@ void Convolution::ForwardFloat(int tile_size, const ConvShape& shape, const Tens
   float* out = output.mutable_data<float>();
   if (!SuitsOneDnn(shape)) {
     Tensor sums(DType::kFloat, output.shape());
-    RunUncommon(ConvPass::kForward, shape, input, filter, sums);
+    RunUncommon(ConvPass::kForward, shape, input, is_packed_ ? Unpacked(filter) : filter, sums);
     const float* scale = scale_.has_value() ? scale_.data<float>() : nullptr;
     return MapChannels(sums.data<float>(), pixels, channels, {.scale = scale, .epilogue = epilogue}, out);
   }
@@ -193,7 +195,8 @@ void Convolution::ForwardFloat(int tile_size, const ConvShape& shape, const Tens
   }
   if (IsDepthwise(shape)) {
     const auto scaled = [&] { return ScaledFilter(filter); };
-    Tensor weights = scale_.has_value() ? packed_filter_.Find(filter, kPlainLayout, scaled) : filter;
+    Tensor weights =
+        scale_.has_value() || is_packed_ ? packed_filter_.Find(filter, kPlainLayout, scaled) : filter;
     if (!weights.has_value()) weights = scaled();
     return ConvolveDepthwise(shape.window, channels, input.data<float>(), weights.data<float>(), epilogue,
                              out);

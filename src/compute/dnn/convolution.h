@@ -17,6 +17,7 @@ class Convolution {
   explicit Convolution(const WeightTraits& filter_traits = {})
       : scale_(filter_traits.scale),
         allows_any_algorithm_(filter_traits.allows_any_algorithm),
+        is_packed_(filter_traits.is_packed),
         packed_filter_(filter_traits.is_constant),
         matmul_(filter_traits) {}
 
@@ -43,6 +44,7 @@ class Convolution {
 
   const Tensor scale_;
   const bool allows_any_algorithm_;
+  const bool is_packed_;
   mutable WeightCache packed_filter_;
   mutable onednn::PrimitiveCache<onednn::Convolution> primitives_;
   const MatMul matmul_;

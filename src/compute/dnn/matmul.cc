@@ -238,6 +238,29 @@ bool BatchSharesB(const LoopNest& batch) {
 
 }  // namespace
 
+bool CanPackInPlace(int64_t columns) { return columns > 0 && NativePanelFormat().Padded(columns) == columns; }
+
+void PackInPlace(Tensor& b, const Tensor& scale) {
+  const int64_t columns = b.shape().back();
+  const Tensor packed =
+      PackPanels({.k = b.elements() / columns, .n = columns, .b = {columns, 1}}, b.data<float>(), scale);
+  CopyElements(packed, 0, b, 0, b.elements());
+  b.MarkChanged();
+}
+
+Tensor Unpacked(const Tensor& b) {
+  const int64_t columns = b.shape().back();
+  const int64_t rows = b.elements() / columns;
+  Tensor plain(DType::kFloat, b.shape());
+  const float* next = b.data<float>();
+  for (int64_t first = 0, width = 0; first < columns; first += width) {
+    width = std::min(NativePanelFormat().width, columns - first);
+    for (int64_t row = 0; row < rows; ++row, next += width)
+      std::copy_n(next, width, plain.mutable_data<float>() + row * columns + first);
+  }
+  return plain;
+}
+
 void MatMulShape::AbsorbBatch() {
   if (batch.depth() == 0) return;
   const LoopNest::Offsets& strides = batch.level(batch.depth() - 1).strides;
@@ -275,8 +298,9 @@ void MatMul::RunFloat(const MatMulShape& s, const Tensor& a, const Tensor& b, co
     const Tensor zeros = Tensor::Zeros(DType::kFloat, c.shape());
     return MapChannels(zeros.data<float>(), c.elements() / s.n, s.n, {.epilogue = epilogue}, out);
   }
-  Tensor packed;
-  if (BatchSharesB(s.batch) && (s.n > 1 || scale_.has_value() || s.patches.row_offsets != nullptr)) {
+  Tensor packed = is_packed_ ? b : Tensor();
+  if (!is_packed_ && BatchSharesB(s.batch) &&
+      (s.n > 1 || scale_.has_value() || s.patches.row_offsets != nullptr)) {
     const auto pack = [&] { return PackPanels(s, b.data<float>(), scale_); };
     packed = packed_b_.Find(b, {s.k, s.n, s.b.row, s.b.column}, pack);
     if (!packed.has_value() && scale_.has_value()) packed = pack();

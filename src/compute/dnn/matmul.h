@@ -40,7 +40,7 @@ struct MatMulShape {
 class MatMul {
  public:
   explicit MatMul(WeightTraits b_traits = {})
-      : scale_(std::move(b_traits.scale)), packed_b_(b_traits.is_constant) {}
+      : scale_(std::move(b_traits.scale)), is_packed_(b_traits.is_packed), packed_b_(b_traits.is_constant) {}
 
   // The three tensors have one numeric dtype, and `c` is not empty. Only float takes an epilogue.
   void Run(const MatMulShape& shape, const Tensor& a, const Tensor& b, const Epilogue& epilogue,
@@ -51,8 +51,15 @@ class MatMul {
                 Tensor& c) const;
 
   const Tensor scale_;
+  const bool is_packed_;
   mutable WeightCache packed_b_;
 };
+
+// A float matrix whose rows are the last axis of `b`, as the panels that MatMul reads, and back. `scale` has
+// a factor for each column, or no value.
+bool CanPackInPlace(int64_t columns);
+void PackInPlace(Tensor& b, const Tensor& scale);
+Tensor Unpacked(const Tensor& b);
 
 // For double, complex and int64.
 void MultiplyWide(const MatMulShape& shape, const Tensor& a, const Tensor& b, Tensor& c);

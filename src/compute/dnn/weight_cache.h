@@ -17,6 +17,8 @@ struct WeightTraits {
   Tensor scale;
   // A convolution may take whichever algorithm is fastest, though each rounds differently.
   bool allows_any_algorithm = false;
+  // They have been through PackInPlace.
+  bool is_packed = false;
 };
 
 // The packed copies of one node's weights. Thread-safe.

@@ -44,7 +44,8 @@ FusedTail::FusedTail(const KernelSetup& setup) {
 WeightTraits FusedTail::Weights(const KernelSetup& setup) {
   const Tensor* constant = setup.constant_inputs.size() > 1 ? setup.constant_inputs[1] : nullptr;
   WeightTraits traits = {.is_constant = constant != nullptr,
-                         .allows_any_algorithm = setup.attrs.Has("_any_algorithm")};
+                         .allows_any_algorithm = setup.attrs.Has("_any_algorithm"),
+                         .is_packed = setup.op == "_RunnelConv2D" && setup.attrs.Has("_is_packed")};
   if (IsFused(setup) && setup.attrs.TensorValue("scale").elements() != 0) {
     traits.scale = setup.attrs.TensorValue("scale");
   }

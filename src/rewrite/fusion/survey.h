@@ -49,6 +49,7 @@ void Fuse(Node& root, std::span<Node* const> parts, std::string op, std::vector<
 void FuseAttention(Survey& survey);
 void FuseGathers(Survey& survey);
 void FuseProducts(Graph& graph);
+void PackFilters(Graph& graph);
 void FuseRows(Survey& survey);
 
 }  // namespace runnel

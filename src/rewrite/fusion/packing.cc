@@ -1,0 +1,34 @@
+// Rearranges a convolution's constant filter, where it lies, into the layout that its kernel reads. The
+// kernel would otherwise keep a packed copy beside it.
+#include "compute/dnn/matmul.h"
+#include "rewrite/fusion/survey.h"
+
+namespace runnel {
+namespace {
+
+constexpr int64_t kFewestElements = 16 << 10;
+
+bool CanPack(const Tensor& filter, const Tensor& scale) {
+  return filter.dtype() == DType::kFloat && filter.rank() == 4 && filter.elements() >= kFewestElements &&
+         filter.IsExclusive() && filter.dim(2) > 1 && CanPackInPlace(filter.dim(3)) &&
+         (scale.elements() == 0 || scale.elements() == filter.dim(3));
+}
+
+}  // namespace
+
+void PackFilters(Graph& graph) {
+  const std::vector<std::vector<Use>> uses = FindUses(graph);
+  for (Node* node : graph.nodes()) {
+    if (node->op != "_RunnelConv2D" || node->attrs.Has("_is_packed")) continue;
+    const Tensor* const constant = ConstantValue(node->inputs[1]);
+    const Tensor scale = node->attrs.TensorValue("scale");
+    if (constant == nullptr || uses[node->inputs[1].node->id].size() != 1 || !CanPack(*constant, scale))
+      continue;
+    Tensor filter = *constant;
+    PackInPlace(filter, scale.elements() != 0 ? scale : Tensor());
+    node->attrs.Set("scale", Tensor(DType::kFloat, {0}));
+    node->attrs.Set("_is_packed", true);
+  }
+}
+
+}  // namespace runnel

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "exec/device.h"
+#include "graph/graph.h"
+
+namespace runnel {
+
+// Makes `restore` skip the resource variables that none of `users` names, such as an optimiser's, or the
+// second copy of its weights that Keras exports. All the graphs are lowered.
+void SkipUnusedVariables(Graph& restore, std::span<const Graph* const> users, const Device& device);
+
+}  // namespace runnel

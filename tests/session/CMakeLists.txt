@@ -1,0 +1,1 @@
+runnel_test(session runnel_session runnel_ops)
