@@ -22,5 +22,5 @@ function(runnel_schemas name)
 endfunction()
 
 runnel_schemas(runnel_proto tensor graph model checkpoint example rewriter_config config event)
-runnel_schemas(runnel_proto_rpc cluster run worker master status)  # No service uses collective.
+runnel_schemas(runnel_proto_rpc cluster run worker master status collective channel collective_control)
 target_link_libraries(runnel_proto_rpc PUBLIC runnel_proto)

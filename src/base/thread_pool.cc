@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/held_writes.h"
+#include "base/poller.h"
 
 namespace runnel {
 namespace {
@@ -27,6 +29,8 @@ class ThreadPool {
   void Run(std::function<void()> task) {
     const std::lock_guard lock(mutex_);
     tasks_.push_back(std::move(task));
+    has_tasks_.store(true, std::memory_order_relaxed);
+    if (has_spinner_ && tasks_.size() == 1) return;
     if (!idle_.empty()) {
       // The thread that slept last has the warmest cache and OpenMP team.
       idle_.back()->woken = true;
@@ -48,6 +52,7 @@ class ThreadPool {
     Sleeper self;
     std::unique_lock lock(mutex_);
     while (true) {
+      if (tasks_.empty() && !has_spinner_ && IsSpinningAllowed()) Spin(lock);
       while (tasks_.empty()) {
         self.woken = false;
         idle_.push_back(&self);
@@ -55,15 +60,29 @@ class ThreadPool {
       }
       std::function<void()> task = std::move(tasks_.front());
       tasks_.pop_front();
+      has_tasks_.store(!tasks_.empty(), std::memory_order_relaxed);
       lock.unlock();
-      task();
-      task = nullptr;
+      {
+        const WriteBatch batch;
+        std::exchange(task, nullptr)();
+      }
       lock.lock();
     }
   }
 
+  // The spinner takes the next task, for which nobody then needs waking.
+  void Spin(std::unique_lock<std::mutex>& lock) {
+    has_spinner_ = true;
+    lock.unlock();
+    SpinUntil([this] { return has_tasks_.load(std::memory_order_relaxed); });
+    lock.lock();
+    has_spinner_ = false;
+  }
+
   std::mutex mutex_;
   std::deque<std::function<void()>> tasks_;
+  std::atomic<bool> has_tasks_{false};
+  bool has_spinner_ = false;
   std::vector<Sleeper*> idle_;
   int threads_ = 0;
 };

@@ -56,6 +56,8 @@ struct ServeArguments {
   int task = 0;
   std::string config;
   std::vector<std::string> allowed_folders;
+  bool avoids_shared_memory = false;
+  std::string transport = "grpc";
 };
 
 inline constexpr char kLocalCluster[] = "localhost=127.0.0.1:2222";

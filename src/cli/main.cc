@@ -183,7 +183,12 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
       ->needs(cluster);
   serve.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
   AddAllowPath(serve, arguments.allowed_folders);
-  serve.add_flag("--no-shared-memory")->description("Keep to gRPC, even towards tasks on this host");
+  serve.add_flag("--no-shared-memory", arguments.avoids_shared_memory,
+                 "Treat tasks on this host as those on others");
+  serve
+      .add_option("--transport", arguments.transport,
+                  "What carries tensors to Runnel tasks on other hosts; ucx is for a trusted fabric")
+      ->check(CLI::IsMember({"grpc", "ucx"}));
   serve.footer(
       Cat("Without --cluster, the cluster and task come from TF_CONFIG. With neither, the cluster is\n",
           kLocalCluster, ". Anyone who can reach the address can run graphs here.\n\n",

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/poller.h"
 #include "cli/commands.h"
 #include "cli/threads.h"
 #include "server/server.h"
@@ -24,6 +25,7 @@ Cluster ChooseCluster(const ServeArguments& arguments) {
 void Serve(ServeArguments arguments) {
   proto::ConfigProto config;
   ConfigureThreads(arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config, config));
+  SetSpinning(!config.experimental().disable_thread_spinning());
   // Blocked before any thread starts, so that they all leave these to sigwait.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -36,8 +38,10 @@ void Serve(ServeArguments arguments) {
   arguments.allowed_folders.emplace_back(".");
   const Cluster cluster = ChooseCluster(arguments);
   {
-    const Server server(
-        {.cluster = cluster, .files = FileAccess(arguments.allowed_folders), .config = config});
+    const Server server({.cluster = cluster,
+                         .files = FileAccess(arguments.allowed_folders),
+                         .config = config,
+                         .channel = {!arguments.avoids_shared_memory, arguments.transport == "ucx"}});
     LogInfo(Cat(cluster.task(), " is listening on ", server.address()));
     int signal = 0;
     sigwait(&stop_signals, &signal);

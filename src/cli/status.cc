@@ -1,3 +1,4 @@
+#include <absl/strings/escaping.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -36,6 +37,10 @@ void ShowStatus(const std::string& target) {
     for (const auto& session : status.sessions()) {
       fmt::print("  session {} of {}, graphs: {}\n", session.handle(), session.master_task(),
                  session.graphs());
+    }
+    for (const auto& path : status.paths()) {
+      fmt::print("  {} by {}: {} bytes sent in {} frames, {} bytes received\n", absl::CHexEscape(path.task()),
+                 path.name(), path.sent_bytes(), path.sent_frames(), path.received_bytes());
     }
   }
   std::fflush(stdout);

@@ -19,13 +19,16 @@ Connection::Connection(std::chrono::milliseconds patience)
 
 std::future<grpc::ByteBuffer> Connection::Start(const std::string& address, const std::string& method,
                                                 const google::protobuf::MessageLite& request) {
+  return Start(address, method, EncodeMessage(request));
+}
+
+std::future<grpc::ByteBuffer> Connection::Start(const std::string& address, const std::string& method,
+                                                const grpc::ByteBuffer& request) {
   const auto reply = std::make_shared<std::promise<grpc::ByteBuffer>>();
   std::future<grpc::ByteBuffer> future = reply->get_future();
-  client_.Call(address, method, EncodeMessage(request), nullptr,
-               [reply](const Status& status, grpc::ByteBuffer& bytes) {
-                 status.ok() ? reply->set_value(bytes)
-                             : reply->set_exception(std::make_exception_ptr(Error(status)));
-               });
+  client_.Call(address, method, request, nullptr, [reply](const Status& status, grpc::ByteBuffer& bytes) {
+    status.ok() ? reply->set_value(bytes) : reply->set_exception(std::make_exception_ptr(Error(status)));
+  });
   return future;
 }
 

@@ -21,6 +21,8 @@ class Connection {
   // The future throws the call's error.
   std::future<grpc::ByteBuffer> Start(const std::string& address, const std::string& method,
                                       const google::protobuf::MessageLite& request);
+  std::future<grpc::ByteBuffer> Start(const std::string& address, const std::string& method,
+                                      const grpc::ByteBuffer& request);
 
  private:
   EventLoop loop_;

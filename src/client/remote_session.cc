@@ -4,8 +4,6 @@
 #include <filesystem>
 
 #include "formats/graph_proto.h"
-#include "formats/tensor_proto.h"
-#include "proto/worker.pb.h"
 #include "session/model_parts.h"
 #include "transport/rpc_message.h"
 
@@ -19,23 +17,21 @@ RemoteSession::RemoteSession(const std::string& target, const GraphSpec& graph,
   *request.mutable_config() = config;
   request.set_target(target);
   proto::CreateSessionResponse response;
-  Call("CreateSession", request, response);
+  grpc::ByteBuffer reply = Call("CreateSession", EncodeMessage(request));
+  DecodeMessage(reply, response);
   handle_ = response.session_handle();
 }
 
 RemoteSession::~RemoteSession() {
   proto::CloseSessionRequest request;
   request.set_session_handle(handle_);
-  proto::Empty response;
   // A master that is gone has no session to close.
-  Capture([&] { Call("CloseSession", request, response); }).IgnoreError();
+  Capture([&] { Call("CloseSession", EncodeMessage(request)); }).IgnoreError();
 }
 
-void RemoteSession::Call(std::string_view method, const google::protobuf::MessageLite& request,
-                         google::protobuf::MessageLite& response) const {
+grpc::ByteBuffer RemoteSession::Call(std::string_view method, const grpc::ByteBuffer& request) const {
   try {
-    grpc::ByteBuffer reply = connection_.Start(address_, Cat(kMasterService, method), request).get();
-    DecodeMessage(reply, response);
+    return connection_.Start(address_, Cat(kMasterService, method), request).get();
   } catch (const Error& error) {
     if (error.code() != Code::kUnavailable) throw;
     throw Unavailable("the master at ", address_, " is unavailable: ", error.what(),
@@ -47,7 +43,6 @@ std::vector<Tensor> RemoteSession::Run(const Step& step, proto::StepStats* trace
   proto::RunStepRequest request;
   request.set_session_handle(handle_);
   request.set_store_errors_in_response_body(true);
-  for (const auto& [name, value] : step.feeds) AddNamedTensor(name, value, *request.mutable_feed());
   std::map<std::string, Tensor> fetched;
   for (const std::string& name : step.fetches) {
     if (fetched.try_emplace(name).second) request.add_fetch(name);
@@ -55,13 +50,17 @@ std::vector<Tensor> RemoteSession::Run(const Step& step, proto::StepStats* trace
   request.mutable_target()->Add(step.targets.begin(), step.targets.end());
   if (trace != nullptr) request.mutable_options()->set_trace_level(proto::RunOptions::FULL_TRACE);
 
+  MessageWriter writer(request);
+  for (const auto& [name, value] : step.feeds)
+    writer.AddTensor(proto::RunStepRequest::kFeedFieldNumber, name, value);
+  grpc::ByteBuffer reply = Call("RunStep", writer.Finish());
   proto::RunStepResponse response;
-  Call("RunStep", request, response);
+  ReceivedTensors received(reply, response, proto::RunStepResponse::kTensorFieldNumber,
+                           ReceivedTensors::kNamed);
   ThrowIfError({static_cast<Code>(response.status_code()), response.status_error_message()});
   if (trace != nullptr) trace->Swap(response.mutable_metadata()->mutable_step_stats());
-  for (proto::NamedTensorProto& named : *response.mutable_tensor()) {
-    fetched[named.name()] = TakeTensorFromProto(*named.mutable_tensor());
-  }
+  for (NamedTensor& named : received.Take("the tensor fetched as"))
+    fetched[named.name] = std::move(named.value);
   std::vector<Tensor> results;
   for (const std::string& name : step.fetches) {
     if (!results.emplace_back(fetched[name]).has_value())

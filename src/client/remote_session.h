@@ -31,8 +31,7 @@ class RemoteSession {
   void SetUp(const ModelFile& model, const std::string& checkpoint) const;
 
  private:
-  void Call(std::string_view method, const google::protobuf::MessageLite& request,
-            google::protobuf::MessageLite& response) const;
+  grpc::ByteBuffer Call(std::string_view method, const grpc::ByteBuffer& request) const;
 
   const std::string address_;
   mutable Connection connection_;

@@ -181,8 +181,7 @@ class Layout {
   void OrderForStack(std::vector<uint32_t>& ready) const {
     std::reverse(ready.begin(), ready.end());
     std::stable_partition(ready.begin(), ready.end(), [&](uint32_t position) {
-      return plan_.instructions[position].opcode != Opcode::kAsyncKernel &&
-             !plan_.infos[position].op.ends_with("Send");
+      return plan_.instructions[position].opcode != Opcode::kAsyncKernel;
     });
   }
 

@@ -6,6 +6,7 @@
 
 #include "base/denormals.h"
 #include "base/hash.h"
+#include "base/held_writes.h"
 #include "base/numa.h"
 #include "base/thread_pool.h"
 
@@ -13,6 +14,9 @@ namespace runnel {
 namespace {
 
 constexpr size_t kMaxIdleMachines = 16;
+// Writes wait for kernels that cost less than a write does, and for so long in all.
+constexpr std::chrono::microseconds kBriefTime(10);
+constexpr std::chrono::microseconds kLongestHold(100);
 
 FramePosition FirstIteration(const Block& block, FramePosition outer) {
   return {WireHashCombine(outer.frame_id, WireHashCombine(outer.iteration, block.name_hash)), 0};
@@ -67,6 +71,7 @@ Machine::Machine(const Plan& plan, MachinePool& pool) : plan_(plan), pool_(pool)
   operands_ = plan.operands;
   missing_inputs_.resize(plan.instructions.size());
   readers_left_.resize(plan.reader_counts.size());
+  is_brief_.resize(plan.instructions.size());
   frames_.resize(plan.blocks.size());
   async_contexts_.resize(plan.num_async_kernels);
   async_starts_.resize(plan.num_async_kernels);
@@ -88,6 +93,7 @@ void Machine::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, i
                               " deep; end the recursion sooner");
     }
     TakeArguments(arguments);
+    if (!root.counts_inputs && depth == 0) FlushHeldWrites();
     root.counts_inputs ? BeginIteration(0) : RunStraight(root);
   } catch (...) {
     Fail(CurrentExceptionStatus());
@@ -320,12 +326,13 @@ void Machine::BeginIteration(uint32_t index) {
 void Machine::Advance() {
   const FlushDenormals flush;
   std::vector<Completion> finished;
+  held_for_ = {};
   while (true) {
     try {
       while (!ready_.empty() && !has_completions_.load(std::memory_order_relaxed)) {
         const uint32_t index = ready_.back();
         ready_.pop_back();
-        Dispatch(index);
+        HasHeldWrites() ? DispatchWithHeldWrites(index) : Dispatch(index);
       }
     } catch (...) {
       Fail(CurrentExceptionStatus());
@@ -342,6 +349,19 @@ void Machine::Advance() {
     finished.clear();
     if (waits_ == 0 && ready_.empty()) return Finish();
   }
+}
+
+void Machine::DispatchWithHeldWrites(uint32_t index) {
+  if (!is_brief_[index] || held_for_ > kLongestHold) {
+    FlushHeldWrites();
+    held_for_ = {};
+  }
+  const auto start = std::chrono::steady_clock::now();
+  Dispatch(index);
+  const auto time = std::chrono::steady_clock::now() - start;
+  held_for_ += time;
+  // A loop may turn any number of times.
+  is_brief_[index] = time < kBriefTime && plan_.instructions[index].opcode != Opcode::kLoop;
 }
 
 void Machine::Dispatch(uint32_t index) {

@@ -60,6 +60,7 @@ class Machine {
   void BeginIteration(uint32_t block);
   void Advance();
   void Dispatch(uint32_t index);
+  void DispatchWithHeldWrites(uint32_t index);
   void StartAsync(uint32_t index, const Operand* operands);
   void Post(uint32_t index, Status status);
   void Collect(const Completion& completion);
@@ -84,6 +85,9 @@ class Machine {
   std::vector<KernelContext> async_contexts_;
   std::vector<StepObserver::Clock::time_point> async_starts_;
   int waits_ = 0;
+  // By instruction: whether it was too brief, when last timed, to flush held writes for.
+  std::vector<bool> is_brief_;
+  std::chrono::nanoseconds held_for_{0};
 
   std::mutex mutex_;
   std::vector<Completion> completions_;

@@ -35,6 +35,11 @@ class Rendezvous {
 
   // Never waits for the receiver.
   virtual void Send(const TransferEdge& edge, FramePosition position, Tensor value) = 0;
+  // Follows a Send in a loop. Calls `done` as Receive does, once the receiver is no longer far behind.
+  virtual void Pace(const TransferEdge& /*edge*/, Cancellation& /*cancellation*/,
+                    const std::function<void(Status status)>& done) {
+    done({});
+  }
 
   // Holds no thread. Calls `done` exactly once, from any thread and perhaps before it returns, and soon
   // after `cancellation` fires. `edge` and `cancellation` stay valid until `done` is called.

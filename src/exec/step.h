@@ -15,6 +15,8 @@
 
 namespace runnel {
 
+class Collectives;
+
 // Told of each kernel call of a step that asks for it. Calls may come from several threads.
 class StepObserver {
  public:
@@ -40,6 +42,8 @@ struct Step {
   int64_t id = 0;
   // Null for a graph with no _Send or _Recv.
   std::shared_ptr<Rendezvous> rendezvous;
+  // Null outside a server.
+  std::shared_ptr<Collectives> collectives;
   StepObserver* observer = nullptr;
   // The threads that work on the step keep to this node's cores, unless it is negative.
   int numa_node = -1;

@@ -1,6 +1,7 @@
 #include "ops/all_ops.h"
 
 #include "ops/array/family.h"
+#include "ops/collective/family.h"
 #include "ops/control/family.h"
 #include "ops/fused/family.h"
 #include "ops/image/family.h"
@@ -21,6 +22,7 @@ const OpRegistry& AllOps() {
   static const OpRegistry* const registry = [] {
     auto* ops = new OpRegistry;
     AddArrayOps(*ops);
+    AddCollectiveOps(*ops);
     AddControlOps(*ops);
     AddFusedOps(*ops);
     AddImageOps(*ops);

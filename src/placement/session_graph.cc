@@ -7,6 +7,7 @@
 #include "graph/import.h"
 #include "graph/lower.h"
 #include "optimize/optimizer.h"
+#include "placement/collective_order.h"
 #include "placement/placer.h"
 #include "shapes/infer.h"
 
@@ -220,6 +221,7 @@ StepPlan SessionGraph::Plan(const StepRequest& request, const std::vector<Placed
   const RewriteConfig rewrites = request.is_watched ? RewriteConfig() : options_.rewrites;
   Optimize(graph, ops_,
            {.config = rewrites, .fed_shapes = FedShapes(request), .is_partial_run = request.is_partial});
+  if (options_.orders_collectives) OrderCollectives(graph);
   if (options_.annotates_shapes) AnnotateShapes(request, graph);
 
   TransferOptions transfers{.copies_constants = rewrites.Has(Pass::kConstantFolding),

@@ -25,6 +25,7 @@ struct SessionGraphOptions {
   bool truncates_floats = false;
   // Each node of a partition gets `_output_shapes`.
   bool annotates_shapes = false;
+  bool orders_collectives = false;
 };
 
 struct PlacedDevice {
@@ -42,6 +43,8 @@ struct StepRequest {
   // Watched tensors must not be folded away.
   bool is_watched = false;
   bool is_partial = false;
+  // The client's choice, or 0.
+  int64_t collective_graph_key = 0;
 };
 
 struct StepPlan {

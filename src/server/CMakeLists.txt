@@ -1,3 +1,3 @@
-runnel_layer(server PUBLIC runnel_transport
+runnel_layer(server PUBLIC runnel_collective runnel_transport
   PRIVATE runnel_formats runnel_ops runnel_placement runnel_session runnel_trace)
 runnel_precompile(runnel_server grpcpp/support/byte_buffer.h proto/master.pb.h proto/worker.pb.h)

@@ -2,12 +2,11 @@
 
 #include <functional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "proto/worker.pb.h"
-#include "tensor/tensor.h"
+#include "transport/rpc_message.h"
 
 namespace runnel {
 
@@ -16,7 +15,7 @@ namespace runnel {
 struct GraphCall {
   proto::RunGraphRequest request;
   // By rendezvous key.
-  std::vector<std::pair<std::string, Tensor>> feeds;
+  std::vector<NamedTensor> feeds;
 };
 
 struct GraphResult {

@@ -95,7 +95,8 @@ RpcServer::RpcServer(const std::string& address) : service_(std::make_unique<grp
 
 RpcServer::~RpcServer() { Stop(); }
 
-void RpcServer::Serve(Methods methods) {
+void RpcServer::Serve(Methods methods, StreamMethods stream_methods) {
+  stream_methods_ = std::move(stream_methods);
   methods_ = std::move(methods);
   for (int i = 0; i < kAcceptBacklog; ++i) Accept();
 }
@@ -109,6 +110,8 @@ void RpcServer::Accept() {
     // gRPC never returns the first tag for a call that did not start.
     if (!ok) return delete ended;
     Accept();
+    if (const auto found = stream_methods_.find(exchange->context->method()); found != stream_methods_.end())
+      return DispatchStream(exchange, found->second);
     exchange->stream->Read(&exchange->call->request,
                            EventLoop::Tag([this, exchange](bool) { Dispatch(exchange); }));
   };
@@ -131,14 +134,32 @@ void RpcServer::Dispatch(const std::shared_ptr<Exchange>& exchange) {
     const std::string& path = exchange->context->method();
     const auto method = methods_.find(path);
     if (method == methods_.end()) {
-      throw Unimplemented(
-          "Runnel does not serve ", path,
-          ": it runs tf.compat.v1 sessions without collectives; use stock TensorFlow for this task");
+      throw Unimplemented("Runnel does not serve ", path,
+                          ": it runs tf.compat.v1 sessions; use stock TensorFlow for this task");
     }
     Require(call->request.Valid(), "the call to ", path, " has no request");
     method->second(call);
   });
   if (!status.ok()) call->Fail(status);
+}
+
+void RpcServer::DispatchStream(const std::shared_ptr<Exchange>& exchange, const StreamHandler& handler) {
+  const auto cancel = [exchange] { exchange->context->TryCancel(); };
+  const auto finish = [cancel](const RpcStream::OnEnd& on_end) {
+    cancel();
+    on_end(absl::UnavailableError("the connection was lost"));
+  };
+  const auto stream =
+      std::make_shared<RpcStream>(RpcStream::Call{&*exchange->stream, &*exchange->stream, cancel, finish});
+  const std::shared_ptr<ServerCall>& call = exchange->call;
+  const auto stop = [weak = std::weak_ptr(stream)](const Status&) {
+    if (const auto open = weak.lock()) open->Cancel();
+  };
+  std::unique_lock lock(mutex_);
+  const bool is_over = stopped_ || call->cancellation.Subscribe(stop) == Cancellation::kAlreadyCancelled;
+  if (!is_over) open_calls_.insert(call);
+  lock.unlock();
+  is_over ? cancel() : handler(stream);
 }
 
 void RpcServer::End(const std::shared_ptr<ServerCall>& call, bool cancelled) {

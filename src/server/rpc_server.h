@@ -13,6 +13,7 @@
 
 #include "base/cancellation.h"
 #include "transport/event_loop.h"
+#include "transport/rpc_stream.h"
 
 namespace grpc {
 class AsyncGenericService;
@@ -58,6 +59,10 @@ class RpcServer {
   // By path, such as "/tensorflow.WorkerService/RunGraph".
   using Methods = std::map<std::string, Handler, std::less<>>;
 
+  // It must read the stream.
+  using StreamHandler = std::function<void(std::shared_ptr<RpcStream> stream)>;
+  using StreamMethods = std::map<std::string, StreamHandler, std::less<>>;
+
   // Binds "HOST:PORT" and nothing else; port 0 takes a free one. Throws if it cannot.
   explicit RpcServer(const std::string& address);
   ~RpcServer();
@@ -66,7 +71,7 @@ class RpcServer {
   EventLoop& loop() const { return *loop_; }
 
   // Starts to answer. Any other method is UNIMPLEMENTED.
-  void Serve(Methods methods);
+  void Serve(Methods methods, StreamMethods stream_methods);
   // Answers the open calls with UNAVAILABLE and closes the port.
   void Stop();
 
@@ -75,12 +80,14 @@ class RpcServer {
 
   void Accept();
   void Dispatch(const std::shared_ptr<Exchange>& exchange);
+  void DispatchStream(const std::shared_ptr<Exchange>& exchange, const StreamHandler& handler);
   void End(const std::shared_ptr<ServerCall>& call, bool cancelled);
 
   std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<grpc::AsyncGenericService> service_;
   std::unique_ptr<grpc::Server> server_;
   Methods methods_;
+  StreamMethods stream_methods_;
   int port_ = 0;
 
   std::mutex mutex_;

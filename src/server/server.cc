@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include "base/numa.h"
+#include "server/channel_server.h"
 #include "server/master/master_service.h"
 #include "server/worker/worker_service.h"
 
@@ -28,17 +29,26 @@ std::vector<int> DeviceNodes(const proto::ConfigProto& config) {
 Server::Server(ServerOptions options) {
   std::vector<int> devices = DeviceNodes(options.config);
   const std::string& given = options.cluster.AddressOf(options.cluster.task());
+  PrepareForUcx(given.starts_with("127.") || given.starts_with("localhost:") || given.starts_with("[::1]:"));
   rpc_server_ = std::make_unique<RpcServer>(given);
   address_ = Cat(given.substr(0, given.rfind(':')), ":", rpc_server_->port());
   client_ = std::make_shared<RpcClient>(rpc_server_->loop(), options.peer_timeout);
-  worker_ = std::make_shared<WorkerService>(options.cluster, options.files, std::move(devices), client_);
+  const auto peers = std::make_shared<Peers>(options.cluster.task(), options.channel, client_);
+  worker_ = std::make_shared<WorkerService>(options.cluster, options.files, std::move(devices),
+                                            options.config, peers);
   RpcServer::Methods methods;
   worker_->AddMethods(methods);
   master_ = std::make_shared<MasterService>(
       MasterHost{std::move(options.cluster), std::move(options.config), std::move(options.files),
-                 std::make_shared<WorkerClient>(worker_, methods, client_)});
+                 std::make_shared<WorkerClient>(worker_, methods, peers)});
   master_->AddMethods(methods);
-  rpc_server_->Serve(std::move(methods));
+  const auto run_graph = methods.find(Cat(kWorkerService, "RunGraph"));
+  const auto host =
+      std::make_shared<const ChannelServer::Host>(ChannelServer::Host{worker_, peers, {*run_graph}});
+  const auto open_channel = [host](std::shared_ptr<RpcStream> stream) {
+    std::make_shared<ChannelServer>(std::move(stream), host)->Start();
+  };
+  rpc_server_->Serve(std::move(methods), {{std::string(kOpenChannelMethod), open_channel}});
 }
 
 Server::~Server() {

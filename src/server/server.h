@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "proto/config.pb.h"
+#include "transport/channel/options.h"
 #include "transport/cluster.h"
 
 namespace runnel {
@@ -22,6 +23,7 @@ struct ServerOptions {
   std::chrono::milliseconds peer_timeout{15'000};
   // It sets the task's devices, and the defaults of the sessions that it is master of.
   proto::ConfigProto config;
+  ChannelOptions channel;
 };
 
 // One task of a cluster, both master and worker. It answers from construction, which throws if it cannot

@@ -1,5 +1,6 @@
 #include "session/program.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -17,6 +18,35 @@
 namespace runnel {
 namespace {
 
+constexpr char kCallersDevice[] = "_callers_device";
+
+// A body's unplaced nodes run on their caller's device, so a call from any but the task's first says which.
+void TellCalleesTheirDevice(Graph& graph, const Device& first) {
+  for (Node* node : graph.nodes()) {
+    if (&first.Named(node->device) == &first) continue;
+    const auto tell = [&](FunctionAttr& function) {
+      Attrs attrs = function.attrs != nullptr ? *function.attrs : Attrs();
+      attrs.Set(kCallersDevice, node->device);
+      function.attrs = std::make_shared<const Attrs>(std::move(attrs));
+    };
+    const auto holds_functions = [](const Attrs::Entry& entry) {
+      const auto* list = std::get_if<AttrList>(&entry.second);
+      return std::holds_alternative<FunctionAttr>(entry.second) ||
+             (list != nullptr && !list->functions.empty());
+    };
+    for (size_t index = 0; index < node->attrs.entries().size(); ++index) {
+      if (!holds_functions(node->attrs.entries()[index])) continue;
+      Attrs::Entry entry = node->attrs.entries()[index];
+      if (auto* list = std::get_if<AttrList>(&entry.second)) {
+        std::for_each(list->functions.begin(), list->functions.end(), tell);
+      } else {
+        tell(std::get<FunctionAttr>(entry.second));
+      }
+      node->attrs.Set(entry.first, std::move(entry.second));
+    }
+  }
+}
+
 void Rewrite(Graph& graph, const Device& device, const ProgramOptions& options, bool is_function_body) {
   // The rewrites count on a graph that is well formed.
   CheckGraph(graph, AllOps());
@@ -31,6 +61,7 @@ void Rewrite(Graph& graph, const Device& device, const ProgramOptions& options, 
             .fed_shapes = options.argument_shapes,
             .feeds_are_checked = true});
   if (options.fuse) FuseKernels(graph, options.argument_shapes);
+  TellCalleesTheirDevice(graph, device);
 }
 
 std::unique_ptr<Executable> Compile(Graph graph, std::shared_ptr<const Device> device,
@@ -54,6 +85,11 @@ class Functions : public FunctionRuntime {
     if (executable == nullptr) {
       Graph graph = ImportFunction(function, library_, AllOps());
       LowerGraph(graph, AllOps());
+      if (function.attrs != nullptr && function.attrs->Has(kCallersDevice)) {
+        for (Node* node : graph.nodes()) {
+          if (node->device.empty()) node->device = function.attrs->String(kCallersDevice);
+        }
+      }
       Rewrite(graph, *device_, options_, true);
       executable = Compile(std::move(graph), device_, this, options_);
     }

@@ -150,6 +150,15 @@ void AddStateRules(ShapeRules& rules) {
       "UniformCandidateSampler LogUniformCandidateSampler AllCandidateSampler FixedUnigramCandidateSampler",
       "@num_sampled; a; @num_sampled");
   rules.Add("ComputeAccidentalHits", "?");
+
+  rules.Add(
+      "CollectiveReduce CollectiveReduceV2 CollectiveReduceV3 CollectiveAllToAllV2 CollectiveAllToAllV3 "
+      "CollectiveBcastSend CollectiveBcastSendV2",
+      "a");
+  rules.Add("CollectiveGather CollectiveGatherV2 CollectiveReduceScatterV2", "? a[1:]");
+  rules.Add("CollectiveBcastRecv", "@shape");
+  rules.Add("CollectiveBcastRecvV2", "*d");
+  rules.Add("CollectiveAssignGroupV2 CollectiveInitializeCommunicator", "");
 }
 
 }  // namespace runnel

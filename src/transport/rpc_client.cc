@@ -42,6 +42,8 @@ struct RpcClient::PendingCall {
   std::shared_ptr<grpc::Channel> channel;
   grpc::ClientContext context;
   std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream;
+  std::function<bool()> is_waiting;
   grpc::ByteBuffer reply;
   grpc::Status status;
 };
@@ -70,23 +72,46 @@ void RpcClient::Call(const std::string& address, const std::string& method, cons
   Start(address, method, request, call);
 }
 
-void RpcClient::Start(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
-                      const std::shared_ptr<PendingCall>& call) {
-  std::unique_lock lock(mutex_);
-  if (stopped_) {
-    lock.unlock();
-    if (call->cancellation != nullptr) call->cancellation->Unsubscribe(call->token);
-    return call->done(ShuttingDown(), call->reply);
-  }
+void RpcClient::OpenStream(const std::string& address, const std::string& method,
+                           std::function<bool()> is_waiting,
+                           std::function<void(const std::shared_ptr<RpcStream>& stream)> started) {
+  const auto call = std::make_shared<PendingCall>();
+  call->is_waiting = std::move(is_waiting);
+  Peer* const peer = Enlist(address, *call);
+  if (peer == nullptr) return started(nullptr);
+  call->stream = grpc::GenericStub(call->channel).PrepareCall(&call->context, method, &loop_.queue());
+  const auto finish = [this, peer, call](const RpcStream::OnEnd& on_end) {
+    call->done = [on_end](const Status& status, grpc::ByteBuffer&) {
+      const bool says_why = status.code() == Code::kUnavailable || status.code() == Code::kUnimplemented;
+      on_end(absl::UnavailableError(says_why ? status.message() : "the connection was lost"));
+    };
+    call->stream->Finish(&call->status, EventLoop::Tag([this, peer, call](bool) { Finish(*peer, call); }));
+  };
+  const auto stream = std::make_shared<RpcStream>(
+      RpcStream::Call{call->stream.get(), call->stream.get(), [call] { call->context.TryCancel(); }, finish});
+  call->stream->StartCall(EventLoop::Tag([stream, started = std::move(started)](bool) { started(stream); }));
+}
+
+RpcClient::Peer* RpcClient::Enlist(const std::string& address, PendingCall& call) {
+  const std::lock_guard lock(mutex_);
+  if (stopped_) return nullptr;
   std::unique_ptr<Peer>& entry = peers_[address];
   if (entry == nullptr) entry = std::make_unique<Peer>();
   Peer* const peer = entry.get();
   if (peer->channel == nullptr) peer->channel = Connect(address);
-  call->channel = peer->channel;
-  peer->calls.insert(call.get());
+  call.channel = peer->channel;
+  peer->calls.insert(&call);
   ++calls_in_progress_;
-  lock.unlock();
+  return peer;
+}
 
+void RpcClient::Start(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
+                      const std::shared_ptr<PendingCall>& call) {
+  Peer* const peer = Enlist(address, *call);
+  if (peer == nullptr) {
+    if (call->cancellation != nullptr) call->cancellation->Unsubscribe(call->token);
+    return call->done(ShuttingDown(), call->reply);
+  }
   call->reader =
       grpc::GenericStub(call->channel).PrepareUnaryCall(&call->context, method, request, &loop_.queue());
   call->reader->StartCall();
@@ -107,7 +132,7 @@ void RpcClient::Finish(Peer& peer, const std::shared_ptr<PendingCall>& call) {
     call->cancellation->Unsubscribe(call->token);
     if (!status.ok() && call->cancellation->cancelled()) status = call->cancellation->reason();
   }
-  call->done(std::move(status), call->reply);
+  std::exchange(call->done, nullptr)(std::move(status), call->reply);
 
   lock.lock();
   if (--calls_in_progress_ == 0 && stopped_) changed_.notify_all();
@@ -123,11 +148,13 @@ void RpcClient::FailCalls(Peer& peer, const Status& reason) {
 void RpcClient::WatchPeers() {
   const auto interval = peer_timeout_ / kProbesPerTimeout;
   std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, interval, [&] { return stopped_; })) {
+  while (!changed_.wait_for(lock, interval, [&] { return has_stopped(); })) {
     const Clock::time_point long_ago = Clock::now() - interval;
     // Peers are never erased, so the iterator survives the unlocking.
     for (const auto& [address, peer] : peers_) {
-      const auto is_slow = [&](const PendingCall* call) { return call->start < long_ago; };
+      const auto is_slow = [&](const PendingCall* call) {
+        return call->start < long_ago && (!call->is_waiting || call->is_waiting());
+      };
       if (peer->probing || std::none_of(peer->calls.begin(), peer->calls.end(), is_slow)) continue;
       peer->probing = true;
       lock.unlock();
@@ -153,7 +180,7 @@ void RpcClient::Probe(const std::string& address, Peer& peer) {
 
 void RpcClient::Stop() {
   std::unique_lock lock(mutex_);
-  if (std::exchange(stopped_, true)) return;
+  if (stopped_.exchange(true)) return;
   for (const auto& entry : peers_) FailCalls(*entry.second, ShuttingDown());
   changed_.notify_all();
   changed_.wait(lock, [&] { return calls_in_progress_ == 0; });

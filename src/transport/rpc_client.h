@@ -2,6 +2,7 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -13,6 +14,7 @@
 
 #include "base/cancellation.h"
 #include "transport/event_loop.h"
+#include "transport/rpc_stream.h"
 
 namespace runnel {
 
@@ -31,13 +33,21 @@ class RpcClient {
   void Call(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
             Cancellation* cancellation, Done done);
 
+  // Gives `started` a stream, which it must read, or null if the client has stopped. The peer is asked for
+  // signs of life only while `is_waiting`.
+  void OpenStream(const std::string& address, const std::string& method, std::function<bool()> is_waiting,
+                  std::function<void(const std::shared_ptr<RpcStream>& stream)> started);
+
   // Ends the calls in progress, waits for their callbacks, and fails any later call.
   void Stop();
+  bool has_stopped() const { return stopped_; }
 
  private:
   struct Peer;
   struct PendingCall;
 
+  // Null if the client has stopped.
+  Peer* Enlist(const std::string& address, PendingCall& call);
   void Start(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
              const std::shared_ptr<PendingCall>& call);
   void Finish(Peer& peer, const std::shared_ptr<PendingCall>& call);
@@ -52,7 +62,7 @@ class RpcClient {
   std::condition_variable changed_;
   std::map<std::string, std::unique_ptr<Peer>> peers_;
   int64_t calls_in_progress_ = 0;
-  bool stopped_ = false;
+  std::atomic<bool> stopped_{false};
   std::thread watcher_;
 };
 

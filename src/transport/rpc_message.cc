@@ -1,100 +1,90 @@
 #include "transport/rpc_message.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include <climits>
-#include <optional>
 
-#include "formats/tensor_bytes.h"
 #include "formats/tensor_proto.h"
 #include "formats/varint.h"
-#include "proto/worker.pb.h"
+#include "proto/run.pb.h"
 
 namespace runnel {
 namespace {
 
-constexpr uint64_t kVarintField = 0;
-constexpr uint64_t kBytesField = 2;
-constexpr uint64_t kTensorTag = proto::RecvTensorResponse::kTensorFieldNumber << 3 | kBytesField;
-constexpr uint64_t kContentTag = proto::TensorProto::kTensorContentFieldNumber << 3 | kBytesField;
+using google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedInputStream;
 
-// All that comes before the elements fits in this, even at the largest rank.
-constexpr size_t kMaxHeadBytes = 4096;
 // Fewer bytes are cheaper to copy than to share.
 constexpr size_t kMinSharedBytes = 2048;
+
+uint32_t TagOf(int field) {
+  return WireFormatLite::MakeTag(field, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+}
 
 void CheckMessageSize(size_t bytes) {
   if (bytes <= INT_MAX) return;
   throw Internal("a message of ", bytes, " bytes is over protobuf's limit of 2 GiB; split the tensor");
 }
 
-void AppendFieldStart(std::string& bytes, uint64_t tag, size_t length) {
-  AppendVarint(bytes, tag);
-  AppendVarint(bytes, length);
+Error Malformed(const std::string& type) {
+  return InvalidArgument("the message is not a valid ", type.substr(type.rfind('.') + 1));
 }
 
-grpc::Slice ShareElements(const Tensor& tensor) {
-  auto* owner = new Tensor(tensor);
-  return {owner->mutable_raw(), owner->byte_size(), [](void* held) { delete static_cast<Tensor*>(held); },
-          owner};
-}
+// Walks a message without building it. Its methods throw if the bytes are no message.
+class FieldReader {
+ public:
+  explicit FieldReader(grpc::ByteBuffer& bytes) : reader_(&bytes) {
+    Check(reader_.status().ok() && bytes.Length() <= INT_MAX);
+    input_.emplace(&reader_).PushLimit(static_cast<int>(bytes.Length()));
+  }
 
-void CopyOut(const std::vector<grpc::Slice>& slices, size_t skip, size_t count, void* destination) {
-  char* out = static_cast<char*>(destination);
-  for (const grpc::Slice& slice : slices) {
-    const size_t skipped = std::min(skip, slice.size());
-    const size_t copied = std::min(count, slice.size() - skipped);
-    out = std::copy_n(reinterpret_cast<const char*>(slice.begin()) + skipped, copied, out);
-    skip -= skipped;
-    count -= copied;
-    if (count == 0) return;
+  // Reads the current message. Calls `read` with the contents of each `field` as the current one, and appends
+  // the other fields to `rest`.
+  void Split(int field, std::string& rest, absl::FunctionRef<void()> read) {
+    google::protobuf::io::StringOutputStream rest_stream(&rest);
+    google::protobuf::io::CodedOutputStream rest_output(&rest_stream, false);
+    while (size() > 0) {
+      const uint32_t tag = input_->ReadTag();
+      if (tag != TagOf(field)) {
+        Check(WireFormatLite::SkipField(&*input_, tag, &rest_output));
+        continue;
+      }
+      int length = 0;
+      Check(input_->ReadVarintSizeAsInt(&length) && length <= size());
+      const CodedInputStream::Limit outer = input_->PushLimit(length);
+      read();
+      input_->PopLimit(outer);
+    }
   }
-}
 
-// Consumes `head` up to the body of the field `wanted`, and parses the fields before it into `message`.
-// False unless that field is the last, running over the rest of `head` and the `tail` bytes after it.
-bool TakeUpToLastField(std::string_view& head, size_t tail, uint64_t wanted,
-                       google::protobuf::MessageLite& message) {
-  const std::string_view start = head;
-  constexpr size_t kMaxFieldStartBytes = 20;
-  while (!head.empty() && (tail == 0 || head.size() >= kMaxFieldStartBytes)) {
-    const auto before = static_cast<int>(start.size() - head.size());
-    const uint64_t tag = TakeVarint(head);
-    if ((tag & 7) != kVarintField && (tag & 7) != kBytesField) return false;
-    const uint64_t value = TakeVarint(head);
-    if (tag == wanted) return value == head.size() + tail && message.ParseFromArray(start.data(), before);
-    if ((tag & 7) == kVarintField) continue;
-    if (value > head.size()) return false;
-    head.remove_prefix(value);
+  int size() const { return input_->BytesUntilLimit(); }
+  void CopyTo(void* place) {
+    Check(place != nullptr ? input_->ReadRaw(place, size()) : input_->Skip(size()));
   }
-  return false;
-}
 
-// Both Runnel and stock put the tensor last in the reply, and its elements last in the tensor.
-std::optional<TensorReply> DecodePlainReply(const grpc::ByteBuffer& bytes) {
-  std::vector<grpc::Slice> slices;
-  if (!bytes.Dump(&slices).ok()) return std::nullopt;
-  char head_bytes[kMaxHeadBytes];
-  std::string_view head(head_bytes, std::min(bytes.Length(), kMaxHeadBytes));
-  CopyOut(slices, 0, head.size(), head_bytes);
-  const size_t tail = bytes.Length() - head.size();
-  proto::RecvTensorResponse response;
-  proto::TensorProto description;
-  if (!TakeUpToLastField(head, tail, kTensorTag, response) ||
-      !TakeUpToLastField(head, tail, kContentTag, description)) {
-    return std::nullopt;
+ private:
+  static void Check(bool is_sound) { Require(is_sound, "a field is malformed"); }
+
+  grpc::ProtoBufferReader reader_;
+  std::optional<CodedInputStream> input_;
+};
+
+Tensor Assemble(const std::string& description, Tensor content) {
+  proto::TensorProto message;
+  if (!message.ParseFromString(description)) throw Malformed(message.GetTypeName());
+  if (!content.has_value() || content.elements() == 0) return TakeTensorFromProto(message);
+  const DType dtype = DTypeFromProto(message.dtype());
+  const Shape shape = ShapeFromProto(message.tensor_shape());
+  if (IsPlain(dtype) && shape.elements() <= content.elements() &&
+      shape.elements() * PlainSize(dtype) == content.byte_size()) {
+    Tensor value = content.Bitcast(dtype, shape);
+    CheckBools(value);
+    return value;
   }
-  const DType dtype = DTypeFromProto(description.dtype());
-  const Shape shape = ShapeFromProto(description.tensor_shape());
-  const size_t size = head.size() + tail;
-  if (response.is_dead() || !IsPlain(dtype) || shape.elements() > size ||
-      shape.elements() * PlainSize(dtype) != size) {
-    return std::nullopt;
-  }
-  Tensor value(dtype, shape);
-  CopyOut(slices, bytes.Length() - size, size, value.mutable_raw());
-  CheckBools(value);
-  return TensorReply{std::move(value), response.require_ack(), response.send_start_micros()};
+  message.set_tensor_content(content.raw(), content.byte_size());
+  return TakeTensorFromProto(message);
 }
 
 }  // namespace
@@ -102,9 +92,8 @@ std::optional<TensorReply> DecodePlainReply(const grpc::ByteBuffer& bytes) {
 void DecodeMessage(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message) {
   const google::protobuf::LogSilencer no_second_message;
   grpc::ProtoBufferReader reader(&bytes);
-  if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return;
-  const std::string type = message.GetTypeName();
-  throw InvalidArgument("the message is not a valid ", type.substr(type.rfind('.') + 1));
+  if (!reader.status().ok() || !message.ParseFromZeroCopyStream(&reader))
+    throw Malformed(message.GetTypeName());
 }
 
 grpc::ByteBuffer EncodeMessage(const google::protobuf::MessageLite& message) {
@@ -112,52 +101,124 @@ grpc::ByteBuffer EncodeMessage(const google::protobuf::MessageLite& message) {
   CheckMessageSize(size);
   const grpc::Slice slice(size);
   message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
-  return {&slice, 1};
+  return BufferOf(slice);
 }
 
-void AddNamedTensor(const std::string& name, const Tensor& value,
-                    google::protobuf::RepeatedPtrField<proto::NamedTensorProto>& list) {
-  proto::NamedTensorProto& named = *list.Add();
-  named.set_name(name);
-  TensorToProto(value, *named.mutable_tensor());
+void MessageWriter::StartField(int field, size_t size) {
+  CheckMessageSize(size);
+  AppendVarint(tail_, TagOf(field));
+  AppendVarint(tail_, size);
 }
 
-grpc::ByteBuffer EncodeTensorReply(const TensorReply& reply) {
-  proto::RecvTensorResponse response;
-  response.set_is_dead(!reply.value.has_value());
-  response.set_require_ack(reply.require_ack);
-  response.set_send_start_micros(reply.send_start_micros);
-  // A dead tensor travels as an empty one of floats, whatever its edge's dtype.
-  const Tensor value = reply.value.has_value() ? reply.value : Tensor(DType::kFloat, {0});
-  if (!IsPlain(value.dtype())) {
-    TensorToProto(value, *response.mutable_tensor());
-    return EncodeMessage(response);
-  }
+void MessageWriter::AddSlice(grpc::Slice slice) {
+  sliced_bytes_ += tail_.size() + slice.size();
+  if (!tail_.empty()) slices_.push_back(SliceOf(std::exchange(tail_, {})));
+  slices_.push_back(std::move(slice));
+}
 
+void MessageWriter::AddBytes(int field, std::string_view bytes) {
+  StartField(field, bytes.size());
+  tail_ += bytes;
+}
+
+void MessageWriter::AddElements(int field, const Tensor& plain) {
+  if (plain.byte_size() < kMinSharedBytes) return AddBytes(field, PlainBytes(plain));
+  StartField(field, plain.byte_size());
+  AddSlice(SliceOf(plain));
+}
+
+void MessageWriter::AddMessage(int field, MessageWriter inner) {
+  StartField(field, inner.sliced_bytes_ + inner.tail_.size());
+  for (grpc::Slice& slice : inner.slices_) AddSlice(std::move(slice));
+  inner.tail_.size() < kMinSharedBytes ? void(tail_ += inner.tail_)
+                                       : AddSlice(SliceOf(std::move(inner.tail_)));
+}
+
+void MessageWriter::AddTensor(int field, const Tensor& value) {
   proto::TensorProto description;
-  description.set_dtype(DTypeToProto(value.dtype()));
-  if (value.rank() > 0) ShapeToProto(value.shape(), *description.mutable_tensor_shape());
-  const std::string_view elements = PlainBytes(value);
-  std::string tensor_head = description.SerializeAsString();
-  AppendFieldStart(tensor_head, kContentTag, elements.size());
-  std::string head = response.SerializeAsString();
-  AppendFieldStart(head, kTensorTag, tensor_head.size() + elements.size());
-  head += tensor_head;
-  CheckMessageSize(head.size() + elements.size());
-  if (elements.size() < kMinSharedBytes) {
-    const grpc::Slice whole(head.append(elements));
-    return {&whole, 1};
+  if (IsPlain(value.dtype())) {
+    description.set_dtype(DTypeToProto(value.dtype()));
+    if (value.rank() > 0) ShapeToProto(value.shape(), *description.mutable_tensor_shape());
+  } else {
+    TensorToProto(value, description);
+    CheckMessageSize(description.ByteSizeLong());
   }
-  const grpc::Slice slices[] = {grpc::Slice(head), ShareElements(value)};
-  return {slices, 2};
+  MessageWriter tensor(description);
+  if (IsPlain(value.dtype())) tensor.AddElements(proto::TensorProto::kTensorContentFieldNumber, value);
+  AddMessage(field, std::move(tensor));
 }
 
-TensorReply DecodeTensorReply(grpc::ByteBuffer& bytes) {
-  if (std::optional<TensorReply> reply = DecodePlainReply(bytes)) return std::move(*reply);
-  proto::RecvTensorResponse response;
-  DecodeMessage(bytes, response);
-  return {response.is_dead() ? Tensor() : TakeTensorFromProto(*response.mutable_tensor()),
-          response.require_ack(), response.send_start_micros()};
+void MessageWriter::AddTensor(int field, std::string_view name, const Tensor& value) {
+  MessageWriter named;
+  named.AddBytes(proto::NamedTensorProto::kNameFieldNumber, name);
+  named.AddTensor(proto::NamedTensorProto::kTensorFieldNumber, value);
+  AddMessage(field, std::move(named));
+}
+
+grpc::ByteBuffer MessageWriter::Finish() {
+  CheckMessageSize(sliced_bytes_ + tail_.size());
+  if (!tail_.empty() || slices_.empty()) slices_.push_back(SliceOf(std::move(tail_)));
+  return {slices_.data(), slices_.size()};
+}
+
+ReceivedTensors::ReceivedTensors(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message, int field,
+                                 Kind kind) {
+  const google::protobuf::LogSilencer no_second_message;
+  std::string rest;
+  const Status status = Capture([&] {
+    FieldReader reader(bytes);
+    const auto read_tensor = [&] {
+      reader.Split(proto::TensorProto::kTensorContentFieldNumber, parts_.back().description, [&] {
+        parts_.back().content = Tensor(DType::kUInt8, {reader.size()});
+        reader.CopyTo(parts_.back().content.mutable_raw());
+      });
+    };
+    reader.Split(field, rest, [&] {
+      parts_.emplace_back();
+      if (kind == kUnnamed) return read_tensor();
+      std::string other_fields;
+      reader.Split(proto::NamedTensorProto::kTensorFieldNumber, other_fields, read_tensor);
+      proto::NamedTensorProto named;
+      Require(named.ParseFromString(other_fields), "a name is malformed");
+      parts_.back().name = named.name();
+    });
+  });
+  if (status.code() == Code::kResourceExhausted) throw Error(status);
+  if (!status.ok() || !message.ParseFromString(rest)) throw Malformed(message.GetTypeName());
+}
+
+std::vector<NamedTensor> ReceivedTensors::Take(std::string_view role) {
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(parts_.size());
+  for (Parts& parts : parts_) {
+    const Status status = Capture([&] {
+      Tensor value = Assemble(parts.description, std::move(parts.content));
+      tensors.push_back({std::move(parts.name), std::move(value)});
+    });
+    if (status.ok()) continue;
+    throw Error(WithPrefix(status, parts.name.empty() ? Cat(role, " number ", tensors.size())
+                                                      : Cat(role, " '", parts.name, "'")));
+  }
+  return tensors;
+}
+
+std::string ReadFields(grpc::ByteBuffer& bytes, std::span<const int> outer, int field,
+                       const std::function<void*(size_t size)>& read) {
+  FieldReader reader(bytes);
+  // Fields that occur twice merge, so each level's rest can follow as a field of its own.
+  const std::function<std::string(size_t)> read_level = [&](size_t depth) {
+    std::string rest;
+    std::string inner;
+    if (depth == outer.size()) {
+      reader.Split(field, rest, [&] { reader.CopyTo(read(reader.size())); });
+      return rest;
+    }
+    reader.Split(outer[depth], rest, [&] { inner += read_level(depth + 1); });
+    AppendVarint(rest, TagOf(outer[depth]));
+    AppendVarint(rest, inner.size());
+    return rest + inner;
+  };
+  return read_level(0);
 }
 
 }  // namespace runnel

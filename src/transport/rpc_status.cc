@@ -33,14 +33,25 @@ std::string WireMessage(const Status& status) {
   return rest.empty() ? text : text + "...";
 }
 
-grpc::Status ToGrpcStatus(const Status& status) {
+std::string EncodePayloads(const Status& status) {
   proto::GrpcPayloadContainer container;
   status.ForEachPayload([&](absl::string_view url, const absl::Cord& payload) {
     auto& entry = *container.add_payloads();
     entry.set_key(std::string(url));
     entry.set_value(std::string(payload));
   });
-  return {static_cast<grpc::StatusCode>(status.code()), WireMessage(status), container.SerializeAsString()};
+  return container.SerializeAsString();
+}
+
+Status WithPayloads(Status status, const std::string& encoded) {
+  proto::GrpcPayloadContainer container;
+  if (encoded.empty() || !container.ParseFromString(encoded)) return status;
+  for (const auto& entry : container.payloads()) status.SetPayload(entry.key(), absl::Cord(entry.value()));
+  return status;
+}
+
+grpc::Status ToGrpcStatus(const Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), WireMessage(status), EncodePayloads(status)};
 }
 
 Status FromGrpcStatus(const grpc::Status& status) {

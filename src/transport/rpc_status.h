@@ -13,6 +13,9 @@ Status PossiblyRestarted(std::string_view message);
 grpc::Status ToGrpcStatus(const Status& status);
 Status FromGrpcStatus(const grpc::Status& status);
 
+std::string EncodePayloads(const Status& status);
+Status WithPayloads(Status status, const std::string& encoded);
+
 // The message as it may travel: valid UTF-8, and short enough for gRPC's limit on trailers.
 std::string WireMessage(const Status& status);
 

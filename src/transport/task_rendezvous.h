@@ -4,30 +4,27 @@
 
 #include "exec/rendezvous.h"
 #include "transport/cluster.h"
+#include "transport/inlets.h"
 #include "transport/mailbox.h"
-#include "transport/rpc_client.h"
 
 namespace runnel {
 
-// A tensor that came from another task. It starts once it has been both asked for and sent.
-struct TransferRecord {
-  const TransferEdge* edge;
-  size_t bytes;
-  int64_t start_micros;
-  int64_t end_micros;
+// What one step has on a task for trading tensors with the others.
+struct StepPorts {
+  std::shared_ptr<Mailbox> mailbox;
+  std::shared_ptr<Inlets> inlets;
 };
 
-// Begins the message of a _Recv that failed because of its sender, which knows the cause better.
-inline constexpr std::string_view kReceiveFailure = "cannot receive '";
-
-// One step's rendezvous on one task. What it sends waits in the mailbox, and what other tasks send it
-// pulls with RecvTensor.
+// One step's rendezvous on one task. What it sends goes to the mailbox, and what other tasks send it comes
+// through the inlets.
 class TaskRendezvous : public Rendezvous {
  public:
-  TaskRendezvous(int64_t step_id, std::shared_ptr<Mailbox> mailbox, std::shared_ptr<const Cluster> cluster,
-                 std::shared_ptr<RpcClient> client);
+  TaskRendezvous(StepPorts ports, std::shared_ptr<const Cluster> cluster)
+      : ports_(std::move(ports)), cluster_(std::move(cluster)), task_(cluster_->task()) {}
 
   void Send(const TransferEdge& edge, FramePosition position, Tensor value) override;
+  void Pace(const TransferEdge& edge, Cancellation& cancellation,
+            const std::function<void(Status status)>& done) override;
   void Receive(const TransferEdge& edge, FramePosition position, Cancellation& cancellation,
                Received done) override;
 
@@ -35,14 +32,9 @@ class TaskRendezvous : public Rendezvous {
   std::function<void(const TransferRecord& record)> on_transfer;
 
  private:
-  void Pull(const TransferEdge& edge, const std::string& address, std::string key, Cancellation& cancellation,
-            Received done);
-
-  int64_t step_id_;
-  std::shared_ptr<Mailbox> mailbox_;
-  std::shared_ptr<const Cluster> cluster_;
-  std::shared_ptr<RpcClient> client_;
-  std::string task_;
+  const StepPorts ports_;
+  const std::shared_ptr<const Cluster> cluster_;
+  const std::string task_;
 };
 
 }  // namespace runnel

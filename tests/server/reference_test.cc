@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "proto/collective.pb.h"
 #include "proto/master.pb.h"
 #include "proto/worker.pb.h"
 
@@ -39,9 +40,11 @@ TEST(Reference, CoversTheConfiguration) {
 
 TEST(Reference, CoversTheWorkerProtocol) {
   const std::string page = ReadFile(RUNNEL_DOCS "/protocol.md");
-  const auto& file = *proto::RunGraphRequest::descriptor()->file();
-  for (int index = 0; index < file.message_type_count(); ++index) {
-    ExpectRows(page, *file.message_type(index), file.message_type(index)->name() + ".");
+  for (const auto* file :
+       {proto::RunGraphRequest::descriptor()->file(), proto::RecvBufRequest::descriptor()->file()}) {
+    for (int index = 0; index < file->message_type_count(); ++index) {
+      ExpectRows(page, *file->message_type(index), file->message_type(index)->name() + ".");
+    }
   }
 }
 

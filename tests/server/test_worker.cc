@@ -5,6 +5,7 @@
 
 #include "exec/rendezvous.h"
 #include "formats/tensor_proto.h"
+#include "transport/pull_messages.h"
 #include "transport/rpc_message.h"
 
 namespace runnel::test {
@@ -63,11 +64,12 @@ Pending TestWorker::Start(const std::string& method, const std::string& request,
   return pending;
 }
 
-std::string TestWorker::Register(const std::string& nodes, const std::string& session) {
+std::string TestWorker::Register(const std::string& nodes, const std::string& session,
+                                 const std::string& fields) {
   const std::string in_session =
       session.empty() ? "" : Cat("session_handle: '", session, "' create_worker_session_called: true ");
   proto::RegisterGraphResponse response;
-  Start("RegisterGraph", Cat(in_session, "graph_def { ", nodes, " versions { producer: 2129 } }"))
+  Start("RegisterGraph", Cat(in_session, fields, " graph_def { ", nodes, " versions { producer: 2129 } }"))
       .Get(response);
   return Cat(in_session, "graph_handle: '", response.graph_handle(), "' ");
 }

@@ -36,7 +36,8 @@ class TestWorker {
   void Call(const std::string& method, const std::string& request) { Start(method, request).Get(); }
 
   // Returns the fields with which a request names the graph. An empty `session` is the standing one.
-  std::string Register(const std::string& nodes, const std::string& session = "");
+  std::string Register(const std::string& nodes, const std::string& session = "",
+                       const std::string& fields = "");
   // The first tensor that a RunGraph returns.
   Tensor Run(const std::string& request);
 

@@ -4,6 +4,7 @@
 #include "proto/worker.pb.h"
 #include "support/op_harness.h"
 #include "transport/cluster.h"
+#include "transport/pull_messages.h"
 #include "transport/rendezvous_key.h"
 #include "transport/rpc_message.h"
 #include "transport/rpc_status.h"

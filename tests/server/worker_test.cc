@@ -102,7 +102,7 @@ TEST_F(Worker, RefusalsHaveTheirCodes) {
       {"RecvTensor", "rendezvous_key: '/job:w/gpu:0;1;/job:w/cpu:0;e;0:0'", Code::kInvalidArgument,
        "no device"},
       {"CreateWorkerSession", "", Code::kInvalidArgument, "handle"},
-      {"CompleteGroup", "", Code::kUnimplemented, "CompleteGroup"},
+      {"NoSuchMethod", "", Code::kUnimplemented, "NoSuchMethod"},
   };
   for (const auto& row : cases) {
     EXPECT_TRUE(

@@ -14,14 +14,15 @@ Rendezvous& RendezvousOf(const KernelContext& c) {
   return *c.step().rendezvous;
 }
 
-class Send : public Kernel {
+class Send : public AsyncKernel {
  public:
   explicit Send(const KernelSetup& setup) : edge_(ReadEdge(setup.attrs)) {}
 
-  void Run(KernelContext& c) const override {
+  void Start(KernelContext& c, Done done) const override {
     // The receiver may come for it much later, and must not see a ref variable's later values.
     Tensor value = c.input(0).is_volatile() ? c.input(0).Clone() : c.TakeInput(0);
     RendezvousOf(c).Send(edge_, c.position(), std::move(value));
+    c.position().frame_id == 0 ? done({}) : RendezvousOf(c).Pace(edge_, c.step().cancellation, done);
   }
 
  private:

@@ -1,17 +1,12 @@
 #include "server/master/master_service.h"
 
 #include "formats/graph_proto.h"
-#include "formats/tensor_proto.h"
 
 namespace runnel {
 namespace {
 
 std::vector<std::string> Names(const google::protobuf::RepeatedPtrField<std::string>& names) {
   return {names.begin(), names.end()};
-}
-
-Tensor TakeFeed(proto::TensorProto& message, std::string_view name) {
-  return InContext([&] { return TakeTensorFromProto(message); }, "the tensor fed as '", name, "'");
 }
 
 void FailRunStep(ServerCall& call, const Status& status, bool in_body) {
@@ -23,13 +18,14 @@ StepDone AnswerRunStep(const Call& call, std::shared_ptr<const RegisteredStep> s
     if (status.ok()) {
       status = Capture([&] {
         proto::RunStepResponse response;
+        response.mutable_metadata()->Swap(&result.metadata);
+        MessageWriter reply(response);
         for (size_t index = 0; index < result.fetched.size(); ++index) {
           const Tensor value = std::move(result.fetched[index]);
           if (value.has_value())
-            AddNamedTensor(step->request.fetches[index], value, *response.mutable_tensor());
+            reply.AddTensor(proto::RunStepResponse::kTensorFieldNumber, step->request.fetches[index], value);
         }
-        response.mutable_metadata()->Swap(&result.metadata);
-        call->Reply(EncodeMessage(response));
+        call->Reply(reply.Finish());
       });
     }
     if (!status.ok()) FailRunStep(*call, status, in_body);
@@ -41,9 +37,11 @@ StepDone AnswerRunCallable(const Call& call) {
     if (status.ok()) {
       status = Capture([&] {
         proto::RunCallableResponse response;
-        for (const Tensor& value : result.fetched) TensorToProto(value, *response.add_fetch());
         response.mutable_metadata()->Swap(&result.metadata);
-        call->Reply(EncodeMessage(response));
+        MessageWriter reply(response);
+        for (const Tensor& value : result.fetched)
+          reply.AddTensor(proto::RunCallableResponse::kFetchFieldNumber, value);
+        call->Reply(reply.Finish());
       });
     }
     if (!status.ok()) call->Fail(status);
@@ -122,12 +120,15 @@ void MasterService::PartialRunSetup(const Call& call) {
 }
 
 void MasterService::RunStep(const Call& call) {
-  auto request = TakeRequest<proto::RunStepRequest>(*call);
-  const Status status = Capture([&] { StartStep(call, request); });
+  proto::RunStepRequest request;
+  ReceivedTensors fed(call->request, request, proto::RunStepRequest::kFeedFieldNumber,
+                      ReceivedTensors::kNamed);
+  call->request.Clear();
+  const Status status = Capture([&] { StartStep(call, request, fed); });
   if (!status.ok()) FailRunStep(*call, status, request.store_errors_in_response_body());
 }
 
-void MasterService::StartStep(const Call& call, proto::RunStepRequest& request) {
+void MasterService::StartStep(const Call& call, const proto::RunStepRequest& request, ReceivedTensors& fed) {
   RefuseRepeat(request.request_id());
   const auto session = FindSession(request.session_handle());
   const proto::RunOptions& options = request.options();
@@ -135,9 +136,10 @@ void MasterService::StartStep(const Call& call, proto::RunStepRequest& request) 
   const std::shared_ptr<Cancellation> limit = session->Limit(call, options.timeout_in_ms());
   StepRequest names{{}, Names(request.fetch()), Names(request.target())};
   std::vector<Tensor> feeds;
-  for (proto::NamedTensorProto& feed : *request.mutable_feed()) {
-    names.feeds.push_back(feed.name());
-    feeds.push_back(TakeFeed(*feed.mutable_tensor(), feed.name()));
+  names.collective_graph_key = options.experimental().collective_graph_key();
+  for (NamedTensor& feed : fed.Take("the tensor fed as")) {
+    names.feeds.push_back(std::move(feed.name));
+    feeds.push_back(std::move(feed.value));
   }
 
   if (const std::string& handle = request.partial_run_handle(); !handle.empty()) {
@@ -224,6 +226,7 @@ void MasterService::MakeCallable(const Call& call) {
     step.connections.emplace_back(connection.from_tensor(), connection.to_tensor());
   }
   const proto::RunOptions& run_options = options.run_options();
+  step.collective_graph_key = run_options.experimental().collective_graph_key();
   const auto limit = session->Limit(call, run_options.timeout_in_ms());
   proto::MakeCallableResponse response;
   response.set_handle(
@@ -232,13 +235,15 @@ void MasterService::MakeCallable(const Call& call) {
 }
 
 void MasterService::RunCallable(const Call& call) {
-  auto request = TakeRequest<proto::RunCallableRequest>(*call);
+  proto::RunCallableRequest request;
+  ReceivedTensors fed(call->request, request, proto::RunCallableRequest::kFeedFieldNumber,
+                      ReceivedTensors::kUnnamed);
+  call->request.Clear();
   RefuseRepeat(request.request_id());
   const auto session = FindSession(request.session_handle());
   const auto callable = session->FindCallable(request.handle());
   std::vector<Tensor> feeds;
-  for (proto::TensorProto& feed : *request.mutable_feed())
-    feeds.push_back(TakeFeed(feed, Cat("feed ", feeds.size())));
+  for (NamedTensor& feed : fed.Take("the tensor fed as")) feeds.push_back(std::move(feed.value));
   auto run = [call, session, callable, feeds = std::move(feeds)]() mutable {
     session->Run(callable->step, std::move(feeds), callable->options,
                  session->Limit(call, callable->options.timeout_in_ms()), AnswerRunCallable(call));

@@ -30,7 +30,7 @@ class MasterService : public std::enable_shared_from_this<MasterService> {
   void RunCallable(const Call& call);
   void ReleaseCallable(const Call& call);
 
-  void StartStep(const Call& call, proto::RunStepRequest& request);
+  void StartStep(const Call& call, const proto::RunStepRequest& request, ReceivedTensors& fed);
   // Both throw ABORTED.
   std::shared_ptr<MasterSession> FindSession(const std::string& handle) const;
   void RefuseRepeat(int64_t request_id);

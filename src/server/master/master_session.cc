@@ -10,6 +10,8 @@
 #include "formats/graph_proto.h"
 #include "formats/session_config.h"
 #include "ops/all_ops.h"
+#include "placement/collective_order.h"
+#include "server/collectives/collective_service.h"
 #include "server/master/call_limit.h"
 #include "trace/step_stats.h"
 #include "transport/rpc_message.h"
@@ -38,7 +40,8 @@ SessionGraphOptions GraphOptionsOf(const proto::ConfigProto& message) {
           .lowers_control_flow = config.lower_control_flow,
           .rewrites = config.rewrites,
           .truncates_floats = message.graph_options().enable_bfloat16_sendrecv(),
-          .annotates_shapes = message.graph_options().infer_shapes()};
+          .annotates_shapes = message.graph_options().infer_shapes(),
+          .orders_collectives = message.experimental().collective_deterministic_sequential_execution()};
 }
 
 // The client's own cluster, in which this server is the task at the address that the client called.
@@ -57,11 +60,15 @@ Cluster PropagatedCluster(const proto::ClusterDef& message, const std::string& t
   return cluster;
 }
 
-Roster MakeRoster(const MasterHost& host, const proto::ConfigProto& config, const std::string& target,
+Cluster ClusterOf(const MasterHost& host, const proto::ConfigProto& config, const std::string& target) {
+  if (config.cluster_def().job().empty()) return host.cluster;
+  return InContext([&] { return PropagatedCluster(config.cluster_def(), target, host.cluster); },
+                   "cluster_def");
+}
+
+Roster MakeRoster(const MasterHost& host, const proto::ConfigProto& config, const Cluster& cluster,
                   const std::string& handle) {
   const bool propagates = !config.cluster_def().job().empty();
-  const auto propagate = [&] { return PropagatedCluster(config.cluster_def(), target, host.cluster); };
-  const Cluster cluster = propagates ? InContext(propagate, "cluster_def") : host.cluster;
   proto::CreateWorkerSessionRequest request;
   request.set_session_handle(handle);
   request.set_isolate_session_state(
@@ -78,6 +85,7 @@ Roster MakeRoster(const MasterHost& host, const proto::ConfigProto& config, cons
 
 std::string KeyOf(const StepRequest& request, const proto::DebugOptions& debug) {
   std::string key = request.is_partial ? "partial" : "";
+  absl::StrAppend(&key, request.collective_graph_key, ";");
   const auto add = [&](const std::string& text) { absl::StrAppend(&key, text.size(), ":", text); };
   for (const std::vector<std::string>* names : {&request.feeds, &request.fetches, &request.targets}) {
     std::for_each(names->begin(), names->end(), add);
@@ -100,8 +108,11 @@ MasterSession::MasterSession(const MasterHost& host, const proto::ConfigProto& c
       config_(Merged(host.defaults, config)),
       files_(host.files),
       workers_(host.workers),
+      cluster_(std::make_shared<const Cluster>(ClusterOf(host, config_, target))),
+      group_leader_(
+          workers_->collectives().LeaderFor(config_.experimental().collective_group_leader(), *cluster_)),
       graph_(AllOps(), GraphOptionsOf(config_)),
-      roster_(MakeRoster(host, config_, target, handle_)) {}
+      roster_(MakeRoster(host, config_, *cluster_, handle_)) {}
 
 std::shared_ptr<Cancellation> MasterSession::Limit(const std::shared_ptr<ServerCall>& call,
                                                    int64_t timeout_ms) const {
@@ -195,6 +206,10 @@ void MasterSession::Register(StepPlan plan, const proto::DebugOptions& debug, Re
                              Cancellation& cancellation) {
   step.feed_types = std::move(plan.feed_types);
   step.feeds_of_fetches = std::move(plan.feeds_of_fetches);
+  std::vector<const GraphSpec*> graphs;
+  for (const Partition& partition : plan.partitions) graphs.push_back(&partition.graph);
+  const int64_t chosen_key = step.request.collective_graph_key;
+  step.collective_graph_key = chosen_key != 0 ? chosen_key : CollectiveGraphKey(graphs);
   std::vector<WorkerClient::Request> requests;
   for (Partition& partition : plan.partitions) {
     proto::RegisterGraphRequest request;
@@ -204,6 +219,7 @@ void MasterSession::Register(StepPlan plan, const proto::DebugOptions& debug, Re
     *request.mutable_graph_options() = config_.graph_options();
     *request.mutable_config_proto() = config_;
     *request.mutable_debug_options() = debug;
+    request.set_collective_graph_key(step.collective_graph_key);
     requests.push_back({roster_.Find(partition.task), EncodeMessage(request)});
   }
   std::vector<WorkerClient::Reply> replies = workers_->CallAll("RegisterGraph", requests, cancellation);
@@ -254,8 +270,29 @@ void MasterSession::Run(std::shared_ptr<const RegisteredStep> step, std::vector<
       inner(std::move(status), std::move(result));
     };
   }
-  if (RunWaits(options)) return done({}, RunTraced(std::move(call), cancellation));
-  RunParts(workers_, std::move(call), std::move(cancellation), std::move(done));
+  const int64_t key = call.step->collective_graph_key;
+  if (key == 0) return Start(std::move(call), cancellation, std::move(done));
+  if (const auto id = workers_->collectives().sequences().Issue(key, group_leader_ == cluster_->task())) {
+    call.step_id = *id;
+    return Start(std::move(call), cancellation, std::move(done));
+  }
+  workers_->collectives().AskForStepId(
+      key, cluster_, group_leader_, cancellation,
+      [self = shared_from_this(), call = std::move(call), cancellation, done = std::move(done)](Status status,
+                                                                                                int64_t id) {
+        const auto start = [self, call, cancellation, done, id]() mutable {
+          call.step_id = id;
+          const Status outcome = Capture([&] { self->Start(std::move(call), cancellation, done); });
+          if (!outcome.ok()) done(outcome, {});
+        };
+        if (status.ok()) status = Capture([&] { RunOnOwnThread(start); });
+        if (!status.ok()) done(status, {});
+      });
+}
+
+void MasterSession::Start(StepCall call, const std::shared_ptr<Cancellation>& cancellation, StepDone done) {
+  if (call.options.record_timeline()) return done({}, RunTraced(std::move(call), cancellation));
+  RunParts(workers_, std::move(call), cancellation, std::move(done));
 }
 
 void MasterSession::DumpForDebugger(const RegisteredStep& step, const proto::DebugOptions& debug,

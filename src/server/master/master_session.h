@@ -21,7 +21,7 @@ struct MasterHost {
 
 // A client's session: its graph, its tasks, and the steps that they hold for it. Thread-safe. The methods
 // that take a Cancellation& may wait for other tasks.
-class MasterSession {
+class MasterSession : public std::enable_shared_from_this<MasterSession> {
  public:
   struct Callable {
     std::shared_ptr<const RegisteredStep> step;
@@ -70,12 +70,15 @@ class MasterSession {
 
   void DumpForDebugger(const RegisteredStep& step, const proto::DebugOptions& debug, int64_t session_run,
                        int64_t step_run) const;
+  void Start(StepCall call, const std::shared_ptr<Cancellation>& cancellation, StepDone done);
   StepResult RunTraced(StepCall call, const std::shared_ptr<Cancellation>& cancellation);
 
   const std::string handle_;
   const proto::ConfigProto config_;
   const FileAccess files_;
   const std::shared_ptr<WorkerClient> workers_;
+  const std::shared_ptr<const Cluster> cluster_;
+  const std::string group_leader_;
   const std::shared_ptr<Cancellation> closed_ = std::make_shared<Cancellation>();
   std::atomic<int64_t> runs_{0};
 

@@ -144,6 +144,8 @@ void Roster::TakeDevices(Member& member, grpc::ByteBuffer& reply) const {
                                member.task.name, "; give every task the same cluster");
     }
     device.set_name(member.task.name + device.name().substr(own_name.size()));
+    if (session_ && !member.task.is_local && device.physical_device_desc() == kRunnelDevice)
+      workers_->OpenChannel(member.task);
     if (member.task.is_local || Passes(DeviceName::Parse(device.name()))) member.devices.push_back(device);
   }
 }

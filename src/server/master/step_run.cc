@@ -7,8 +7,9 @@
 
 #include "base/hash.h"
 #include "base/timer.h"
+#include "server/collectives/collective_service.h"
 #include "trace/step_stats.h"
-#include "transport/task_rendezvous.h"
+#include "transport/inlets.h"
 
 namespace runnel {
 namespace {
@@ -65,7 +66,7 @@ class StepRun : public std::enable_shared_from_this<StepRun> {
     request.set_is_last_partial_run(request.is_partial() && call_.is_last);
     *request.mutable_exec_opts() = call_.options;
     for (const ClientEdge& feed : part.feeds) {
-      if (call_.feeds[feed.index].has_value()) call.feeds.emplace_back(feed.key, call_.feeds[feed.index]);
+      if (call_.feeds[feed.index].has_value()) call.feeds.push_back({feed.key, call_.feeds[feed.index]});
     }
     for (const ClientEdge& fetch : part.fetches) {
       if (call_.wanted_fetches[fetch.index]) request.add_recv_key(fetch.key);
@@ -117,16 +118,21 @@ class StepRun : public std::enable_shared_from_this<StepRun> {
     const StepDone done = std::exchange(done_, nullptr);
     if (!done) return;
     if (status.code() == Code::kDeadlineExceeded && !absl::StartsWith(status.message(), "From ")) {
+      const std::string wait = workers_->DescribeWait(call_.step_id);
       status = DeadlineExceeded(status.message(), ", still running on", RunningTasks(),
+                                wait.empty() ? "" : ", where ", wait,
                                 "; raise timeout_in_ms or operation_timeout_in_ms")
                    .status();
     }
     lock.unlock();
+    if (const int64_t key = call_.step->collective_graph_key; key != 0)
+      workers_->collectives().sequences().Retire(key, call_.step_id, !status.ok());
     // A success is reported first, for speed. A failed step is stopped first, lest it take the next one's
     // work.
     if (status.ok()) done({}, std::move(result_));
     if (!status.ok() || call_.is_last) {
-      for (const RegisteredStep::Part& part : parts_) workers_->CleanupGraph(part.task, call_.step_id);
+      for (const RegisteredStep::Part& part : parts_)
+        workers_->CleanupGraph(part.task, call_.step_id, !status.ok());
     }
     if (!status.ok()) done(status, {});
   }

@@ -22,6 +22,8 @@ struct RegisteredStep {
 
   std::string session_handle;
   StepRequest request;
+  // Unless it is 0, its steps' ids are agreed with the group leader.
+  int64_t collective_graph_key = 0;
   std::vector<Part> parts;
   std::vector<DType> feed_types;
   std::vector<std::vector<size_t>> feeds_of_fetches;

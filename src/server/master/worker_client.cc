@@ -5,7 +5,6 @@
 #include <future>
 
 #include "base/hash.h"
-#include "formats/tensor_proto.h"
 #include "server/worker/worker_service.h"
 
 namespace runnel {
@@ -27,15 +26,16 @@ Status Unreached(const TaskAddress& task, const Status& status) {
 GraphResult DecodeResult(grpc::ByteBuffer& bytes,
                          const google::protobuf::RepeatedPtrField<std::string>& keys) {
   GraphResult result;
-  DecodeMessage(bytes, result.details);
+  ReceivedTensors received(bytes, result.details, proto::RunGraphResponse::kRecvFieldNumber,
+                           ReceivedTensors::kNamed);
   ThrowIfError({static_cast<Code>(result.details.status_code()), result.details.status_error_message()});
-  absl::flat_hash_map<absl::string_view, proto::TensorProto*> by_key;
-  for (proto::NamedTensorProto& named : *result.details.mutable_recv())
-    by_key[named.name()] = named.mutable_tensor();
+  absl::flat_hash_map<std::string, Tensor> by_key;
+  for (NamedTensor& named : received.Take("the tensor fetched as"))
+    by_key[std::move(named.name)] = std::move(named.value);
   for (const std::string& key : keys) {
     const auto found = by_key.find(key);
     if (found == by_key.end()) throw Internal("the reply lacks '", key, "'");
-    result.fetched.push_back(TakeTensorFromProto(*found->second));
+    result.fetched.push_back(found->second);
   }
   return result;
 }
@@ -44,11 +44,18 @@ GraphResult DecodeResult(grpc::ByteBuffer& bytes,
 
 uint64_t WorkerClient::local_incarnation() const { return local_->incarnation(); }
 
+CollectiveService& WorkerClient::collectives() const { return local_->collectives(); }
+
+std::string WorkerClient::DescribeWait(int64_t step_id) const {
+  const auto ledger = local_->steps().FindLedger(step_id);
+  return ledger != nullptr ? ledger->DescribeWait() : "";
+}
+
 void WorkerClient::Start(std::string_view method, const Request& request, Cancellation* cancellation,
                          RpcClient::Done done) {
   const std::string path = Cat(kWorkerService, method);
   if (!request.task.is_local)
-    return rpc_->Call(request.task.address, path, request.bytes, cancellation, std::move(done));
+    return peers_->rpc()->Call(request.task.address, path, request.bytes, cancellation, std::move(done));
   const auto call = std::make_shared<ServerCall>(std::move(done));
   call->request = request.bytes;
   const Status status = Capture([&] { local_methods_.at(path)(call); });
@@ -90,8 +97,10 @@ void WorkerClient::RunGraph(const TaskAddress& task, GraphCall call,
   message.set_request_id(static_cast<int64_t>(RandomId()));
   Request request{task};
   const Status encoded = Capture([&] {
-    for (const auto& [key, value] : call.feeds) AddNamedTensor(key, value, *message.mutable_send());
-    request.bytes = EncodeMessage(message);
+    MessageWriter writer(message);
+    for (const auto& [key, value] : call.feeds)
+      writer.AddTensor(proto::RunGraphRequest::kSendFieldNumber, key, value);
+    request.bytes = writer.Finish();
   });
   if (!encoded.ok()) return done(encoded, {});
   // It holds the cancellation, which must outlive the call.
@@ -102,11 +111,17 @@ void WorkerClient::RunGraph(const TaskAddress& task, GraphCall call,
     const Status outcome = Capture([&] { result = DecodeResult(bytes, keys); });
     done(From(task, outcome), std::move(result));
   };
+  if (const auto channel = peers_->ChannelTo(task.address)) {
+    static const std::string method = Cat(kWorkerService, "RunGraph");
+    return channel->Call(method, request.bytes, *cancellation, std::move(finish));
+  }
   Start("RunGraph", request, cancellation.get(), std::move(finish));
 }
 
-void WorkerClient::CleanupGraph(const TaskAddress& task, int64_t step_id) {
+void WorkerClient::CleanupGraph(const TaskAddress& task, int64_t step_id, bool has_failed) {
   if (task.is_local) return local_->CleanStep(step_id);
+  if (const auto channel = peers_->ChannelTo(task.address))
+    return channel->CleanStep(step_id, has_failed ? Channel::When::kLast : Channel::When::kAtLeisure);
   proto::CleanupGraphRequest request;
   request.set_step_id(step_id);
   Notify("CleanupGraph", {task, EncodeMessage(request)});

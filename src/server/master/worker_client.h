@@ -6,10 +6,11 @@
 
 #include "server/graph_call.h"
 #include "server/rpc_server.h"
-#include "transport/rpc_client.h"
+#include "transport/peers.h"
 
 namespace runnel {
 
+class CollectiveService;
 class WorkerService;
 
 struct TaskAddress {
@@ -18,8 +19,8 @@ struct TaskAddress {
   bool is_local = false;
 };
 
-// How a master calls workers: its own in process, and the others over gRPC. Errors name the task.
-// Thread-safe.
+// How a master calls workers: its own in process, and the others over gRPC or a channel. Errors name the
+// task. Thread-safe.
 class WorkerClient {
  public:
   struct Request {
@@ -32,10 +33,15 @@ class WorkerClient {
   };
 
   WorkerClient(std::shared_ptr<WorkerService> local, RpcServer::Methods local_methods,
-               std::shared_ptr<RpcClient> rpc)
-      : local_(std::move(local)), local_methods_(std::move(local_methods)), rpc_(std::move(rpc)) {}
+               std::shared_ptr<Peers> peers)
+      : local_(std::move(local)), local_methods_(std::move(local_methods)), peers_(std::move(peers)) {}
 
   uint64_t local_incarnation() const;
+  CollectiveService& collectives() const;
+  // What a collective of the step waits for on this task, if one does.
+  std::string DescribeWait(int64_t step_id) const;
+  // For a task that is Runnel's. Its steps use the channel once that is open.
+  void OpenChannel(const TaskAddress& task) { peers_->OpenChannel(task.address, nullptr); }
 
   // Makes the calls side by side, and waits for them all.
   std::vector<Reply> CallAll(std::string_view method, const std::vector<Request>& requests,
@@ -46,7 +52,8 @@ class WorkerClient {
   // The local task works on the calling thread until its graph must wait.
   void RunGraph(const TaskAddress& task, GraphCall call, const std::shared_ptr<Cancellation>& cancellation,
                 GraphDone done);
-  void CleanupGraph(const TaskAddress& task, int64_t step_id);
+  // After a success it may wait a moment, to travel with the next step.
+  void CleanupGraph(const TaskAddress& task, int64_t step_id, bool has_failed);
 
  private:
   void Start(std::string_view method, const Request& request, Cancellation* cancellation,
@@ -54,7 +61,7 @@ class WorkerClient {
 
   const std::shared_ptr<WorkerService> local_;
   const RpcServer::Methods local_methods_;
-  const std::shared_ptr<RpcClient> rpc_;
+  const std::shared_ptr<Peers> peers_;
 };
 
 }  // namespace runnel

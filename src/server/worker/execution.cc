@@ -18,10 +18,12 @@ Execution::Execution(std::shared_ptr<const RegisteredGraph> graph, std::shared_p
   }
 }
 
-void Execution::Start(int64_t step_id, std::shared_ptr<Rendezvous> rendezvous) {
+void Execution::Start(int64_t step_id, std::shared_ptr<Rendezvous> rendezvous,
+                      std::shared_ptr<Collectives> collectives) {
   const auto step = std::make_shared<Step>();
   step->id = step_id_ = step_id;
   step->rendezvous = std::move(rendezvous);
+  step->collectives = std::move(collectives);
   step->numa_node = graph_->main_device().numa_node;
   if (recorder_) step->observer = &*recorder_;
   if (tracing_) start_micros_ = MicrosSince1970();

@@ -25,7 +25,8 @@ class Execution : public std::enable_shared_from_this<Execution> {
   bool traces_transfers() const { return tracing_ && tracing_->use_kernel_profiler(); }
 
   // Works on the calling thread until the graph ends or must wait.
-  void Start(int64_t step_id, std::shared_ptr<Rendezvous> rendezvous);
+  void Start(int64_t step_id, std::shared_ptr<Rendezvous> rendezvous,
+             std::shared_ptr<Collectives> collectives);
   // Calls `done` when the graph has ended, which may be at once.
   void WhenDone(Done done);
 

@@ -4,16 +4,17 @@
 
 #include "formats/debug_dump.h"
 #include "graph/device_name.h"
+#include "placement/collective_order.h"
 
 namespace runnel {
 
-RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Device> device, bool fuses,
-                                 std::vector<TensorWatch> watches)
+RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Device> device,
+                                 GraphSettings settings)
     : spec_(std::move(partition)),
       device_(std::move(device)),
       main_device_(device_.get()),
-      fuses_(fuses),
-      watches_(std::move(watches)) {
+      settings_(std::move(settings)),
+      has_collectives_(HasCollectives(spec_)) {
   std::map<const Device*, int64_t> node_counts;
   for (NodeSpec& node : spec_.nodes) {
     const auto respell = [&] { return ToString(DeviceName::Parse(node.device)); };
@@ -24,10 +25,10 @@ RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Devi
             device_->siblings.empty() ? "" : Cat(" to ", device_->siblings.back().name));
     if (++node_counts[&home] > node_counts[main_device_]) main_device_ = &home;
   }
-  program_ = Program::FromPartition(spec_, device_, fuses_, watches_);
+  program_ = Program::FromPartition(spec_, device_, settings_.fuses, settings_.watches);
 
   std::set<std::string> urls;
-  for (const TensorWatch& watch : watches_) urls.insert(watch.urls.begin(), watch.urls.end());
+  for (const TensorWatch& watch : settings_.watches) urls.insert(watch.urls.begin(), watch.urls.end());
   for (const std::string& url : urls) {
     for (const auto& [name, part] : SplitByDevice()) DebugDump(url, device_->files).Write(name, part);
   }
@@ -46,7 +47,7 @@ const Program& RegisteredGraph::program(bool shows_free_nodes) const {
   if (!shows_free_nodes) return *program_;
   const std::lock_guard lock(mutex_);
   if (showing_program_ == nullptr)
-    showing_program_ = Program::FromPartition(spec_, device_, fuses_, watches_, true);
+    showing_program_ = Program::FromPartition(spec_, device_, settings_.fuses, settings_.watches, true);
   return *showing_program_;
 }
 

@@ -1,6 +1,7 @@
 #include "server/worker/run_graph_call.h"
 
 #include "formats/graph_proto.h"
+#include "server/collectives/step_collectives.h"
 #include "transport/rendezvous_key.h"
 #include "transport/task_rendezvous.h"
 
@@ -15,8 +16,9 @@ std::string CanonicalKey(const std::string& key) {
 
 }  // namespace
 
-void RunGraphCall::Run(GraphCall& call, const WorkerSession& session, StepTable& steps,
-                       std::shared_ptr<RpcClient> client, const std::shared_ptr<TraceLog>& log) {
+void RunGraphCall::Run(GraphCall& call, const WorkerSession& session, const WorkerParts& worker) {
+  StepTable& steps = *worker.steps;
+  const std::shared_ptr<TraceLog>& log = worker.log;
   const proto::RunGraphRequest& request = call.request;
   const int64_t step_id = request.step_id();
   const std::shared_ptr<const RegisteredGraph> graph = session.Find(request.graph_handle());
@@ -25,7 +27,15 @@ void RunGraphCall::Run(GraphCall& call, const WorkerSession& session, StepTable&
       GraphToProto(part.second, *result_.details.add_partition_graph());
   }
 
-  mailbox_ = steps.Begin(step_id, request.request_id(), session);
+  const StepPorts ports = steps.Begin(step_id, request.request_id(), session);
+  mailbox_ = ports.mailbox;
+  if (const int64_t key = graph->settings().collective_graph_key; key != 0) {
+    done_ = [service = worker.collectives, key, step_id, inner = std::move(done_)](Status status,
+                                                                                   GraphResult result) {
+      service->sequences().Retire(key, step_id, !status.ok());
+      inner(std::move(status), std::move(result));
+    };
+  }
   const auto close = [mailbox = mailbox_](const Status& reason) { mailbox->Close(reason); };
   if (cancellation_->Subscribe(close) == Cancellation::kAlreadyCancelled)
     throw Error(cancellation_->reason());
@@ -42,14 +52,19 @@ void RunGraphCall::Run(GraphCall& call, const WorkerSession& session, StepTable&
     Fetch();
   }
   if (execution != fresh) return;
-  const auto rendezvous =
-      std::make_shared<TaskRendezvous>(step_id, mailbox_, session.cluster(), std::move(client));
+  const auto rendezvous = std::make_shared<TaskRendezvous>(ports, session.cluster());
   if (log->logs_transfers() || execution->traces_transfers()) {
     rendezvous->on_transfer = [log, step_id](const TransferRecord& record) {
       log->AddTransfer(step_id, record);
     };
   }
-  execution->Start(step_id, rendezvous);
+  std::shared_ptr<Collectives> collectives;
+  if (graph->has_collectives()) {
+    std::string leader = worker.collectives->LeaderFor(graph->settings().group_leader, *session.cluster());
+    collectives = MakeCollectives({step_id, worker.incarnation, std::move(leader), ports, session.cluster(),
+                                   session.groups(), steps.MakeLedger(step_id), worker.collectives});
+  }
+  execution->Start(step_id, rendezvous, std::move(collectives));
 }
 
 void RunGraphCall::AfterExecution(const Status& status, const Execution& execution) {

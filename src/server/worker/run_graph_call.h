@@ -5,13 +5,21 @@
 #include <string>
 #include <vector>
 
+#include "server/collectives/collective_service.h"
 #include "server/graph_call.h"
 #include "server/worker/execution.h"
 #include "server/worker/step_table.h"
 #include "server/worker/worker_session.h"
-#include "transport/rpc_client.h"
 
 namespace runnel {
+
+// What all of a worker's steps share.
+struct WorkerParts {
+  uint64_t incarnation;
+  std::shared_ptr<StepTable> steps;
+  std::shared_ptr<CollectiveService> collectives;
+  std::shared_ptr<TraceLog> log;
+};
 
 // One RunGraph, from its feeds to its answer.
 class RunGraphCall : public std::enable_shared_from_this<RunGraphCall> {
@@ -20,8 +28,7 @@ class RunGraphCall : public std::enable_shared_from_this<RunGraphCall> {
       : cancellation_(std::move(cancellation)), done_(std::move(done)) {}
 
   // Takes the feeds, and works on the calling thread until the graph must wait. If it throws, call Fail.
-  void Run(GraphCall& call, const WorkerSession& session, StepTable& steps, std::shared_ptr<RpcClient> client,
-           const std::shared_ptr<TraceLog>& log);
+  void Run(GraphCall& call, const WorkerSession& session, const WorkerParts& worker);
   // Answers, and ends the step.
   void Fail(const Status& status);
 

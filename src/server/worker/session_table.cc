@@ -50,8 +50,9 @@ SessionTable::Sessions SessionTable::Create(SessionRequest request) {
     if (is_orphan) ended.push_back(entry.session);
     return is_orphan;
   });
-  sessions_.try_emplace(request.handle, Entry{std::make_shared<WorkerSession>(cluster, device),
-                                              request.master_task, request.master_incarnation});
+  sessions_.try_emplace(request.handle,
+                        Entry{std::make_shared<WorkerSession>(cluster, device, std::move(request.devices)),
+                              request.master_task, request.master_incarnation});
   return ended;
 }
 

@@ -19,6 +19,8 @@ struct SessionRequest {
   bool isolated = false;
   std::string master_task;
   int64_t master_incarnation = 0;
+  // All the cluster's devices, if the master shares them.
+  std::set<std::string> devices;
 };
 
 // A worker's sessions by handle. Thread-safe.

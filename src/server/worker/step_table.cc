@@ -3,17 +3,43 @@
 namespace runnel {
 namespace {
 
+constexpr size_t kRememberedFailures = 64;
+
 Error CleanedUp(int64_t step_id) { return Aborted("step ", step_id, " has been cleaned up; run a new step"); }
 
 }  // namespace
 
-std::shared_ptr<Mailbox> StepTable::Begin(int64_t step_id, int64_t request_id, const WorkerSession& session) {
+StepPorts StepTable::Begin(int64_t step_id, int64_t request_id, const WorkerSession& session) {
+  RefuseRepeat(request_id);
   const std::lock_guard lock(mutex_);
-  if (request_id != 0 && !finished_requests_.Add(request_id)) throw RepeatedRequest(request_id);
   cleaned_steps_.Remove(step_id);
   Entry& entry = steps_[step_id];
   entry.session = &session;
-  return entry.mailbox;
+  if (entry.inlets == nullptr) entry.inlets = std::make_shared<Inlets>(step_id, peers_);
+  return {entry.mailbox, entry.inlets};
+}
+
+std::shared_ptr<CollectiveLedger> StepTable::MakeLedger(int64_t step_id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = steps_.find(step_id);
+  if (found == steps_.end()) throw CleanedUp(step_id);
+  if (found->second.ledger == nullptr) found->second.ledger = std::make_shared<CollectiveLedger>();
+  return found->second.ledger;
+}
+
+std::shared_ptr<CollectiveLedger> StepTable::FindLedger(int64_t step_id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = steps_.find(step_id);
+  return found == steps_.end() ? nullptr : found->second.ledger;
+}
+
+void StepTable::Fail(int64_t step_id, const Status& reason) {
+  std::unique_lock lock(mutex_);
+  const auto found = steps_.find(step_id);
+  if (found == steps_.end() || found->second.session == nullptr) return;
+  const std::shared_ptr<Mailbox> mailbox = found->second.mailbox;
+  lock.unlock();
+  mailbox->Close(reason);
 }
 
 std::shared_ptr<Execution> StepTable::JoinPartialRun(int64_t step_id, std::shared_ptr<Execution> fresh) {
@@ -26,7 +52,12 @@ std::shared_ptr<Execution> StepTable::JoinPartialRun(int64_t step_id, std::share
 
 std::shared_ptr<Mailbox> StepTable::BeginReceive(int64_t step_id, int64_t request_id) {
   const std::lock_guard lock(mutex_);
-  if (cleaned_steps_.Contains(step_id)) throw CleanedUp(step_id);
+  if (cleaned_steps_.Contains(step_id)) {
+    for (const auto& [failed_id, reason] : failures_) {
+      if (failed_id == step_id) throw Error(reason);
+    }
+    throw CleanedUp(step_id);
+  }
   if (finished_requests_.Contains(request_id)) throw RepeatedRequest(request_id);
   Entry& entry = steps_[step_id];
   ++entry.receives;
@@ -41,6 +72,11 @@ void StepTable::EndReceive(int64_t step_id, const Mailbox& mailbox) {
   if (--found->second.receives == 0 && found->second.session == nullptr) steps_.erase(found);
 }
 
+void StepTable::RefuseRepeat(int64_t request_id) {
+  const std::lock_guard lock(mutex_);
+  if (request_id != 0 && !finished_requests_.Add(request_id)) throw RepeatedRequest(request_id);
+}
+
 void StepTable::Acknowledge(int64_t request_id) {
   // The request does not name its step, but few are open at once.
   const std::lock_guard lock(mutex_);
@@ -53,8 +89,19 @@ void StepTable::Clean(int64_t step_id) {
   std::unique_lock lock(mutex_);
   cleaned_steps_.Add(step_id);
   const auto removed = steps_.extract(step_id);
+  if (removed.empty()) return;
+  Mailbox& mailbox = *removed.mapped().mailbox;
+  Status failure;
+  if (const auto& ledger = removed.mapped().ledger) {
+    failure = ledger->failure();
+    if (mailbox.closed().cancelled()) failure.Update(mailbox.closed().reason());
+  }
+  if (!failure.ok()) {
+    failures_.emplace_front(step_id, failure);
+    if (failures_.size() > kRememberedFailures) failures_.pop_back();
+  }
   lock.unlock();
-  if (!removed.empty()) removed.mapped().mailbox->Close(CleanedUp(step_id).status());
+  mailbox.Close(failure.ok() ? CleanedUp(step_id).status() : failure, failure.ok());
 }
 
 void StepTable::CleanSession(const WorkerSession& session) {

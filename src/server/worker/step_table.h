@@ -5,8 +5,9 @@
 #include <memory>
 #include <mutex>
 
+#include "server/collectives/ledger.h"
 #include "server/recent_ids.h"
-#include "transport/mailbox.h"
+#include "transport/task_rendezvous.h"
 
 namespace runnel {
 
@@ -17,18 +18,28 @@ class WorkerSession;
 // the requests already seen. Thread-safe.
 class StepTable {
  public:
+  explicit StepTable(std::shared_ptr<Peers> peers) : peers_(std::move(peers)) {}
+
   // For a RunGraph. Throws ABORTED if its request was seen before; 0 is exempt. A step's id may be used
   // again after its cleanup.
-  std::shared_ptr<Mailbox> Begin(int64_t step_id, int64_t request_id, const WorkerSession& session);
+  StepPorts Begin(int64_t step_id, int64_t request_id, const WorkerSession& session);
   // The one execution that all calls of a partial run share: `fresh` for the first of them.
   std::shared_ptr<Execution> JoinPartialRun(int64_t step_id, std::shared_ptr<Execution> fresh);
+
+  std::shared_ptr<CollectiveLedger> MakeLedger(int64_t step_id);
+  // Null if the step has no collectives here.
+  std::shared_ptr<CollectiveLedger> FindLedger(int64_t step_id);
 
   // For a RecvTensor, which may come before the step begins. Throws ABORTED if it comes too late. Each
   // successful call is paired with one of EndReceive.
   std::shared_ptr<Mailbox> BeginReceive(int64_t step_id, int64_t request_id);
   void EndReceive(int64_t step_id, const Mailbox& mailbox);
   void Acknowledge(int64_t request_id);
+  // Throws ABORTED if the request was seen before; 0 is exempt.
+  void RefuseRepeat(int64_t request_id);
 
+  // Stops a step that has begun, which then waits for its cleanup.
+  void Fail(int64_t step_id, const Status& reason);
   // These stop the steps, fail whoever waits for them, and free their tensors.
   void Clean(int64_t step_id);
   void CleanSession(const WorkerSession& session);
@@ -39,6 +50,8 @@ class StepTable {
     std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
     // Null until the step begins. It is only compared.
     const WorkerSession* session = nullptr;
+    std::shared_ptr<Inlets> inlets;
+    std::shared_ptr<CollectiveLedger> ledger;
     std::shared_ptr<Execution> partial_run;
     int64_t receives = 0;
   };
@@ -46,10 +59,13 @@ class StepTable {
   // With no session, every step.
   void CleanSteps(const WorkerSession* session, const Status& reason);
 
+  const std::shared_ptr<Peers> peers_;
   std::mutex mutex_;
   absl::flat_hash_map<int64_t, Entry> steps_;
   RecentIds cleaned_steps_;
   RecentIds finished_requests_;
+  // Why the last few steps with collectives failed, for the members that come too late.
+  std::deque<std::pair<int64_t, Status>> failures_;
 };
 
 }  // namespace runnel

@@ -9,10 +9,7 @@
 #include "base/timer.h"
 #include "formats/graph_proto.h"
 #include "formats/rewrite_config.h"
-#include "formats/tensor_proto.h"
 #include "proto/status.pb.h"
-#include "server/worker/run_graph_call.h"
-#include "transport/rendezvous_key.h"
 
 namespace runnel {
 namespace {
@@ -44,6 +41,14 @@ std::vector<const Device*> AllOf(const Device& first) {
   return devices;
 }
 
+WorkerParts MakeParts(const std::string& task, const proto::ConfigProto& config,
+                      const std::shared_ptr<Peers>& peers) {
+  const auto steps = std::make_shared<StepTable>(peers);
+  const std::string& leader = config.experimental().collective_group_leader();
+  return {RandomId(), steps, std::make_shared<CollectiveService>(task, leader, steps, peers->rpc()),
+          std::make_shared<TraceLog>()};
+}
+
 int64_t ResidentBytes() {
   int64_t mapped_pages = 0;
   int64_t resident_pages = 0;
@@ -54,10 +59,13 @@ int64_t ResidentBytes() {
 }  // namespace
 
 WorkerService::WorkerService(Cluster cluster, FileAccess files, std::vector<int> numa_nodes,
-                             std::shared_ptr<RpcClient> client)
+                             const proto::ConfigProto& config, std::shared_ptr<Peers> peers)
     : task_(cluster.task()),
-      incarnation_(RandomId()),
-      client_(std::move(client)),
+      peers_(std::move(peers)),
+      parts_(MakeParts(task_, config, peers_)),
+      pulls_(std::make_shared<PullService>(
+          PullService::Host{task_, parts_.incarnation, std::ssize(numa_nodes),
+                            config.experimental().recv_buf_max_chunk(), parts_.steps, peers_})),
       sessions_(std::move(cluster), std::move(files), std::move(numa_nodes)) {}
 
 void WorkerService::AddMethods(RpcServer::Methods& methods) {
@@ -72,12 +80,12 @@ void WorkerService::AddMethods(RpcServer::Methods& methods) {
   add("RunGraph", Runs::kOnPool, &WorkerService::RunGraph);
   add("CleanupGraph", Runs::kOnLoop, &WorkerService::CleanupGraph);
   add("CleanupAll", Runs::kOnPool, &WorkerService::CleanupAll);
-  add("RecvTensor", Runs::kOnLoop, &WorkerService::RecvTensor);
-  add("MarkRecvFinished", Runs::kOnLoop, &WorkerService::MarkRecvFinished);
   add("Logging", Runs::kOnLoop, &WorkerService::Logging);
   add("Tracing", Runs::kOnLoop, &WorkerService::Tracing);
   methods[Cat(kStatusService, "Describe")] =
       MakeHandler(shared_from_this(), &WorkerService::Describe, Runs::kOnLoop);
+  pulls_->AddMethods(methods);
+  parts_.collectives->AddMethods(methods);
 }
 
 template <class Request>
@@ -93,7 +101,7 @@ std::shared_ptr<WorkerSession> WorkerService::SessionOf(const Request& request, 
 
 void WorkerService::EndSessions(SessionTable::Sessions sessions) {
   if (sessions.empty()) return;
-  for (const auto& session : sessions) steps_.CleanSession(*session);
+  for (const auto& session : sessions) steps().CleanSession(*session);
   sessions.clear();
   ReleaseCachedBlocks();
 }
@@ -106,7 +114,8 @@ void WorkerService::GetStatus(const Call& call) {
     attributes.set_device_type("CPU");
     attributes.set_memory_limit(kNominalMemoryLimit);
     attributes.mutable_locality()->set_numa_node(std::max(device->numa_node, 0));
-    attributes.set_incarnation(incarnation_);
+    attributes.set_incarnation(incarnation());
+    attributes.set_physical_device_desc(std::string(kRunnelDevice));
     attributes.set_xla_global_id(-1);
   }
   call->Reply(EncodeMessage(response));
@@ -114,9 +123,12 @@ void WorkerService::GetStatus(const Call& call) {
 
 void WorkerService::CreateWorkerSession(const Call& call) {
   const auto request = TakeRequest<proto::CreateWorkerSessionRequest>(*call);
+  std::set<std::string> devices;
+  for (const proto::DeviceAttributes& device : request.cluster_device_attributes())
+    devices.insert(device.name());
   EndSessions(sessions_.Create({request.session_handle(), PropagatedCluster(request.server_def()),
                                 request.isolate_session_state(), request.master_task(),
-                                request.master_incarnation()}));
+                                request.master_incarnation(), std::move(devices)}));
   ReplyEmpty(*call);
 }
 
@@ -132,9 +144,10 @@ void WorkerService::RegisterGraph(const Call& call) {
   if (session == nullptr) return call->Fail(status);
   proto::RegisterGraphResponse response;
   const auto add = [&] {
-    return session->Register(TakeGraphFromProto(*request.mutable_graph_def()),
-                             RewriteConfigFromProto(request.graph_options()).Has(Pass::kRemap),
-                             Watches(request.debug_options()));
+    return session->Register(
+        TakeGraphFromProto(*request.mutable_graph_def()),
+        {RewriteConfigFromProto(request.graph_options()).Has(Pass::kRemap), Watches(request.debug_options()),
+         request.collective_graph_key(), request.config_proto().experimental().collective_group_leader()});
   };
   response.set_graph_handle(InContext(add, "cannot register a graph on ", session->cluster()->task()));
   call->Reply(EncodeMessage(response));
@@ -154,29 +167,27 @@ void WorkerService::StartGraph(GraphCall call, std::shared_ptr<Cancellation> can
   const auto run = std::make_shared<RunGraphCall>(std::move(cancellation), std::move(done));
   Status status;
   if (const auto session = SessionOf(call.request, status)) {
-    status = Capture([&] { run->Run(call, *session, steps_, client_, trace_log_); });
+    status = Capture([&] { run->Run(call, *session, parts_); });
   }
   if (!status.ok()) run->Fail(status);
 }
 
 void WorkerService::RunGraph(const Call& call) {
-  GraphCall run{TakeRequest<proto::RunGraphRequest>(*call)};
+  GraphCall run;
+  ReceivedTensors feeds(call->request, run.request, proto::RunGraphRequest::kSendFieldNumber,
+                        ReceivedTensors::kNamed);
+  call->request.Clear();
   const bool in_body = run.request.store_errors_in_response_body();
-  const Status decoded = Capture([&] {
-    for (proto::NamedTensorProto& feed : *run.request.mutable_send()) {
-      const auto decode = [&] { return TakeTensorFromProto(*feed.mutable_tensor()); };
-      run.feeds.emplace_back(feed.name(), InContext(decode, "the tensor sent as '", feed.name(), "'"));
-    }
-  });
+  const Status decoded = Capture([&] { run.feeds = feeds.Take("the tensor sent as"); });
   if (!decoded.ok()) return FailStep<proto::RunGraphResponse>(*call, decoded, in_body);
-  run.request.clear_send();
   auto answer = [call, in_body, keys = run.request.recv_key()](Status status, GraphResult result) {
     if (status.ok()) {
       status = Capture([&] {
+        MessageWriter reply(result.details);
         for (int index = 0; index < keys.size(); ++index) {
-          AddNamedTensor(keys[index], result.fetched[index], *result.details.mutable_recv());
+          reply.AddTensor(proto::RunGraphResponse::kRecvFieldNumber, keys[index], result.fetched[index]);
         }
-        call->Reply(EncodeMessage(result.details));
+        call->Reply(reply.Finish());
       });
     }
     if (!status.ok()) FailStep<proto::RunGraphResponse>(*call, status, in_body);
@@ -185,7 +196,7 @@ void WorkerService::RunGraph(const Call& call) {
 }
 
 void WorkerService::CleanupGraph(const Call& call) {
-  steps_.Clean(TakeRequest<proto::CleanupGraphRequest>(*call).step_id());
+  steps().Clean(TakeRequest<proto::CleanupGraphRequest>(*call).step_id());
   ReplyEmpty(*call);
 }
 
@@ -200,42 +211,9 @@ void WorkerService::CleanupAll(const Call& call) {
   ReplyEmpty(*call);
 }
 
-void WorkerService::RecvTensor(const Call& call) {
-  const auto request = TakeRequest<proto::RecvTensorRequest>(*call);
-  const ParsedKey key = ParseRendezvousKey(request.rendezvous_key());
-  // A session may have renamed this task, so only the incarnation tells whether the key is meant for it.
-  const DeviceName sender = DeviceName::Parse(key.edge.send_device);
-  const Device& first = sessions_.standing()->device();
-  Require(sender.type == "CPU" && sender.index && *sender.index <= std::ssize(first.siblings), task_,
-          " has no device '", key.edge.send_device, "'");
-  if (key.edge.send_incarnation != incarnation_) {
-    return call->Fail(PossiblyRestarted(Cat("the request is for another incarnation of ", task_,
-                                            ", which has restarted; create a new session")));
-  }
-  const int64_t step_id = request.step_id();
-  const int64_t request_id = request.request_id();
-  const std::shared_ptr<Mailbox> mailbox = steps_.BeginReceive(step_id, request_id);
-  auto answer = [self = shared_from_this(), call, mailbox, step_id, request_id](Status status, Tensor value) {
-    if (status.ok()) {
-      const bool require_ack = request_id != 0 && mailbox->WantsAcknowledgement(value);
-      status = Capture([&] {
-        call->Reply(EncodeTensorReply({std::move(value), require_ack, MicrosSince1970()}));
-      });
-    }
-    if (!status.ok()) call->Fail(status);
-    self->steps_.EndReceive(step_id, *mailbox);
-  };
-  mailbox->Take(RendezvousKey(key.edge, key.position), request_id, call->cancellation, std::move(answer));
-}
-
-void WorkerService::MarkRecvFinished(const Call& call) {
-  steps_.Acknowledge(TakeRequest<proto::MarkRecvFinishedRequest>(*call).request_id());
-  ReplyEmpty(*call);
-}
-
 void WorkerService::Logging(const Call& call) {
   proto::LoggingResponse response;
-  trace_log_->Handle(TakeRequest<proto::LoggingRequest>(*call), response);
+  parts_.log->Handle(TakeRequest<proto::LoggingRequest>(*call), response);
   call->Reply(EncodeMessage(response));
 }
 
@@ -254,12 +232,12 @@ void WorkerService::Tracing(const Call& call) {
   if (!options.use_kernel_profiler() && !options.use_extended_profiler() && !options.use_sample_profiler()) {
     recording->options.set_use_step_profiler(true);
   }
-  trace_log_->BeginTracing(options);
+  parts_.log->BeginTracing(options);
   // It ends in one way, whether its time is up or its caller leaves.
   recording->timer.emplace(std::chrono::duration<double>(options.duration()), [call] {
     call->cancellation.Cancel(absl::CancelledError("the recording is over"));
   });
-  const auto end = [log = trace_log_, recording, call](const Status&) {
+  const auto end = [log = parts_.log, recording, call](const Status&) {
     log->EndTracing(recording->options);
     ReplyEmpty(*call);
   };
@@ -279,6 +257,14 @@ void WorkerService::Describe(const Call& call) {
     session.set_handle(handle);
     session.set_master_task(entry.master_task);
     session.set_graphs(entry.session->CountGraphs());
+  }
+  for (const auto& [key, traffic] : peers_->traffic()->List()) {
+    status::TaskStatus::Path& path = *response.add_paths();
+    path.set_task(key.first);
+    path.set_name(key.second);
+    path.set_sent_bytes(traffic->sent_bytes);
+    path.set_received_bytes(traffic->received_bytes);
+    path.set_sent_frames(traffic->sent_frames);
   }
   response.set_resident_bytes(ResidentBytes());
   response.set_steps(graphs_run_);

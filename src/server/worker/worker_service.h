@@ -6,10 +6,9 @@
 
 #include "server/graph_call.h"
 #include "server/service.h"
+#include "server/worker/pull_service.h"
+#include "server/worker/run_graph_call.h"
 #include "server/worker/session_table.h"
-#include "server/worker/step_table.h"
-#include "server/worker/trace_log.h"
-#include "transport/rpc_client.h"
 
 namespace runnel {
 
@@ -18,17 +17,20 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
  public:
   // See SessionTable for `numa_nodes`.
   WorkerService(Cluster cluster, FileAccess files, std::vector<int> numa_nodes,
-                std::shared_ptr<RpcClient> client);
+                const proto::ConfigProto& config, std::shared_ptr<Peers> peers);
 
   void AddMethods(RpcServer::Methods& methods);
   // Cancels every step.
-  void Stop() { steps_.CleanAll(); }
+  void Stop() { steps().CleanAll(); }
 
-  uint64_t incarnation() const { return incarnation_; }
+  const std::string& task() const { return task_; }
+  uint64_t incarnation() const { return parts_.incarnation; }
+  StepTable& steps() const { return *parts_.steps; }
+  CollectiveService& collectives() const { return *parts_.collectives; }
   // RunGraph and CleanupGraph, as this task's own master calls them. The first works on the calling thread
   // until the graph must wait.
   void StartGraph(GraphCall call, std::shared_ptr<Cancellation> cancellation, GraphDone done);
-  void CleanStep(int64_t step_id) { steps_.Clean(step_id); }
+  void CleanStep(int64_t step_id) { steps().Clean(step_id); }
 
  private:
   // Each answers its call, now or later, or throws.
@@ -40,8 +42,6 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
   void RunGraph(const Call& call);
   void CleanupGraph(const Call& call);
   void CleanupAll(const Call& call);
-  void RecvTensor(const Call& call);
-  void MarkRecvFinished(const Call& call);
   void Logging(const Call& call);
   void Tracing(const Call& call);
   void Describe(const Call& call);
@@ -52,11 +52,10 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
   void EndSessions(SessionTable::Sessions sessions);
 
   const std::string task_;
-  const uint64_t incarnation_;
-  const std::shared_ptr<RpcClient> client_;
+  const std::shared_ptr<Peers> peers_;
+  const WorkerParts parts_;
+  const std::shared_ptr<PullService> pulls_;
   SessionTable sessions_;
-  StepTable steps_;
-  const std::shared_ptr<TraceLog> trace_log_ = std::make_shared<TraceLog>();
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   std::atomic<int64_t> graphs_run_{0};
 };

@@ -4,8 +4,17 @@
 
 namespace runnel {
 
-std::string WorkerSession::Register(GraphSpec partition, bool fuses, std::vector<TensorWatch> watches) {
-  auto graph = std::make_shared<RegisteredGraph>(std::move(partition), device_, fuses, std::move(watches));
+std::string WorkerSession::Register(GraphSpec partition, GraphSettings settings) {
+  for (const NodeSpec& node : partition.nodes) {
+    for (const char* end : {"send_device", "recv_device"}) {
+      const auto* name = std::get_if<std::string>(node.attrs.Find(end));
+      if (name == nullptr || cluster_devices_.empty()) continue;
+      Require(cluster_devices_.contains(ToString(DeviceName::Parse(*name))), "node '", node.name,
+              "' names the device '", *name,
+              "', which the session's cluster lacks; list it in cluster_device_attributes");
+    }
+  }
+  auto graph = std::make_shared<RegisteredGraph>(std::move(partition), device_, std::move(settings));
   const std::lock_guard lock(mutex_);
   std::string handle = absl::StrCat(absl::Hex(++graphs_registered_, absl::kZeroPad16));
   graphs_[handle] = std::move(graph);

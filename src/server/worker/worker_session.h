@@ -3,8 +3,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
+#include "server/collectives/group.h"
 #include "server/worker/registered_graph.h"
 #include "transport/cluster.h"
 
@@ -14,14 +16,18 @@ namespace runnel {
 // Thread-safe.
 class WorkerSession {
  public:
-  WorkerSession(std::shared_ptr<const Cluster> cluster, std::shared_ptr<const Device> device)
-      : cluster_(std::move(cluster)), device_(std::move(device)) {}
+  WorkerSession(std::shared_ptr<const Cluster> cluster, std::shared_ptr<const Device> device,
+                std::set<std::string> cluster_devices = {})
+      : cluster_(std::move(cluster)),
+        device_(std::move(device)),
+        cluster_devices_(std::move(cluster_devices)) {}
 
   const std::shared_ptr<const Cluster>& cluster() const { return cluster_; }
   const Device& device() const { return *device_; }
+  const std::shared_ptr<GroupCache>& groups() const { return groups_; }
 
   // Returns the graph's handle.
-  std::string Register(GraphSpec partition, bool fuses, std::vector<TensorWatch> watches);
+  std::string Register(GraphSpec partition, GraphSettings settings);
   // An unknown handle is ABORTED.
   std::shared_ptr<const RegisteredGraph> Find(const std::string& handle) const;
   void Deregister(const std::string& handle);
@@ -30,6 +36,8 @@ class WorkerSession {
  private:
   const std::shared_ptr<const Cluster> cluster_;
   const std::shared_ptr<const Device> device_;
+  const std::set<std::string> cluster_devices_;
+  const std::shared_ptr<GroupCache> groups_ = std::make_shared<GroupCache>();
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<const RegisteredGraph>> graphs_;
   uint64_t graphs_registered_ = 0;

@@ -1,0 +1,1 @@
+runnel_layer(collective PUBLIC runnel_exec PRIVATE runnel_compute)

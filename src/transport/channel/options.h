@@ -1,0 +1,11 @@
+#pragma once
+
+namespace runnel {
+
+// What a task may carry its channels on, besides the gRPC stream.
+struct ChannelOptions {
+  bool allows_shared_memory = true;
+  bool allows_ucx = false;
+};
+
+}  // namespace runnel
