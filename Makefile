@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-optimizer ops-page lint sanitize check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale ops-page lint sanitize check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel
@@ -30,6 +30,12 @@ bench-ops: runnel
 
 bench-optimizer: runnel
 	$(WITH_TENSORFLOW) benchmarks/optimizer.py
+
+bench-cluster: runnel
+	$(WITH_TENSORFLOW) benchmarks/two_tasks.py
+
+bench-scale: runnel
+	$(WITH_TENSORFLOW) benchmarks/scale.py $(FLAGS)
 
 ops-page: all
 	build/list_signatures --page > docs/ops.md

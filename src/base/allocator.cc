@@ -1,5 +1,6 @@
 #include "base/allocator.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -19,6 +20,7 @@ constexpr size_t kAlignment = 64;
 constexpr size_t kSmallestRecycled = size_t{32} << 10;
 constexpr size_t kCacheLimit = size_t{512} << 20;
 constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kSmallestHuge = 2 * kHugePage;
 constexpr int kClassesPerDoubling = 4;
 
 size_t MachineMemory() {
@@ -31,21 +33,27 @@ size_t MachineMemory() {
                           "; use smaller tensors");
 }
 
+// It starts on a huge page, so that all but its tail can lie on such pages.
+void* AllocateHuge(size_t bytes) {
+  void* block = nullptr;
+  if (posix_memalign(&block, kHugePage, bytes) != 0) ThrowOutOfMemory(bytes);
+  madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return block;
+}
+
 // Aligning by hand keeps to malloc's per-thread fast path, which aligned_alloc leaves.
 void* AllocateAligned(size_t bytes) {
+  if (bytes >= kSmallestHuge) return AllocateHuge(bytes);
   auto* base = static_cast<unsigned char*>(std::malloc(bytes + kAlignment));
   if (base == nullptr) ThrowOutOfMemory(bytes);
   const size_t offset = kAlignment - reinterpret_cast<uintptr_t>(base) % kAlignment;
   unsigned char* block = base + offset;
   block[-1] = static_cast<unsigned char>(offset);
-  if (bytes >= 2 * kHugePage) {
-    const size_t skipped = -reinterpret_cast<uintptr_t>(block) % kHugePage;
-    madvise(block + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
   return block;
 }
 
-void FreeAligned(void* block) {
+void FreeAligned(void* block, size_t size) {
+  if (size >= kSmallestHuge) return std::free(block);
   auto* bytes = static_cast<unsigned char*>(block);
   std::free(bytes - bytes[-1]);
 }
@@ -65,7 +73,7 @@ class BlockCache {
  public:
   void* Take(const SizeClass& size) {
     const std::lock_guard lock(mutex_);
-    std::vector<void*>& blocks = blocks_[size.index];
+    std::vector<void*>& blocks = blocks_[size.index].blocks;
     if (blocks.empty()) return nullptr;
     void* block = blocks.back();
     blocks.pop_back();
@@ -74,11 +82,12 @@ class BlockCache {
   }
 
   void Give(void* block, const SizeClass& size) {
-    if (size.bytes > kCacheLimit) return FreeAligned(block);
+    if (size.bytes > kCacheLimit) return FreeAligned(block, size.bytes);
     const std::lock_guard lock(mutex_);
     // Starting afresh lets the sizes in use now replace those of an earlier workload.
     if (bytes_ + size.bytes > kCacheLimit) FreeAll();
-    blocks_[size.index].push_back(block);
+    blocks_[size.index].blocks.push_back(block);
+    blocks_[size.index].bytes = size.bytes;
     bytes_ += size.bytes;
   }
 
@@ -88,16 +97,21 @@ class BlockCache {
   }
 
  private:
+  struct Shelf {
+    size_t bytes = 0;
+    std::vector<void*> blocks;
+  };
+
   void FreeAll() {
-    for (std::vector<void*>& blocks : blocks_) {
-      for (void* block : blocks) FreeAligned(block);
-      blocks.clear();
+    for (Shelf& shelf : blocks_) {
+      for (void* block : shelf.blocks) FreeAligned(block, shelf.bytes);
+      shelf.blocks.clear();
     }
     bytes_ = 0;
   }
 
   std::mutex mutex_;
-  std::array<std::vector<void*>, 64 * kClassesPerDoubling> blocks_;
+  std::array<Shelf, 64 * kClassesPerDoubling> blocks_;
   size_t bytes_ = 0;
 };
 
@@ -117,10 +131,13 @@ void* AllocateBlock(size_t bytes) {
 }
 
 void FreeBlock(void* block, size_t bytes) {
-  if (bytes < kSmallestRecycled) return FreeAligned(block);
+  if (bytes < kSmallestRecycled) return FreeAligned(block, bytes);
   Cache().Give(block, SizeClass(bytes));
 }
 
-void ReleaseCachedBlocks() { Cache().Release(); }
+void ReleaseCachedBlocks() {
+  Cache().Release();
+  malloc_trim(0);
+}
 
 }  // namespace runnel

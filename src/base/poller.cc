@@ -23,7 +23,7 @@ using Armed = PollSource::Armed;
 using Sources = std::vector<std::shared_ptr<PollSource>>;
 
 // A few times what it costs to sleep and be woken.
-constexpr std::chrono::microseconds kSpinTime(200);
+constexpr std::chrono::microseconds kSpinTime(400);
 // How long the sources may go unwatched after a spinner has left to do its work.
 constexpr int kTickMs = 1;
 

@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <csignal>
 #include <cstdlib>
 
@@ -20,12 +22,21 @@ Cluster ChooseCluster(const ServeArguments& arguments) {
   return Cluster::FromFlags({kLocalCluster}, "", 0);
 }
 
+// gRPC allocates a buffer for each read. By default they go back to the system at once, and faulting them in
+// again costs more than the transfer.
+void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
 }  // namespace
 
 void Serve(ServeArguments arguments) {
+  ShortenSpinning();
   proto::ConfigProto config;
   ConfigureThreads(arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config, config));
   SetSpinning(!config.experimental().disable_thread_spinning());
+  KeepFreedMemory();
   // Blocked before any thread starts, so that they all leave these to sigwait.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);

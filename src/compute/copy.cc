@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "compute/element_types.h"
+#include "compute/prefetch.h"
 #include "compute/vector_moves.h"
 
 namespace runnel {
@@ -159,6 +160,7 @@ void GatherRows(const Tensor& from, int64_t blocks, int64_t from_rows, int64_t l
         if (length == 1) {
           target[turn] = block[rows[i]];
         } else {
+          if (i + kRowsAhead < count) PrefetchRow(block, rows[i + kRowsAhead], length * sizeof(T));
           std::copy_n(block + rows[i] * length, length, target + turn * length);
         }
         if (++i < count) continue;

@@ -1,5 +1,7 @@
 #include "compute/scatter.h"
 
+#include "compute/prefetch.h"
+
 namespace runnel {
 
 void ScatterRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t> sources,
@@ -7,6 +9,8 @@ void ScatterRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t
   if (length == 0) return;
   const size_t row_bytes = length * ElementSize(to.dtype());
   for (size_t i = 0; i < targets.size(); ++i) {
+    if (i + kRowsAhead < targets.size() && targets[i + kRowsAhead] >= 0)
+      PrefetchRow(to.raw(), targets[i + kRowsAhead], row_bytes);
     if (targets[i] < 0) continue;
     const int64_t source = sources.empty() ? static_cast<int64_t>(i) : sources[i];
     if (combine == nullptr) {

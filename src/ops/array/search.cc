@@ -53,6 +53,8 @@ class Numbering {
       for (const std::string& text : x.span<std::string>()) numbers.push_back(Number(texts_, ToAbsl(text)));
       return numbers;
     }
+    // A long input may well have few distinct values.
+    words_.reserve(words_.size() + std::min<int64_t>(x.elements(), 4096));
     Dispatch<Join<RealTypes, Types<bool>>>(x.dtype(), [&]<class T>() {
       for (const T value : x.span<T>()) {
         if constexpr (std::is_integral_v<T>) {

@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "compute/cast.h"
+#include "compute/prefetch.h"
 #include "ops/arguments.h"
 #include "ops/state/family.h"
 #include "ops/state/locked_variables.h"
@@ -111,8 +112,11 @@ class Apply : public Kernel {
             " to match var and indices, but has ", gradient.shape());
     CheckIndices(rows, {std::ssize(rows)}, shape[0], "indices");
     const int64_t length = shape.Product(1, shape.rank());
-    for (int64_t i = 0; i < std::ssize(rows); ++i)
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      for (int slot = 0; slot < num_slots() && i + kRowsAhead < std::ssize(rows); ++slot)
+        PrefetchRow(slots[slot].raw(), rows[i + kRowsAhead], length * PlainSize(dtype_));
       Update(settings, slots, rows[i] * length, gradient, i * length, length);
+    }
   }
 
  private:

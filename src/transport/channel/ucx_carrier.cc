@@ -214,8 +214,8 @@ void PrepareForUcx(bool is_on_loopback) {
       // A queue that stays in the cache, of pieces whose copying outweighs their handling. UCX
       // counts a piece's bytes in 16 bits.
       {"UCX_POSIX_SEG_SIZE", "63k"},
-      {"UCX_POSIX_FIFO_SIZE", "16"},
-      {"UCX_POSIX_RX_BUFS_GROW", "40"},
+      {"UCX_POSIX_FIFO_SIZE", "32"},
+      {"UCX_POSIX_RX_BUFS_GROW", "56"},
       {"UCX_POSIX_HUGETLB_MODE", "n"},
   };
   for (const auto& [name, value] : kDefaults) setenv(name, value, 0);
