@@ -21,9 +21,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 RUN_ON_STOCK = """
 import sys, numpy, tensorflow.compat.v1 as tf
 with tf.Session(graph=tf.Graph()) as session:
-    signature = tf.saved_model.load(session, ["serve"], sys.argv[1] + "/model").signature_def["serving_default"]
+    model = tf.saved_model.load(session, ["serve"], sys.argv[1] + "/model")
+    signature, x = model.signature_def["serving_default"], numpy.load(sys.argv[1] + "/x.npy")
     for _ in range(5):
-        session.run(signature.outputs["y"].name, {signature.inputs["x"].name: numpy.load(sys.argv[1] + "/x.npy")})
+        session.run(signature.outputs["y"].name, {signature.inputs["x"].name: x})
 """
 
 

@@ -67,18 +67,15 @@ def measure(target: str, tasks: int, size: int) -> tuple[float, np.ndarray]:
 
 def main() -> None:
     tf.logging.set_verbosity(tf.logging.ERROR)
-    print(
-        "| Tasks | Step | ms | Frames | Bytes | Model: messages | Bytes of elements |\n|--:|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Tasks | All-reduce | Step, ms | Frames | Bytes | Model: messages | Model: bytes of elements |")
+    print("|--:|---|--:|--:|--:|--:|--:|")
     for tasks in (2, 8, 32):
         with runnel_tasks(tasks, sys.argv[1:]) as target:
-            for name, size in (("no collective", 0), ("4 KiB", SMALL), ("4 MiB", LARGE)):
+            for name, size in (("none", 0), ("4 KiB", SMALL), ("4 MiB", LARGE)):
                 ms, (sent, frames) = measure(target, tasks, size)
                 messages, elements = all_reduce_model(tasks, size) if size else (0, 0)
-                print(
-                    f"| {tasks} | {name} | {ms:.3g} | {frames:,.0f} | {sent:,.0f} | {messages:,} | {elements:,} |",
-                    flush=True,
-                )
+                counts = " | ".join(f"{count:,.0f}" for count in (frames, sent, messages, elements))
+                print(f"| {tasks} | {name} | {ms:.3g} | {counts} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ server.join()
 def free_addresses(count: int) -> list[str]:
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]
+        ports = [held.getsockname()[1] for held in sockets]
+    return [f"127.0.0.1:{port}" for port in ports]
 
 
 @contextlib.contextmanager

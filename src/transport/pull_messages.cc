@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "formats/tensor_bytes.h"
 #include "proto/collective.pb.h"
 #include "proto/worker.pb.h"

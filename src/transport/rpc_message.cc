@@ -1,10 +1,12 @@
 #include "transport/rpc_message.h"
 
+#include <absl/functional/function_ref.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include <climits>
+#include <optional>
 
 #include "formats/tensor_proto.h"
 #include "formats/varint.h"
@@ -71,7 +73,7 @@ class FieldReader {
   std::optional<CodedInputStream> input_;
 };
 
-Tensor Assemble(const std::string& description, Tensor content) {
+Tensor Assemble(const std::string& description, const Tensor& content) {
   proto::TensorProto message;
   if (!message.ParseFromString(description)) throw Malformed(message.GetTypeName());
   if (!content.has_value() || content.elements() == 0) return TakeTensorFromProto(message);
@@ -192,7 +194,7 @@ std::vector<NamedTensor> ReceivedTensors::Take(std::string_view role) {
   tensors.reserve(parts_.size());
   for (Parts& parts : parts_) {
     const Status status = Capture([&] {
-      Tensor value = Assemble(parts.description, std::move(parts.content));
+      Tensor value = Assemble(parts.description, std::exchange(parts.content, {}));
       tensors.push_back({std::move(parts.name), std::move(value)});
     });
     if (status.ok()) continue;

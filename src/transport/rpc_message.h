@@ -2,6 +2,7 @@
 
 #include <google/protobuf/message_lite.h>
 
+#include <functional>
 #include <span>
 
 #include "transport/slices.h"

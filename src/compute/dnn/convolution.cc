@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/allocator.h"
+#include "base/error.h"
 #include "base/parallel.h"
 #include "compute/cast.h"
 #include "compute/dnn/algorithm_choice.h"

@@ -148,7 +148,7 @@ class InitializeCommunicator : public AsyncKernel {
                .timeout_seconds = setup.attrs.Float("timeout_seconds")} {}
 
   void Start(KernelContext& c, Done done) const override {
-    const auto fresh = std::make_shared<Communicator>();
+    auto fresh = std::make_shared<Communicator>();
     GroupRequest& group = fresh->group = group_;
     group.key = ScalarInput(c, 0, "group_key");
     group.size = CheckedSize(ScalarInput(c, 2, "group_size"));
