@@ -12,11 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
+from tensorflow.python.ops import collective_ops
 
 from cluster import AS_WRITTEN, RUNNEL, Cluster, device, wait_until
 
 PS, WORKER = device("ps"), device("worker")
 CARRIERS = {"shared memory": (), "gRPC stream": ("--no-shared-memory",), "UCX": ("--transport", "ucx")}
+STEPS_OF_EACH_CLIENT = int(os.environ.get("STRESS_STEPS", "40"))
 PATH_LINE = r"  (\S+) by ([\w ]+): (\d+) bytes sent in (\d+) frames, (\d+) bytes received"
 
 
@@ -282,3 +284,40 @@ def test_a_job_trains_across_network_namespaces(namespaces, tmp_path, flags, pat
         for task in tasks:
             task.kill()
             print(task.communicate()[1].decode())
+
+
+def test_concurrent_steps_fail_and_time_out_alone(tmp_path, carrier):
+    size, fails, turns = tf.placeholder("int32", []), tf.placeholder("bool", []), tf.placeholder("int32", [])
+
+    def body(turn, x):
+        with tf.device(device("worker", 1)):
+            x += 1
+        with tf.device(device("worker", 2)):
+            return turn + 1, x + 1
+
+    with tf.device(device("worker", 1)):
+        end = tf.while_loop(lambda turn, _: turn < turns, body, [0, tf.zeros([size])])[1]
+    with tf.device(device("worker", 2)), tf.control_dependencies([tf.assert_equal(fails, False)]):
+        end = collective_ops.all_reduce_v2(end, 2, 1, 1)
+    other = collective_ops.all_reduce_v2(tf.ones([size]), 2, 1, 1)
+
+    def client(seed):
+        random = np.random.default_rng(seed)
+        for _ in range(STEPS_OF_EACH_CLIENT):
+            fate = random.choice(["ends", "fails", "hangs"], p=[0.8, 0.1, 0.1])
+            count = 2**30 if fate == "hangs" else random.integers(4)
+            feeds = {size: random.choice([1, 5000, 400_000]), fails: fate == "fails", turns: count}
+            options = tf.RunOptions(timeout_in_ms=random.integers(1, 9) if fate == "hangs" else 30_000)
+            if fate == "ends":
+                for result in session.run([end, other], feeds, options):
+                    np.testing.assert_array_equal(result, np.full(feeds[size], 2 * count + 1))
+                continue
+            with pytest.raises(
+                tf.errors.InvalidArgumentError if fate == "fails" else tf.errors.DeadlineExceededError
+            ):
+                session.run([end, other], feeds, options)
+
+    with Cluster(tmp_path, CARRIERS[carrier], worker=3) as cluster:
+        config = {"experimental": {"collective_group_leader": "/job:worker/task:1"}}
+        with cluster.session(**config) as session, ThreadPoolExecutor(6) as threads:
+            list(threads.map(client, range(6)))

@@ -286,7 +286,7 @@ def test_sequential_execution_orders_by_instance_key(trio):
         ]
 
 
-def test_a_stock_sender_is_acknowledged(tmp_path):
+def test_a_stock_member_with_other_settings(tmp_path):
     config = (
         served("chief", "collective_nccl: true recv_buf_max_chunk: -1")
         + "rpc_options { cache_rpc_response: true }"

@@ -71,6 +71,36 @@ TEST(TensorReply, ADamagedHeadDecodesAsProtobufWouldOrNotAtAll) {
   }
 }
 
+TEST(FeedsAndFetches, AgreeWithTheGeneratedMessageAndShareLargeTensors) {
+  const std::vector<NamedTensor> sent{
+      {"a", Noise({100, 70}, 1)}, {"", Strings({2}, {"x", ""})}, {"c", F32({}, {5})}};
+  proto::RunGraphRequest head;
+  head.set_step_id(7);
+  MessageWriter writer(head);
+  for (const auto& [name, value] : sent)
+    writer.AddTensor(proto::RunGraphRequest::kSendFieldNumber, name, value);
+  const grpc::ByteBuffer written = writer.Finish();
+  const Slices slices = SlicesOf(written);
+  EXPECT_EQ(std::count_if(slices.begin(), slices.end(),
+                          [&](const auto& slice) { return slice.begin() == sent[0].value.raw(); }),
+            1);
+  proto::RunGraphRequest generated;
+  ASSERT_TRUE(generated.ParseFromString(Flatten(written)));
+
+  for (grpc::ByteBuffer bytes : {written, EncodeMessage(generated)}) {
+    proto::RunGraphRequest rest;
+    const std::vector<NamedTensor> received =
+        ReceivedTensors(bytes, rest, proto::RunGraphRequest::kSendFieldNumber, ReceivedTensors::kNamed)
+            .Take("feed");
+    EXPECT_EQ(rest.SerializeAsString(), head.SerializeAsString());
+    ASSERT_EQ(received.size(), sent.size());
+    for (size_t index = 0; index < sent.size(); ++index) {
+      EXPECT_EQ(received[index].name, sent[index].name);
+      EXPECT_TRUE(TensorsMatch(received[index].value, sent[index].value, 0));
+    }
+  }
+}
+
 TEST(RpcStatus, MessagesAreShortAndValidText) {
   EXPECT_EQ(WireMessage(absl::InternalError("n\xc3\xa9\xff")), "né?");
   EXPECT_LT(WireMessage(absl::InternalError(std::string(100'000, 'x'))).size(), 3000);

@@ -32,7 +32,7 @@ ucp_context_h NewContext(const char* transports) {
 
 ucp_context_h ContextFor(bool keeps_to_shared_memory) {
   if (keeps_to_shared_memory) {
-    // Its files are unlinked as they are made, so a killed task leaves none behind.
+    // Its files are unlinked as soon as they are made, so they end with the two tasks.
     static const ucp_context_h shared_memory = NewContext("posix");
     return shared_memory;
   }
@@ -126,7 +126,8 @@ class UcxLink : public UcxCarrier, public PollSource, public std::enable_shared_
     if (!reading.owns_lock()) return false;
     std::unique_lock lock(mutex_);
     if (listener_ == nullptr) return false;
-    const bool has_moved = ucx_.ucp_worker_progress(worker_) != 0;
+    // While anything is unread, more would only grow UCX's buffers instead of slowing the sender.
+    const bool has_moved = !has_unread_ && ucx_.ucp_worker_progress(worker_) != 0;
     if (!has_moved && request_ == nullptr && !has_unread_ && failure_ == UCS_OK) return false;
     const std::shared_ptr<Listener> listener = listener_;
     const bool has_read = Read(*listener, lock);
@@ -211,6 +212,9 @@ void PrepareForUcx(bool is_on_loopback) {
       {"UCX_MEM_EVENTS", "n"},
       {"UCX_LOG_LEVEL", "error"},
       {"UCX_LOG_FILE", "stderr"},
+      // For a fabric. These cannot report a peer's failure, so UCX would make their queues and never use
+      // them.
+      {"UCX_TLS", "^posix,sysv"},
       // A queue that stays in the cache, of pieces whose copying outweighs their handling. UCX
       // counts a piece's bytes in 16 bits.
       {"UCX_POSIX_SEG_SIZE", "63k"},
