@@ -59,7 +59,7 @@ class Recomputer {
         IsHinted(node) ||
         (config_.recomputing == RewriteConfig::Recomputing::kHintedAndCheap && IsCheap(node));
     return is_wanted && traits.is_pure && !node.inputs.empty() && AlwaysRunsOnce(node) && !InGradient(node) &&
-           (IsHinted(node) || !traits.is_volatile);
+           (IsHinted(node) || !traits.reads_volatile);
   }
 
   const Node* GroupOf(const Node* node) {
