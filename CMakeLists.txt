@@ -5,8 +5,9 @@ include(cmake/Toolchain.cmake)
 include(cmake/Layer.cmake)
 
 # Each layer may include only the layers that it links, which all stand above it here.
-foreach(layer proto src/base src/tensor src/compute src/graph src/shapes src/exec src/formats src/ops src/rewrite
-              src/optimize src/collective src/placement src/session src/trace src/transport src/server src/client src/cli)
+foreach(layer proto device src/base src/tensor src/compute src/graph src/shapes src/exec src/formats src/ops src/rewrite
+              src/optimize src/collective src/transfer src/placement src/session src/trace src/transport src/server
+              src/client src/cli)
   add_subdirectory(${layer})
 endforeach()
 

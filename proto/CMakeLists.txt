@@ -21,6 +21,6 @@ function(runnel_schemas name)
   target_compile_options(${name} PRIVATE -O1)
 endfunction()
 
-runnel_schemas(runnel_proto tensor graph model checkpoint example rewriter_config config event)
+runnel_schemas(runnel_proto tensor graph model checkpoint example rewriter_config config event graph_transfer)
 runnel_schemas(runnel_proto_rpc cluster run worker master status collective channel collective_control)
 target_link_libraries(runnel_proto_rpc PUBLIC runnel_proto)

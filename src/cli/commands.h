@@ -16,6 +16,7 @@ struct ModelArguments {
   std::string config;
   std::string target;
   std::string trace;
+  std::string device;
   std::vector<std::string> inputs;
   std::vector<std::string> byte_inputs;
   std::vector<std::string> outputs;
@@ -39,6 +40,15 @@ struct OptimizeArguments {
   std::string dot;
   int64_t stop_after = INT64_MAX;
   bool keep_variables = false;
+};
+
+struct TransferArguments {
+  std::vector<std::string> shapes;
+  std::string destination = "hexagon";
+  bool quantizes = false;
+  std::vector<std::string> calibration;
+  std::string save;
+  std::string image;
 };
 
 struct LaunchArguments {
@@ -67,6 +77,7 @@ void Run(const ModelArguments& arguments);
 void Bench(const ModelArguments& arguments, const BenchArguments& bench);
 void Inspect(const ModelArguments& arguments);
 void OptimizeModel(const ModelArguments& arguments, const OptimizeArguments& optimize);
+void Transfer(const ModelArguments& arguments, const TransferArguments& transfer);
 void Train(const ModelArguments& arguments, const TrainArguments& train);
 [[noreturn]] void Serve(ServeArguments arguments);
 // Returns the command's exit status.

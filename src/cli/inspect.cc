@@ -4,7 +4,9 @@
 #include <map>
 
 #include "base/error.h"
+#include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/tables.h"
 #include "formats/checkpoint_reader.h"
 #include "ops/all_ops.h"
 #include "session/model_parts.h"
@@ -20,11 +22,6 @@ std::string Joined(const Names& names) {
   std::string text;
   for (const auto& name : names) text += Cat(text.empty() ? "" : ", ", name);
   return text;
-}
-
-std::string Bytes(double bytes) {
-  if (bytes < 1e3) return fmt::format("{} B", bytes);
-  return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
 }
 
 std::string Describe(const TensorSpec& spec) {
@@ -55,7 +52,8 @@ void PrintSummary(const ModelFile& file) {
     }
   });
   fmt::print("  {} nodes, {} functions, {} of constants, {} assets\n", nodes,
-             file.graph.library ? file.graph.library->size() : 0, Bytes(constant_bytes), file.assets.size());
+             file.graph.library ? file.graph.library->size() : 0, FormatBytes(constant_bytes),
+             file.assets.size());
 }
 
 void PrintSignature(const ModelFile& file, const std::string& key, const ModelSignature& signature) {
@@ -112,10 +110,10 @@ void PrintCheckpoint(const std::string& prefix) {
   });
   double total = 0;
   for (const CheckpointTensor& tensor : tensors) total += SizeOf(tensor);
-  fmt::print("\nCheckpoint: {} tensors, {}\n", tensors.size(), Bytes(total));
+  fmt::print("\nCheckpoint: {} tensors, {}\n", tensors.size(), FormatBytes(total));
   for (size_t index = 0; index < std::min(tensors.size(), kMostListed); ++index) {
     const CheckpointTensor& tensor = tensors[index];
-    fmt::print("  {:>9}  {}: {}\n", IsPlain(tensor.dtype) ? Bytes(SizeOf(tensor)) : "", tensor.name,
+    fmt::print("  {:>9}  {}: {}\n", IsPlain(tensor.dtype) ? FormatBytes(SizeOf(tensor)) : "", tensor.name,
                Cat(tensor.dtype, tensor.shape));
   }
   if (tensors.size() > kMostListed) fmt::print("  and {} smaller ones\n", tensors.size() - kMostListed);
@@ -139,6 +137,10 @@ void PrintOps(const GraphSpec& graph) {
 }  // namespace
 
 void Inspect(const ModelArguments& arguments) {
+  if (IsGtiPath(arguments.model)) {
+    const CheckedTables checked = ReadTables(arguments);
+    return PrintTables(checked, InContext([&] { return Image(checked); }, arguments.model));
+  }
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
   PrintSummary(file);
   for (const auto& [key, signature] : file.signatures) PrintSignature(file, key, signature);

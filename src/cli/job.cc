@@ -2,8 +2,11 @@
 
 #include <cstdio>
 
+#include "base/deadline.h"
 #include "base/error.h"
 #include "base/numa.h"
+#include "cli/arguments.h"
+#include "cli/tables.h"
 #include "cli/threads.h"
 #include "client/remote_session.h"
 #include "formats/npy.h"
@@ -15,25 +18,6 @@ namespace runnel {
 namespace {
 
 constexpr int64_t kMostPrintedElements = 1000;
-
-struct NamedFiles {
-  std::vector<std::string> names;
-  std::vector<std::string> files;
-};
-
-NamedFiles SplitAssignments(const std::vector<std::string>& assignments, std::string_view flag,
-                            bool needs_file) {
-  NamedFiles split;
-  for (const std::string& assignment : assignments) {
-    const size_t equals = assignment.find('=');
-    const bool has_file = equals != std::string::npos;
-    Require(has_file ? equals + 1 < assignment.size() : !needs_file, flag, " ", assignment,
-            " names no file; write ", flag, " NAME=FILE");
-    split.names.push_back(assignment.substr(0, equals));
-    split.files.push_back(has_file ? assignment.substr(equals + 1) : "");
-  }
-  return split;
-}
 
 // One string takes the rank that its input declares, and several make a batch.
 Tensor ReadStrings(const std::vector<std::string>& files, const PartialShape& declared) {
@@ -67,6 +51,21 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
   ConfigureThreads(config);
   if (config.use_numa_affinity) KeepThreadOnNumaNode(NumaNodes().front());
 
+  output_files_ = outputs.files;
+  timeout_ = std::chrono::milliseconds(config.operation_timeout_ms);
+  if (IsGtiPath(arguments.model)) {
+    tables_ = std::make_unique<TablesJob>(arguments, config.log_device_placement);
+    for (const std::string& name : tables_->output_names()) interface_.outputs.push_back({name, name});
+    output_files_.resize(interface_.outputs.size());
+    return;
+  }
+  const bool offloads = !arguments.device.empty() && arguments.device != "cpu";
+  Require(arguments.device != "nop",
+          "--device nop is a dry run of tables; make a .gti file with `runnel transfer`");
+  Require(!offloads || arguments.target.empty(), "--device ", arguments.device,
+          " is for a model that runs here; leave --target out");
+  const std::unique_ptr<Destination> destination = offloads ? OpenDestination(arguments.device) : nullptr;
+
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
   const auto in_model = [&](const auto& body) { return InContext(body, arguments.model); };
   interface_ =
@@ -78,8 +77,9 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
                        : ReadStrings(string_files[inputs.names[index]], port.spec.shape));
     if (port.spec.dtype == DType::kInvalid) port.spec.dtype = value.dtype();
     InContext([&] { CheckInput(port, value); }, inputs.files[index]);
+    // Only what has a known shape can move.
+    if (offloads) port.spec.shape = PartialShape(value.shape());
   }
-  output_files_ = outputs.files;
   output_files_.resize(interface_.outputs.size());
   saver_ = file.saver;
   if (!arguments.target.empty()) {
@@ -97,13 +97,20 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
                              .rewrites = config.rewrites,
                              .log_placement = config.log_device_placement,
                              .single_threaded = config.single_threaded_executor,
-                             .timeout = std::chrono::milliseconds(config.operation_timeout_ms)};
+                             .timeout = timeout_,
+                             .destination = destination.get()};
   model_ = in_model([&] { return std::make_unique<Model>(file, interface_, options); });
 }
 
 Job::~Job() = default;
 
 std::vector<Tensor> Job::Step(proto::StepStats* trace) const {
+  if (tables_ != nullptr) {
+    if (trace != nullptr) throw Unimplemented("the device's executor keeps no times; leave --profile out");
+    const auto cancellation = std::make_shared<Cancellation>();
+    const OperationDeadline deadline(timeout_, cancellation);
+    return tables_->Step(*cancellation);
+  }
   if (session_ != nullptr) {
     RemoteSession::Step step{.targets = targets_};
     for (size_t index = 0; index < inputs_.size(); ++index) {

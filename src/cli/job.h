@@ -14,8 +14,10 @@ namespace proto {
 class StepStats;
 }
 class RemoteSession;
+class TablesJob;
 
-// A model, loaded here or on a cluster, with the inputs and output files that the command line gave it.
+// A model, loaded here, on a device or on a cluster, with the inputs and output files that the command line
+// gave it.
 class Job {
  public:
   // Each step also runs the nodes in `targets`, which needs a cluster.
@@ -41,6 +43,8 @@ class Job {
   std::optional<ModelSaver> saver_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<RemoteSession> session_;
+  std::unique_ptr<TablesJob> tables_;
+  std::chrono::milliseconds timeout_{0};
   std::vector<Tensor> inputs_;
   std::vector<std::string> output_files_;
   std::vector<std::string> targets_;

@@ -8,7 +8,9 @@
 namespace runnel {
 namespace {
 
-constexpr char kModelHelp[] = "A SavedModel folder, a GraphDef (.pb, .pbtxt) or a MetaGraph (.meta)";
+constexpr char kModelHelp[] =
+    "A SavedModel folder, a GraphDef (.pb, .pbtxt) or a MetaGraph (.meta); for run, bench and inspect also a "
+    ".gti file";
 constexpr char kConfigHelp[] = "A ConfigProto, in text or binary form";
 constexpr char kNameHelp[] =
     "NAME is a key of the signature, or a tensor name such as dense/BiasAdd:0. Strings are NumPy `S` "
@@ -59,9 +61,18 @@ void AddAllowPath(CLI::App& command, std::vector<std::string>& folders) {
       ->type_name("DIR");
 }
 
+void AddDevice(CLI::App& command, ModelArguments& arguments) {
+  command
+      .add_option(
+          "--device", arguments.device,
+          "Where to run: hexagon takes the parts that it can (default: cpu, or a .gti file's destination)")
+      ->check(CLI::IsMember({"cpu", "hexagon", "nop"}));
+}
+
 void AddRun(CLI::App& app, ModelArguments& arguments) {
   CLI::App& run = *app.add_subcommand("run", "Run a model once, and print or save its outputs");
   AddStepFlags(run, arguments);
+  AddDevice(run, arguments);
   run.footer(Cat(kNameHelp, "Example:\n  runnel run my_model --input x=x.npy --output y=y.npy"));
   run.callback([&] { Run(arguments); });
 }
@@ -69,6 +80,7 @@ void AddRun(CLI::App& app, ModelArguments& arguments) {
 void AddBench(CLI::App& app, ModelArguments& arguments, BenchArguments& options) {
   CLI::App& bench = *app.add_subcommand("bench", "Time a model's warm steps");
   AddStepFlags(bench, arguments);
+  AddDevice(bench, arguments);
   bench.add_option("--seconds", options.seconds, "How long to keep running steps (default: 2)")
       ->type_name("S")
       ->check(CLI::Range(0.0, 86400.0).description(""));
@@ -112,6 +124,38 @@ void AddOptimize(CLI::App& app, ModelArguments& arguments, OptimizeArguments& op
                     "Do not turn the checkpoint's variables into constants");
   optimize.footer("Example:\n  runnel optimize my_model --save frozen.pb");
   optimize.callback([&] { OptimizeModel(arguments, options); });
+}
+
+void AddTransfer(CLI::App& app, ModelArguments& arguments, TransferArguments& options) {
+  CLI::App& transfer = *app.add_subcommand("transfer", "Lower a model to flat tables for a small device");
+  AddModelFlags(transfer, arguments);
+  const auto add_list = [&](const char* flag, std::vector<std::string>& values, const char* form,
+                            const char* help) {
+    return transfer.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
+  };
+  transfer.add_option("--signature", arguments.signature, "The signature to keep (default: serving_default)")
+      ->type_name("KEY");
+  add_list("--input", arguments.inputs, "NAME=FILE.npy",
+           "An input, with the shape of this array; repeatable");
+  add_list("--shape", options.shapes, "NAME=N,...", "An input, with this shape; repeatable");
+  add_list("--output", arguments.outputs, "NAME", "A tensor to fetch; repeatable (default: the signature's)");
+  transfer.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
+  transfer
+      .add_option("--destination", options.destination,
+                  "Where `runnel run` sends the file (default: hexagon)")
+      ->check(CLI::IsMember({"nop", "hexagon"}));
+  CLI::Option* quantize = transfer.add_flag("--quantize", options.quantizes,
+                                            "Run convolutions and matmuls in 8 bits, and report the error");
+  add_list("--calibrate", options.calibration, "NAME=FILE.npy",
+           "Samples of an input, along the first axis; repeatable (default: --input's)")
+      ->needs(quantize);
+  transfer.add_option("--save", options.save, "Write the GraphTransferInfo")->type_name("FILE.gti");
+  transfer.add_option("--image", options.image, "Write the executor's own form, to link into a bare program")
+      ->type_name("FILE");
+  transfer.footer(Cat(kNameHelp,
+                      "Example:\n  runnel transfer my_model --shape x=1,96,96,3 --quantize --calibrate "
+                      "x=samples.npy --save my.gti"));
+  transfer.callback([&] { Transfer(arguments, options); });
 }
 
 void AddTrain(CLI::App& app, ModelArguments& arguments, TrainArguments& options) {
@@ -201,6 +245,7 @@ int Main(int argc, char** argv) {
   ModelArguments model;
   BenchArguments bench;
   OptimizeArguments optimize;
+  TransferArguments transfer;
   TrainArguments train;
   ServeArguments serve;
   LaunchArguments launch;
@@ -213,6 +258,7 @@ int Main(int argc, char** argv) {
   AddBench(app, model, bench);
   AddInspect(app, model);
   AddOptimize(app, model, optimize);
+  AddTransfer(app, model, transfer);
   AddTrain(app, model, train);
   AddServe(app, serve);
   AddLaunch(app, launch, exit_status);

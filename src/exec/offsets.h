@@ -15,7 +15,7 @@ struct Lifetime {
 };
 
 // Sets the offsets, as multiples of `alignment`, so that buffers in use at one time lie apart. Returns the
-// bytes that they span. It takes quadratic time.
+// bytes that they span. Its time grows with the pairs of buffers that are in use together.
 size_t AssignOffsets(std::span<Lifetime> buffers, size_t alignment);
 
 }  // namespace runnel

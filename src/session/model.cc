@@ -1,29 +1,18 @@
 #include "session/model.h"
 
-#include <cstdio>
 #include <set>
 
 #include "base/allocator.h"
+#include "base/deadline.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "base/timer.h"
 #include "session/model_parts.h"
 #include "session/needed_variables.h"
+#include "session/placement_log.h"
+#include "transfer/offload.h"
 
 namespace runnel {
 namespace {
-
-// A placeholder with a control input may lie on a branch that is never taken.
-void RefuseUnfedInputs(const Graph& graph, const ModelInterface& interface) {
-  std::string unfed;
-  for (const Node* node : graph.nodes()) {
-    if ((node->op != "Placeholder" && node->op != "PlaceholderV2") || !node->controls.empty()) continue;
-    const auto key = interface.input_keys.find(node->name);
-    unfed +=
-        Cat(unfed.empty() ? "'" : ", '", key != interface.input_keys.end() ? key->second : node->name, "'");
-  }
-  Require(unfed.empty(), "the outputs need ", unfed, " as input; feed a value for each");
-}
 
 void RefuseDataflowOnlyOps(const ModelFile& file, const Graph& graph) {
   std::set<std::string_view> needed;
@@ -39,10 +28,24 @@ void RefuseDataflowOnlyOps(const ModelFile& file, const Graph& graph) {
   }
 }
 
-void LogPlacement(const Graph& graph, const Device& device) {
-  for (const Node* node : graph.nodes()) {
-    std::fputs(Cat(node->name, ": (", node->op, "): ", device.name, "\n").c_str(), stderr);
+// What stays on the host is never left unsaid.
+void Report(const std::vector<NodePlacement>& placements, const Destination& destination, const Device& host,
+            bool lists_nodes) {
+  int moved = 0;
+  int stayed = 0;
+  for (const NodePlacement& placement : placements) {
+    moved += placement.has_moved ? 1 : 0;
+    stayed += placement.why_not.empty() ? 0 : 1;
+    if (!lists_nodes) continue;
+    LogPlacement(placement.node, placement.op,
+                 placement.has_moved         ? LocalDeviceName(destination.device_type())
+                 : placement.why_not.empty() ? host.name
+                                             : Cat(host.name, " (", placement.why_not, ")"));
   }
+  if (moved > 0 && stayed == 0) return;
+  (moved == 0 ? LogWarning : LogInfo)(Cat(moved, " nodes moved to ", destination.device_type(), "; ", stayed,
+                                          " cannot move, and run on the host",
+                                          lists_nodes ? "" : " (log_device_placement says which)"));
 }
 
 }  // namespace
@@ -62,18 +65,26 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
   }
 
   const auto device = std::make_shared<Device>();
-  if (options.log_placement) LogPlacement(graph, *device);
+  if (options.log_placement && options.destination == nullptr) {
+    for (const Node* node : graph.nodes()) LogPlacement(node->name, node->op, device->name);
+  }
   if (options.rewrites.Has(Pass::kConstantFolding) && !setup.empty()) {
     std::vector<const Graph*> users{&graph};
     for (size_t index = 1; index < setup.size(); ++index) users.push_back(&setup[index].graph);
     SkipUnusedVariables(setup[0].graph, users, *device);
   }
   RunSetup(std::move(setup), device);
-  program_ = std::make_unique<Program>(std::move(graph), device,
-                                       ProgramOptions{.rewrites = options.rewrites,
-                                                      .fuse = options.rewrites.Has(Pass::kRemap),
-                                                      .argument_shapes = FedShapes(interface_),
-                                                      .owns_variables = true});
+  ProgramOptions program{.rewrites = options.rewrites,
+                         .fuse = options.rewrites.Has(Pass::kRemap),
+                         .argument_shapes = FedShapes(interface_),
+                         .owns_variables = true};
+  if (const Destination* destination = options.destination) {
+    program.before_fusion = [&](Graph& optimised) {
+      Report(Offload(optimised, program.argument_shapes, *destination, *device), *destination, *device,
+             options.log_placement);
+    };
+  }
+  program_ = std::make_unique<Program>(std::move(graph), device, program);
   ReleaseCachedBlocks();
 }
 
@@ -88,11 +99,7 @@ std::vector<Tensor> Model::Run(std::vector<Tensor> inputs, StepObserver* observe
   step->observer = observer;
   if (timeout_.count() <= 0) return program_->Run(std::move(step), std::move(inputs));
 
-  const Timer limit(timeout_, [step, timeout = timeout_] {
-    step->cancellation.Cancel(
-        DeadlineExceeded("the step took over ", timeout.count(), " ms; raise operation_timeout_in_ms")
-            .status());
-  });
+  const OperationDeadline deadline(timeout_, {step, &step->cancellation});
   return program_->Run(std::move(step), std::move(inputs));
 }
 

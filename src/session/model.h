@@ -11,6 +11,8 @@
 
 namespace runnel {
 
+class Destination;
+
 struct ModelOptions {
   // Takes the place of a SavedModel's own.
   std::string checkpoint;
@@ -21,6 +23,8 @@ struct ModelOptions {
   bool single_threaded = false;
   // A step that takes longer fails with DEADLINE_EXCEEDED. Zero means no limit.
   std::chrono::milliseconds timeout{0};
+  // Takes the parts that it can run. It is used only while loading.
+  const Destination* destination = nullptr;
 };
 
 // A model that is loaded to compute one set of outputs. It owns its variables. Thread-safe.

@@ -97,6 +97,18 @@ GraphInterface TensorsOf(const ModelInterface& interface) {
   return names;
 }
 
+// A placeholder with a control input may lie on a branch that is never taken.
+void RefuseUnfedInputs(const Graph& graph, const ModelInterface& interface) {
+  std::string unfed;
+  for (const Node* node : graph.nodes()) {
+    if ((node->op != "Placeholder" && node->op != "PlaceholderV2") || !node->controls.empty()) continue;
+    const auto key = interface.input_keys.find(node->name);
+    unfed +=
+        Cat(unfed.empty() ? "'" : ", '", key != interface.input_keys.end() ? key->second : node->name, "'");
+  }
+  Require(unfed.empty(), "the outputs need ", unfed, " as input; feed a value for each");
+}
+
 Graph ImportComputation(const ModelFile& file, const ModelInterface& interface, MissingOps& missing) {
   return Import(file, TensorsOf(interface), missing);
 }

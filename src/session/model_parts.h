@@ -36,6 +36,9 @@ void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>&
 GraphInterface TensorsOf(const ModelInterface& interface);
 std::vector<PartialShape> FedShapes(const ModelInterface& interface);
 
+// Throws INVALID_ARGUMENT if the computation still has a placeholder.
+void RefuseUnfedInputs(const Graph& graph, const ModelInterface& interface);
+
 Graph ImportComputation(const ModelFile& file, const ModelInterface& interface, MissingOps& missing);
 
 }  // namespace runnel

@@ -60,6 +60,7 @@ void Rewrite(Graph& graph, const Device& device, const ProgramOptions& options, 
             .is_function_body = is_function_body,
             .fed_shapes = options.argument_shapes,
             .feeds_are_checked = true});
+  if (options.before_fusion) options.before_fusion(graph);
   if (options.fuse) FuseKernels(graph, options.argument_shapes);
   TellCalleesTheirDevice(graph, device);
 }
@@ -77,6 +78,7 @@ class Functions : public FunctionRuntime {
       : library_(std::move(library)), device_(std::move(device)), options_(std::move(options)) {
     options_.owns_variables = false;
     options_.argument_shapes.clear();
+    options_.before_fusion = nullptr;
   }
 
   const Callable& Instantiate(const FunctionAttr& function) override {

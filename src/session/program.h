@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ struct ProgramOptions {
   bool owns_variables = false;
   // As in PlanOptions.
   bool shows_free_nodes = false;
+  // A last rewrite of the optimised graph, but not of its functions.
+  std::function<void(Graph& graph)> before_fusion;
 };
 
 // A graph that has taken the whole road (lower, prune, rewrite, fuse, plan), with the functions that it

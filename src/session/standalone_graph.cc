@@ -27,20 +27,6 @@ GraphInterface ListTensors(const ModelInterface& interface) {
   return names;
 }
 
-void AddPlaceholders(const ModelFile& file, ModelInterface& interface) {
-  const Graph graph = ImportGraph(file.graph, ListTensors(interface), AllOps());
-  absl::flat_hash_set<std::string> unfed;
-  for (const Node* node : graph.nodes()) {
-    if (IsOneOf(node->op, {"Placeholder", "PlaceholderV2"})) unfed.insert(node->name + ":0");
-  }
-  for (ModelPort& input : GuessInterface(file.graph).inputs) {
-    if (!unfed.contains(input.tensor)) continue;
-    const auto key = interface.input_keys.find(std::string(ParseTensorName(input.tensor).node));
-    if (key != interface.input_keys.end()) input.name = key->second;
-    interface.inputs.push_back(std::move(input));
-  }
-}
-
 void Freeze(const ModelFile& file, const std::string& checkpoint, Graph& graph) {
   LowerGraph(graph, AllOps());
   MissingOps missing;
@@ -182,6 +168,20 @@ class Namer {
 };
 
 }  // namespace
+
+void AddPlaceholders(const ModelFile& file, ModelInterface& interface) {
+  const Graph graph = ImportGraph(file.graph, ListTensors(interface), AllOps());
+  absl::flat_hash_set<std::string> unfed;
+  for (const Node* node : graph.nodes()) {
+    if (IsOneOf(node->op, {"Placeholder", "PlaceholderV2"})) unfed.insert(node->name + ":0");
+  }
+  for (ModelPort& input : GuessInterface(file.graph).inputs) {
+    if (!unfed.contains(input.tensor)) continue;
+    const auto key = interface.input_keys.find(std::string(ParseTensorName(input.tensor).node));
+    if (key != interface.input_keys.end()) input.name = key->second;
+    interface.inputs.push_back(std::move(input));
+  }
+}
 
 StandaloneGraph MakeStandalone(const ModelFile& file, ModelInterface interface,
                                const StandaloneOptions& options) {

@@ -28,6 +28,9 @@ struct StandaloneGraph {
   std::vector<std::string> state;
 };
 
+// Adds the placeholders that the outputs need and that no input feeds.
+void AddPlaceholders(const ModelFile& file, ModelInterface& interface);
+
 // The placeholders that the outputs need become inputs too, and declared shapes are believed. An output that
 // is a node without outputs is kept to be run.
 StandaloneGraph MakeStandalone(const ModelFile& file, ModelInterface interface,

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/cancellation.h"
+#include "exec/resources.h"
+#include "tensor/tensor.h"
+
+namespace runnel {
+
+// Part of a graph that is loaded on another device. An `_Offloaded` node finds it among its session's
+// resources, where no graph can put one. Thread-safe.
+class OffloadedPart : public Resource {
+ public:
+  static constexpr std::string_view kKind = "offloaded part";
+  static constexpr std::string_view kContainer = "_offloaded";
+
+  // The shapes of inputs and outputs are padded to four sizes, though an input may leave the padding out.
+  virtual std::vector<Tensor> Run(std::span<const Tensor> inputs, Cancellation& cancellation) = 0;
+};
+
+}  // namespace runnel

@@ -1,0 +1,37 @@
+#include "exec/offloaded_part.h"
+#include "ops/control/family.h"
+
+namespace runnel {
+namespace {
+
+class Offloaded : public Kernel {
+ public:
+  explicit Offloaded(const KernelSetup& setup) : shapes_(setup.attrs.Shapes("shapes")) {
+    const auto slot = setup.device.session_resources->FindSlot(OffloadedPart::kContainer, setup.node_name, 0);
+    part_ = slot != nullptr ? std::dynamic_pointer_cast<OffloadedPart>(slot->Get()) : nullptr;
+    if (part_ == nullptr)
+      throw FailedPrecondition("nothing was offloaded under its name; only --device makes this op");
+  }
+
+  void Run(KernelContext& c) const override {
+    std::vector<Tensor> inputs(c.num_inputs());
+    for (int index = 0; index < c.num_inputs(); ++index) inputs[index] = c.TakeInput(index);
+    const std::vector<Tensor> outputs = part_->Run(inputs, c.step().cancellation);
+    for (int index = 0; index < c.num_outputs(); ++index)
+      c.SetOutput(index, outputs.at(index).Reshaped(shapes_.at(index).ToShape()));
+  }
+
+ private:
+  std::vector<PartialShape> shapes_;
+  std::shared_ptr<OffloadedPart> part_;
+};
+
+}  // namespace
+
+void AddOffloadedOps(OpRegistry& ops) {
+  ops.Add<Offloaded>(
+      "_Offloaded(inputs: Tin) -> (outputs: Tout) where Tin: list(type), Tout: list(type), shapes: "
+      "list(shape)");
+}
+
+}  // namespace runnel

@@ -1,0 +1,64 @@
+#include "transfer/destinations/destination.h"
+
+#include "transfer/destinations/hexagon.h"
+#include "transfer/destinations/host.h"
+
+namespace runnel {
+namespace {
+
+class DryRun : public OffloadedPart {
+ public:
+  explicit DryRun(const Image& image) : inputs_(image.inputs), outputs_(image.outputs) {}
+
+  std::vector<Tensor> Run(std::span<const Tensor> inputs, Cancellation& /*cancellation*/) override {
+    CheckTableInputs(inputs_, inputs);
+    std::vector<Tensor> zeros;
+    zeros.reserve(outputs_.size());
+    for (const Tables::Port& output : outputs_) zeros.push_back(Tensor::Zeros(output.dtype, *output.shape));
+    return zeros;
+  }
+
+ private:
+  std::vector<Tables::Port> inputs_;
+  std::vector<Tables::Port> outputs_;
+};
+
+template <class Part>
+class ImageDestination : public Destination {
+ public:
+  explicit ImageDestination(std::string_view device_type) : device_type_(device_type) {}
+
+  std::string_view device_type() const override { return device_type_; }
+  std::shared_ptr<OffloadedPart> Load(const CheckedTables& tables) const override {
+    return std::make_shared<Part>(Image(tables));
+  }
+
+ private:
+  std::string_view device_type_;
+};
+
+}  // namespace
+
+std::unique_ptr<Destination> OpenDestination(std::string_view name) {
+  if (name == "nop") return std::make_unique<ImageDestination<DryRun>>("NOP");
+  if (name == "cpu") return std::make_unique<ImageDestination<HostPart>>("HOST_EXECUTOR");
+  Require(name == "hexagon", "there is no device '", name, "'; choose cpu, hexagon or nop");
+  HexagonPart::RequireTools();
+  return std::make_unique<ImageDestination<HexagonPart>>("HEXAGON");
+}
+
+void CheckTableInput(const Tables::Port& input, const Tensor& value) {
+  Require(CodeDType(value.dtype()) == CodeDType(input.dtype), "input '", input.name, "' must be of dtype ",
+          input.dtype, " but is given ", value, "; convert it first");
+  Require(value.rank() <= 4 && PaddedToFour(value.shape()) == input.shape, "input '", input.name,
+          "' must have shape ", *input.shape, ", with or without the leading ones, but is given ", value,
+          "; reshape it, or transfer the model for that shape");
+}
+
+void CheckTableInputs(std::span<const Tables::Port> inputs, std::span<const Tensor> values) {
+  Require(inputs.size() == values.size(), "the tables take ", inputs.size(), " inputs but are given ",
+          values.size());
+  for (size_t index = 0; index < inputs.size(); ++index) CheckTableInput(inputs[index], values[index]);
+}
+
+}  // namespace runnel
