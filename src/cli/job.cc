@@ -64,7 +64,8 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
           "--device nop is a dry run of tables; make a .gti file with `runnel transfer`");
   Require(!offloads || arguments.target.empty(), "--device ", arguments.device,
           " is for a model that runs here; leave --target out");
-  const std::unique_ptr<Destination> destination = offloads ? OpenDestination(arguments.device) : nullptr;
+  const std::shared_ptr<const Destination> destination =
+      offloads ? OpenDestination(arguments.device) : nullptr;
 
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
   const auto in_model = [&](const auto& body) { return InContext(body, arguments.model); };
@@ -77,7 +78,7 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
                        : ReadStrings(string_files[inputs.names[index]], port.spec.shape));
     if (port.spec.dtype == DType::kInvalid) port.spec.dtype = value.dtype();
     InContext([&] { CheckInput(port, value); }, inputs.files[index]);
-    // Only what has a known shape can move.
+    // Known shapes let more be folded, and so more move.
     if (offloads) port.spec.shape = PartialShape(value.shape());
   }
   output_files_.resize(interface_.outputs.size());
@@ -98,7 +99,7 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
                              .log_placement = config.log_device_placement,
                              .single_threaded = config.single_threaded_executor,
                              .timeout = timeout_,
-                             .destination = destination.get()};
+                             .destination = destination};
   model_ = in_model([&] { return std::make_unique<Model>(file, interface_, options); });
 }
 

@@ -17,7 +17,6 @@ class OffloadedPart : public Resource {
   static constexpr std::string_view kKind = "offloaded part";
   static constexpr std::string_view kContainer = "_offloaded";
 
-  // The shapes of inputs and outputs are padded to four sizes, though an input may leave the padding out.
   virtual std::vector<Tensor> Run(std::span<const Tensor> inputs, Cancellation& cancellation) = 0;
 };
 

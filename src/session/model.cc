@@ -78,10 +78,10 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
                          .fuse = options.rewrites.Has(Pass::kRemap),
                          .argument_shapes = FedShapes(interface_),
                          .owns_variables = true};
-  if (const Destination* destination = options.destination) {
+  if (options.destination != nullptr) {
     program.before_fusion = [&](Graph& optimised) {
-      Report(Offload(optimised, program.argument_shapes, *destination, *device), *destination, *device,
-             options.log_placement);
+      Report(Offload(optimised, program.argument_shapes, options.destination, *device), *options.destination,
+             *device, options.log_placement);
     };
   }
   program_ = std::make_unique<Program>(std::move(graph), device, program);

@@ -23,8 +23,8 @@ struct ModelOptions {
   bool single_threaded = false;
   // A step that takes longer fails with DEADLINE_EXCEEDED. Zero means no limit.
   std::chrono::milliseconds timeout{0};
-  // Takes the parts that it can run. It is used only while loading.
-  const Destination* destination = nullptr;
+  // Takes the parts that it can run, if it is set.
+  std::shared_ptr<const Destination> destination;
 };
 
 // A model that is loaded to compute one set of outputs. It owns its variables. Thread-safe.

@@ -38,9 +38,11 @@ Tables TransferModel(const ModelFile& file, const ModelInterface& interface, con
   Graph graph = Frozen(file, interface, checkpoint);
   const std::vector<PartialShape> shapes = FedShapes(interface);
   rewrites.min_graph_nodes = 0;
+  // The device has none of TensorFlow's fused ops, and keeps the channels last.
+  rewrites.layout = RewriteConfig::Layout::kChannelsLast;
+  std::erase_if(rewrites.steps, [](RewriteConfig::Step step) { return step.pass == Pass::kRemap; });
   ThrowIfError(
-      Optimize(graph, AllOps(),
-               {.config = rewrites, .runs_here = true, .fed_shapes = shapes, .feeds_are_checked = true})
+      Optimize(graph, AllOps(), {.config = rewrites, .fed_shapes = shapes, .feeds_are_checked = true})
           .failure);
 
   std::vector<NamedEndpoint> inputs(interface.inputs.size());

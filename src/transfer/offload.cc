@@ -5,7 +5,7 @@
 #include <set>
 
 #include "ops/all_ops.h"
-#include "transfer/lowering/lower.h"
+#include "transfer/piece.h"
 
 namespace runnel {
 namespace {
@@ -78,18 +78,16 @@ class Offloader {
         uses_(FindUses(graph)),
         placements_(graph.size()) {}
 
-  std::vector<NodePlacement> Run(const Destination& destination, const Device& host) && {
-    std::vector<std::vector<Node*>> parts = FindParts();
-    std::erase_if(parts, [](const std::vector<Node*>& part) {
-      return std::ranges::all_of(part, [](const Node* node) { return OnlyPassesOn(*node); });
-    });
-    for (size_t index = 0; index < parts.size(); ++index) {
-      const Border border = BorderOf(parts[index]);
-      const std::string name = Cat("offloaded_", index);
+  std::vector<NodePlacement> Run(const std::shared_ptr<const Destination>& destination,
+                                 const Device& host) && {
+    int count = 0;
+    for (const std::vector<Node*>& part : FindParts()) {
+      if (std::ranges::all_of(part, [](const Node* node) { return OnlyPassesOn(*node); })) continue;
+      Piece piece(part, uses_, facts_);
+      const std::string name = Cat("offloaded_", count++);
+      AddNodeFor(name, part, piece);
       host.session_resources->Slot(OffloadedPart::kContainer, name)
-          ->SetIfEmpty(destination.Load(
-              CheckedTables(LowerToTables(parts[index], border.inputs, border.outputs, facts_))));
-      AddNodeFor(name, parts[index], border);
+          ->SetIfEmpty(LoadOnDemand(std::move(piece), destination));
     }
     Rewire();
     std::vector<NodePlacement> in_order;
@@ -101,30 +99,20 @@ class Offloader {
   }
 
  private:
-  struct Border {
-    std::vector<NamedEndpoint> inputs;
-    std::vector<NamedEndpoint> outputs;
-  };
-
   static std::pair<int, int> KeyOf(Endpoint value) { return {value.node->id, value.port}; }
 
-  Border BorderOf(std::span<Node* const> part) const {
-    const std::set<const Node*> members(part.begin(), part.end());
-    std::set<std::pair<int, int>> seen;
-    Border border;
-    const auto note = [&](std::vector<NamedEndpoint>& side, std::string_view role, Endpoint value) {
-      if (seen.insert(KeyOf(value)).second) side.push_back({Cat(role, side.size()), value});
-    };
-    for (const Node* node : part) {
-      for (const Endpoint input : node->inputs) {
-        if (!members.contains(input.node) && !IsConstant(*input.node)) note(border.inputs, "input_", input);
-      }
-      for (const Use use : uses_[node->id]) {
-        if (use.input != Use::kControl && !members.contains(use.consumer))
-          note(border.outputs, "output_", use.consumer->inputs[use.input]);
-      }
+  // Sizes that only a step will tell are taken to be `guess`.
+  void TryLowering(Node* node, int64_t guess) const {
+    if (!HasLowering(node->op)) throw Unimplemented("the device has no such op");
+    Piece piece({&node, 1}, uses_, facts_);
+    std::vector<PartialShape> shapes;
+    for (const Endpoint input : piece.inputs()) {
+      PartialShape& shape = shapes.emplace_back(facts_.FactsOf(input).shape);
+      if (!shape.known_rank) throw Unimplemented("the rank of its input is not known");
+      for (int64_t& size : shape.dims) size = size < 0 ? guess : size;
     }
-    return border;
+    std::vector<Shape> results;
+    piece.Lower(shapes, results);
   }
 
   bool CanMove(Node* node) {
@@ -132,12 +120,9 @@ class Offloader {
     if (IsConstant(*node) ||
         std::ranges::all_of(uses_[node->id], [](Use use) { return use.input == Use::kControl; }))
       return false;
-    const Status status = Capture([&] {
-      const Border border = BorderOf({&node, 1});
-      // The op is the better reason, if the device lacks it.
-      if (!HasLowering(node->op)) throw Unimplemented("the device has no such op");
-      LowerToTables({&node, 1}, border.inputs, border.outputs, facts_);
-    });
+    // One suits a batch, and the other an image that a window must fit in.
+    Status status = Capture([&] { TryLowering(node, 1); });
+    if (!status.ok() && Capture([&] { TryLowering(node, 32); }).ok()) status = {};
     if (!status.ok() && !OnlyPassesOn(*node)) {
       const std::string prefix = Cat(*node, ": ");
       placement.why_not =
@@ -169,21 +154,15 @@ class Offloader {
     return list;
   }
 
-  void AddNodeFor(const std::string& name, const std::vector<Node*>& part, const Border& border) {
-    Node* offloaded = graph_.Add(name, "_Offloaded");
+  void AddNodeFor(const std::string& name, const std::vector<Node*>& part, const Piece& piece) {
     AttrList input_types;
     AttrList output_types;
-    AttrList shapes;
-    for (const NamedEndpoint& input : border.inputs) {
-      offloaded->inputs.push_back(input.value);
-      input_types.types.push_back(facts_.TypeOf(input.value));
-    }
-    for (const NamedEndpoint& output : border.outputs) {
-      new_values_[KeyOf(output.value)] = {offloaded, static_cast<int>(shapes.shapes.size())};
-      output_types.types.push_back(facts_.TypeOf(output.value));
-      shapes.shapes.emplace_back(facts_.ShapeOf(output.value));
-    }
-    offloaded->attrs = {{"Tin", input_types}, {"Tout", output_types}, {"shapes", shapes}};
+    for (const Endpoint input : piece.inputs()) input_types.types.push_back(facts_.TypeOf(input));
+    for (const Endpoint output : piece.outputs()) output_types.types.push_back(facts_.TypeOf(output));
+    Node* offloaded =
+        graph_.Add(name, "_Offloaded", piece.inputs(), {{"Tin", input_types}, {"Tout", output_types}});
+    for (int port = 0; const Endpoint output : piece.outputs())
+      new_values_[KeyOf(output)] = {offloaded, port++};
     for (Node* node : part) {
       placements_[node->id].has_moved = true;
       new_nodes_[node] = offloaded;
@@ -226,7 +205,8 @@ class Offloader {
 }  // namespace
 
 std::vector<NodePlacement> Offload(Graph& graph, const std::vector<PartialShape>& arguments,
-                                   const Destination& destination, const Device& host) {
+                                   const std::shared_ptr<const Destination>& destination,
+                                   const Device& host) {
   return Offloader(graph, arguments).Run(destination, host);
 }
 

@@ -18,8 +18,8 @@ struct NodePlacement {
 };
 
 // Replaces the largest parts of a lowered graph that the destination can run with `_Offloaded` nodes, and
-// loads them into `host`'s session. Returns what became of each node.
+// puts them in `host`'s session. Returns what became of each node.
 std::vector<NodePlacement> Offload(Graph& graph, const std::vector<PartialShape>& arguments,
-                                   const Destination& destination, const Device& host);
+                                   const std::shared_ptr<const Destination>& destination, const Device& host);
 
 }  // namespace runnel

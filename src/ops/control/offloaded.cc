@@ -6,7 +6,7 @@ namespace {
 
 class Offloaded : public Kernel {
  public:
-  explicit Offloaded(const KernelSetup& setup) : shapes_(setup.attrs.Shapes("shapes")) {
+  explicit Offloaded(const KernelSetup& setup) {
     const auto slot = setup.device.session_resources->FindSlot(OffloadedPart::kContainer, setup.node_name, 0);
     part_ = slot != nullptr ? std::dynamic_pointer_cast<OffloadedPart>(slot->Get()) : nullptr;
     if (part_ == nullptr)
@@ -16,22 +16,18 @@ class Offloaded : public Kernel {
   void Run(KernelContext& c) const override {
     std::vector<Tensor> inputs(c.num_inputs());
     for (int index = 0; index < c.num_inputs(); ++index) inputs[index] = c.TakeInput(index);
-    const std::vector<Tensor> outputs = part_->Run(inputs, c.step().cancellation);
-    for (int index = 0; index < c.num_outputs(); ++index)
-      c.SetOutput(index, outputs.at(index).Reshaped(shapes_.at(index).ToShape()));
+    std::vector<Tensor> outputs = part_->Run(inputs, c.step().cancellation);
+    for (int index = 0; index < c.num_outputs(); ++index) c.SetOutput(index, std::move(outputs.at(index)));
   }
 
  private:
-  std::vector<PartialShape> shapes_;
   std::shared_ptr<OffloadedPart> part_;
 };
 
 }  // namespace
 
 void AddOffloadedOps(OpRegistry& ops) {
-  ops.Add<Offloaded>(
-      "_Offloaded(inputs: Tin) -> (outputs: Tout) where Tin: list(type), Tout: list(type), shapes: "
-      "list(shape)");
+  ops.Add<Offloaded>("_Offloaded(inputs: Tin) -> (outputs: Tout) where Tin: list(type), Tout: list(type)");
 }
 
 }  // namespace runnel

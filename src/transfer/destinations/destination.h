@@ -15,6 +15,7 @@ class Destination {
   virtual ~Destination() = default;
   // As a placement log shows it: "HEXAGON".
   virtual std::string_view device_type() const = 0;
+  // The shapes of its outputs are padded to four sizes. An input may leave the padding out.
   virtual std::shared_ptr<OffloadedPart> Load(const CheckedTables& tables) const = 0;
 };
 

@@ -28,8 +28,7 @@ Shape Lowering::OutShape(int port) const { return facts_.ShapeOf({const_cast<Nod
 
 std::vector<int64_t> Lowering::Ints(int index) const {
   if (const Tensor* constant = Known(index)) return constant->ToInts();
-  const Endpoint input = node.inputs[index];
-  const auto& elements = facts_.tensors[input.node->id].at(input.port).elements;
+  const auto& elements = facts_.FactsOf(node.inputs[index]).elements;
   const auto is_known = [](std::optional<int64_t> element) { return element && !IsSymbol(*element); };
   if (!elements || !std::ranges::all_of(*elements, is_known))
     throw Unimplemented("its input ", index, " is not a constant, which the device needs");

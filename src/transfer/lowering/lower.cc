@@ -26,12 +26,16 @@ GraphFacts::GraphFacts(Graph& graph, const std::vector<PartialShape>& arguments)
   for (const Node* node : graph.nodes()) tensors.push_back(inference.Of(*node));
 }
 
-Shape GraphFacts::ShapeOf(Endpoint value) const {
+const TensorFacts& GraphFacts::FactsOf(Endpoint value) const {
+  static const TensorFacts nothing;
   const std::vector<TensorFacts>& outputs = tensors[value.node->id];
-  if (value.port >= std::ssize(outputs) || !outputs[value.port].shape.IsFullyKnown()) {
+  return value.port < std::ssize(outputs) ? outputs[value.port] : nothing;
+}
+
+Shape GraphFacts::ShapeOf(Endpoint value) const {
+  if (!FactsOf(value).shape.IsFullyKnown())
     throw Unimplemented("the shape that ", *value.node, " gives does not follow from those of the inputs");
-  }
-  return outputs[value.port].shape.ToShape();
+  return FactsOf(value).shape.ToShape();
 }
 
 bool HasLowering(std::string_view op) { return AllLowerings().Find(op) != nullptr; }

@@ -15,6 +15,7 @@ struct GraphFacts {
   GraphFacts(Graph& graph, const std::vector<PartialShape>& arguments);
 
   DType TypeOf(Endpoint value) const { return types[value.node->id].outputs[value.port].dtype; }
+  const TensorFacts& FactsOf(Endpoint value) const;
   // Throws UNIMPLEMENTED if only a step can tell.
   Shape ShapeOf(Endpoint value) const;
 
