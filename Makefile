@@ -16,7 +16,10 @@ demo: runnel
 	build/runnel run examples/digits/training.meta --checkpoint build/demo/digits \
 	  --input images=examples/digits/images.npy --output digit
 
-test: all
+# The tests also cover --device hexagon, whose tools the program itself can do without.
+test:
+	tools/install_packages.sh hexagon
+	$(MAKE) all
 	ctest --test-dir build --output-on-failure -j 2
 
 interop: all
@@ -56,7 +59,7 @@ check-all: test lint sanitize interop
 
 configure:
 	tools/install_packages.sh build
-	test -f build/build.ninja || cmake --preset release $(CMAKE_FLAGS)
+	cmake --preset release $(CMAKE_FLAGS)
 
 clean:
 	rm -rf build build-sanitize

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whatever is missing of the Debian 12 packages for `build`, or of the tools for `lint`.
+# Installs whatever is missing of the Debian 12 packages for `build` or `hexagon`, or of the tools for `lint`.
 set -euo pipefail
 
 case ${1:-} in
@@ -12,9 +12,10 @@ case ${1:-} in
       libjpeg62-turbo-dev libpng-dev libgif-dev
       libgtest-dev libgmock-dev)
     ;;
+  hexagon) packages=(clang-19 lld-19 qemu-user) ;;
   lint) packages=(clang-format clang-tidy libomp-14-dev mypy) ;;
   *)
-    echo "usage: $0 build|lint" >&2
+    echo "usage: $0 build|hexagon|lint" >&2
     exit 2
     ;;
 esac

@@ -3,10 +3,11 @@
 set -euo pipefail
 
 PATH=$PATH:${XDG_CACHE_HOME:-$HOME/.cache}/runnel/ruff/bin
-cpp=() units=() python=() python_source=()
+cpp=() units=() hexagon=() python=() python_source=()
 for file in "$@"; do
   [ -f "$file" ] || continue
   case $file in
+    device/hexagon/*.cc | examples/bare/*.cc) cpp+=("$file") hexagon+=("$file") ;;
     *.cc) cpp+=("$file") units+=("$file") ;;
     *.h) cpp+=("$file") ;;
     tests/*.py) python+=("$file") ;;
@@ -17,7 +18,10 @@ done
 # A header is checked through a source file that includes it.
 for header in "${cpp[@]}"; do
   [[ $header == *.h ]] || continue
-  pattern="#include \"${header#*/}\""
+  [[ $header != device/hexagon/linux.h ]] || { hexagon+=(device/hexagon/main.cc) && continue; }
+  [[ $header != device/kernels/code_vectors.h ]] || hexagon+=(device/kernels/code_products.cc)
+  included=${header#src/}
+  pattern="#include \"${included#tests/}\""
   if [ ${#units[@]} -eq 0 ] || ! grep -qF "$pattern" "${units[@]}"; then
     mapfile -t -n 1 -O ${#units[@]} units < <(git grep -lF "$pattern" -- '*.cc')
   fi
@@ -32,6 +36,10 @@ if [ ${#units[@]} -gt 0 ]; then
   sed -E 's/ -include [^ ]*cmake_pch\.hxx//' build/compile_commands.json > build/lint/compile_commands.json
   printf '%s\n' "${units[@]}" | xargs -P "${JOBS:-$(nproc)}" -n 1 \
     clang-tidy -p build/lint --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+fi
+if [ ${#hexagon[@]} -gt 0 ]; then
+  mapfile -t flags < <(xargs -n 1 < device/hexagon/flags.txt)
+  clang-tidy --quiet "${hexagon[@]}" -- "${flags[@]}" -I . -fno-caret-diagnostics
 fi
 if [ ${#python[@]} -gt 0 ]; then
   ruff check "${python[@]}"

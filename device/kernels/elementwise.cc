@@ -25,7 +25,7 @@ void Zip(const Call& c, const Function& function) {
   });
 }
 
-float Relu(float x) { return x < 0 ? 0 : x; }
+float Relu(float x) { return Max(x, 0); }
 float Selu(float x) { return x < 0 ? 1.7580993408473768F * Expm1(x) : 1.0507009873554805F * x; }
 float Sigmoid(float x) {
   const float small = Exp(-Abs(x));

@@ -11,8 +11,9 @@ inline constexpr float kInfinity = __builtin_inff();
 inline bool IsNan(float x) { return __builtin_isnan(x); }
 inline float Abs(float x) { return __builtin_fabsf(x); }
 inline float Sqrt(float x) { return __builtin_sqrtf(x); }
-inline float Min(float a, float b) { return IsNan(a) || a < b ? a : b; }
-inline float Max(float a, float b) { return IsNan(a) || a > b ? a : b; }
+// For Hexagon, clang turns a bare `a < b ? a : b` into an instruction that drops NaN.
+inline float Min(float a, float b) { return __builtin_isunordered(a, b) ? a + b : a < b ? a : b; }
+inline float Max(float a, float b) { return __builtin_isunordered(a, b) ? a + b : a > b ? a : b; }
 
 float Floor(float x);
 // Halves go away from zero.

@@ -61,6 +61,50 @@ TEST_F(Cli, InspectsAndProfiles) {
   EXPECT_THAT(Run("bench model --input images=images.npy --seconds 0 --json"), HasSubstr("\"median_ms\":"));
 }
 
+TEST_F(Cli, TransfersAModelAndRunsTheTables) {
+  const std::string said = Run("transfer model --input images=images.npy --destination nop --save d.gti");
+  EXPECT_THAT(said, ::testing::ContainsRegex("Conv2D \\(2\\).*weights +[0-9]+ bytes.*arena +[0-9]+ bytes"));
+  EXPECT_EQ(Run("inspect d.gti"), said);
+  const std::string run = "run d.gti --input images=images.npy --output digit";
+  EXPECT_EQ(Run(run + " --device cpu"), "digit: int64[1,1,1,8] [[[[3 1 4 1 5 9 2 6]]]]\n");
+  EXPECT_THAT(Run(run), HasSubstr("[0 0 0 0 0 0 0 0]"));
+  EXPECT_THAT(Run("transfer model --shape images=2,16,16,1 --quantize --calibrate images=images.npy"),
+              HasSubstr("on the calibration samples (4)"));
+  for (const auto& [arguments, phrase] : std::vector<std::pair<std::string, std::string>>{
+           {"transfer model", "--shape images=SIZES"},
+           {"transfer model --shape images=1,8,8,1", "must have shape [?,16,16,1]"},
+           {"transfer model --shape images=1,16,16,1 --quantize", "needs samples of the input 'images'"},
+           {"transfer model --input images=images.npy --quantize --calibrate images=probabilities.npy",
+            "does not hold samples"},
+           {"run d.gti", "d.gti: the tables need 'images'"},
+           {"run d.gti --input images=probabilities.npy", "must have shape [8,16,16,1]"},
+           {run + " --output digits", "no output named 'digits'"},
+           {run + " --signature s", "takes no --tags"},
+           {"run model --input images=images.npy --device nop", "a dry run of tables"}}) {
+    EXPECT_THAT(Run(arguments, 1), HasSubstr(phrase));
+  }
+}
+
+TEST_F(Cli, RunsOnHexagonOrSaysWhatToInstall) {
+  const std::string run = "run model --input images=images.npy --output digit --device hexagon";
+  EXPECT_EQ(std::system(Cat("cd '", folder.path(), "' && PATH=. '" RUNNEL_PROGRAM "' ", run,
+                            " 2>&1 | grep -q qemu-user")
+                            .c_str()),
+            0);
+#ifdef RUNNEL_HEXAGON_PROGRAM
+  WriteFileAtomically(folder / "log.pbtxt", "log_device_placement: true");
+  EXPECT_THAT(Run(run + " --config log.pbtxt"),
+              ::testing::AllOf(HasSubstr("(Conv2D): /job:localhost/replica:0/task:0/device:HEXAGON:0"),
+                               HasSubstr("[3 1 4 1 5 9 2 6]")));
+  EXPECT_LT(std::filesystem::file_size(RUNNEL_HEXAGON_PROGRAM), 100'000);
+  EXPECT_EQ(std::system(Cat("cd '", folder.path(),
+                            "' && RUNNEL='" RUNNEL_PROGRAM "' '" RUNNEL_EXAMPLE "/../bare/build.sh' >said")
+                            .c_str()),
+            0);
+  EXPECT_THAT(ReadFile(folder / "said"), ::testing::EndsWith("\n31415926\n"));
+#endif
+}
+
 TEST_F(Cli, FreezesAndOptimisesAModel) {
   const std::string said = Run("optimize model --output probabilities --save frozen.pbtxt --dot frozen.dot");
   EXPECT_THAT(said, ::testing::ContainsRegex("constfold +1 +[0-9]+ +[0-9]+"));

@@ -14,6 +14,7 @@ ROOT_FILES = [
     ),
     "tensorflow/core/util/saved_tensor_slice.proto",
     "tensorflow/core/util/event.proto",
+    "tensorflow/core/framework/graph_transfer_info.proto",
     "tensorflow/core/example/example.proto",
     "xla/tsl/protobuf/distributed_runtime_payloads.proto",
 ]
