@@ -1,5 +1,6 @@
 #include "exec/kernel.h"
 
+#include "exec/anonymous.h"
 #include "exec/arena.h"
 
 namespace runnel {
@@ -32,6 +33,7 @@ std::shared_ptr<ResourceSlot> KernelContext::Slot(const ResourceHandle& handle) 
   const Device& home = device().Named(handle.device);
   Require(handle.device == home.name, "resource '", handle.name, "' lives on ", handle.device,
           " but is used on ", device().name, "; place the op with its resource");
+  if (handle.container == kAnonymousContainer) return FindAnonymousSlot(handle.name);
   if (auto slot = step().resources.FindSlot(handle.container, handle.name, handle.type_hash)) return slot;
   if (auto slot = home.session_resources->FindSlot(handle.container, handle.name, handle.type_hash))
     return slot;

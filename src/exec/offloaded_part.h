@@ -10,7 +10,7 @@
 
 namespace runnel {
 
-// Part of a graph that is loaded on another device. An `_Offloaded` node finds it among its session's
+// Part of a graph that is loaded on another device. An `_RunnelOffloaded` node finds it among its session's
 // resources, where no graph can put one. Thread-safe.
 class OffloadedPart : public Resource {
  public:

@@ -43,9 +43,9 @@ void Report(const std::vector<NodePlacement>& placements, const Destination& des
                                              : Cat(host.name, " (", placement.why_not, ")"));
   }
   if (moved > 0 && stayed == 0) return;
-  (moved == 0 ? LogWarning : LogInfo)(Cat(moved, " nodes moved to ", destination.device_type(), "; ", stayed,
-                                          " cannot move, and run on the host",
-                                          lists_nodes ? "" : " (log_device_placement says which)"));
+  (moved == 0 ? LogWarning : LogInfo)(Cat("nodes on ", destination.device_type(), ": ", moved,
+                                          "; nodes that must stay on the host: ", stayed,
+                                          lists_nodes ? "" : " (log_device_placement lists them)"));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "exec/executable.h"
+#include "exec/shared_functions.h"
 #include "graph/attr_key.h"
 #include "graph/check.h"
 #include "graph/import.h"
@@ -71,7 +72,7 @@ std::unique_ptr<Executable> Compile(Graph graph, std::shared_ptr<const Device> d
                                       PlanOptions{.shows_free_nodes = options.shows_free_nodes});
 }
 
-class Functions : public FunctionRuntime {
+class Functions : public SharedFunctions {
  public:
   Functions(std::shared_ptr<const FunctionLibrary> library, std::shared_ptr<const Device> device,
             ProgramOptions options)
@@ -127,7 +128,7 @@ std::unique_ptr<Program> Program::FromPartition(const GraphSpec& partition,
 
 Program::Program(Graph graph, std::shared_ptr<const Device> device, const ProgramOptions& options) {
   Rewrite(graph, *device, options, false);
-  functions_ = std::make_unique<Functions>(graph.library, device, options);
+  functions_ = std::make_shared<Functions>(graph.library, device, options);
   executable_ = Compile(std::move(graph), std::move(device), functions_.get(), options);
 }
 

@@ -50,7 +50,7 @@ class Program {
   std::vector<Tensor> Run(std::shared_ptr<Step> step, std::vector<Tensor> arguments) const;
 
  private:
-  std::unique_ptr<FunctionRuntime> functions_;
+  std::shared_ptr<FunctionRuntime> functions_;
   std::unique_ptr<Executable> executable_;
 };
 

@@ -160,7 +160,7 @@ class Offloader {
     for (const Endpoint input : piece.inputs()) input_types.types.push_back(facts_.TypeOf(input));
     for (const Endpoint output : piece.outputs()) output_types.types.push_back(facts_.TypeOf(output));
     Node* offloaded =
-        graph_.Add(name, "_Offloaded", piece.inputs(), {{"Tin", input_types}, {"Tout", output_types}});
+        graph_.Add(name, "_RunnelOffloaded", piece.inputs(), {{"Tin", input_types}, {"Tout", output_types}});
     for (int port = 0; const Endpoint output : piece.outputs())
       new_values_[KeyOf(output)] = {offloaded, port++};
     for (Node* node : part) {

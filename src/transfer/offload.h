@@ -17,8 +17,8 @@ struct NodePlacement {
   std::string why_not;
 };
 
-// Replaces the largest parts of a lowered graph that the destination can run with `_Offloaded` nodes, and
-// puts them in `host`'s session. Returns what became of each node.
+// Replaces the largest parts of a lowered graph that the destination can run with `_RunnelOffloaded` nodes,
+// and puts them in `host`'s session. Returns what became of each node.
 std::vector<NodePlacement> Offload(Graph& graph, const std::vector<PartialShape>& arguments,
                                    const std::shared_ptr<const Destination>& destination, const Device& host);
 

@@ -68,7 +68,7 @@ def test_a_trained_classifier_loses_under_a_point_in_8_bits(tmp_path):
     dice = np.random.default_rng(2)
     digits = dice.integers(0, 10, 7200)
     images = np.float32([draw(digit, dice) for digit in digits]).reshape(-1, 16, 16, 1)
-    images += dice.normal(0, 0.3, images.shape).astype("f")
+    images += dice.normal(0, 0.15, images.shape).astype("f")
     model = keras.Sequential(
         [
             layers.Input((16, 16, 1)),

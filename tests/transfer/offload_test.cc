@@ -25,7 +25,7 @@ class Split {
     for (const NodePlacement& placement : Offload(graph, shapes, OpenDestination(device), *host)) {
       if (placement.has_moved) moved += placement.op + " ";
     }
-    for (const Node* node : graph.nodes()) parts += node->op == "_Offloaded" ? 1 : 0;
+    for (const Node* node : graph.nodes()) parts += node->op == "_RunnelOffloaded" ? 1 : 0;
     executable_ = std::make_unique<Executable>(std::move(graph), AllOps(), host, nullptr);
   }
 
@@ -119,7 +119,7 @@ TEST(Offload, KeepsTheAnswersOfRandomGraphs) {
 TEST(Offload, NoGraphCanMakeAPartOfItsOwn) {
   EXPECT_TRUE(Fails(
       [] {
-        RunOp("_Offloaded", {Noise({1}, 1)}, {{"Tout", TypeList({DType::kFloat})}});
+        RunOp("_RunnelOffloaded", {Noise({1}, 1)}, {{"Tout", TypeList({DType::kFloat})}});
       },
       Code::kFailedPrecondition, "nothing was offloaded"));
 }

@@ -27,7 +27,8 @@ class Offloaded : public Kernel {
 }  // namespace
 
 void AddOffloadedOps(OpRegistry& ops) {
-  ops.Add<Offloaded>("_Offloaded(inputs: Tin) -> (outputs: Tout) where Tin: list(type), Tout: list(type)");
+  ops.Add<Offloaded>(
+      "_RunnelOffloaded(inputs: Tin) -> (outputs: Tout) where Tin: list(type), Tout: list(type)");
 }
 
 }  // namespace runnel

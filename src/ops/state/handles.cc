@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/hash.h"
+#include "exec/anonymous.h"
 #include "exec/variable.h"
 
 namespace runnel {
@@ -39,9 +40,10 @@ Tensor SharedOrPrivateHandle(const KernelSetup& setup, std::string_view type_nam
 
 Tensor AnonymousHandle(const Device& device, std::string_view type_name, std::shared_ptr<Resource> resource,
                        std::vector<TensorSpec> contents) {
-  auto slot = std::make_shared<ResourceSlot>();
+  ResourceName name{std::string(kAnonymousContainer)};
+  const auto slot = NewAnonymousSlot(name.name);
   slot->SetIfEmpty(std::move(resource));
-  return MakeHandle(device, {"Anonymous", UniqueName("Resource")}, type_name, std::move(contents), slot);
+  return MakeHandle(device, std::move(name), type_name, std::move(contents), slot);
 }
 
 Tensor StepHandle(KernelContext& c, std::string_view container, std::string_view name,
