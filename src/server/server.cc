@@ -2,6 +2,7 @@
 
 #include "base/numa.h"
 #include "server/channel_server.h"
+#include "server/coordination/coordination.h"
 #include "server/master/master_service.h"
 #include "server/worker/worker_service.h"
 
@@ -38,6 +39,9 @@ Server::Server(ServerOptions options) {
                                             options.config, peers);
   RpcServer::Methods methods;
   worker_->AddMethods(methods);
+  coordination_ = std::make_shared<Coordination>(address_, client_);
+  coordination_->AddMethods(methods);
+  coordination_->Start(options.config, options.cluster, methods);
   master_ = std::make_shared<MasterService>(
       MasterHost{std::move(options.cluster), std::move(options.config), std::move(options.files),
                  std::make_shared<WorkerClient>(worker_, methods, peers)});
@@ -52,6 +56,7 @@ Server::Server(ServerOptions options) {
 }
 
 Server::~Server() {
+  coordination_->Stop();
   rpc_server_->Stop();
   worker_->Stop();
   client_->Stop();

@@ -11,6 +11,7 @@
 
 namespace runnel {
 
+class Coordination;
 class MasterService;
 class RpcClient;
 class RpcServer;
@@ -41,6 +42,7 @@ class Server {
   std::string address_;
   std::unique_ptr<RpcServer> rpc_server_;
   std::shared_ptr<RpcClient> client_;
+  std::shared_ptr<Coordination> coordination_;
   std::shared_ptr<WorkerService> worker_;
   std::shared_ptr<MasterService> master_;
 };

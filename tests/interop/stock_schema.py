@@ -16,6 +16,7 @@ ROOT_FILES = [
     "tensorflow/core/util/event.proto",
     "tensorflow/core/framework/graph_transfer_info.proto",
     "tensorflow/core/example/example.proto",
+    "xla/tsl/protobuf/coordination_service.proto",
     "xla/tsl/protobuf/distributed_runtime_payloads.proto",
 ]
 SYNTAX_FIELD = 12
