@@ -19,4 +19,11 @@ class SharedFunctions : public FunctionRuntime, public std::enable_shared_from_t
   }
 };
 
+// Kept functions own their device, so a resource of that device that keeps some is part of a cycle. Each has
+// a stand-in in this container, which lets them go when it is cleared.
+inline constexpr std::string_view kFunctionKeepers = "_function_keepers";
+
+// Call it on resources that no session will use again.
+inline void ReleaseKeptFunctions(Resources& resources) { resources.ClearContainer(kFunctionKeepers); }
+
 }  // namespace runnel

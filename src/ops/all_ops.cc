@@ -3,6 +3,7 @@
 #include "ops/array/family.h"
 #include "ops/collective/family.h"
 #include "ops/control/family.h"
+#include "ops/data/family.h"
 #include "ops/fused/family.h"
 #include "ops/image/family.h"
 #include "ops/io/family.h"
@@ -24,6 +25,7 @@ const OpRegistry& AllOps() {
     AddArrayOps(*ops);
     AddCollectiveOps(*ops);
     AddControlOps(*ops);
+    AddDataOps(*ops);
     AddFusedOps(*ops);
     AddImageOps(*ops);
     AddIoOps(*ops);

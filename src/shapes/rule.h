@@ -89,6 +89,7 @@ class ShapeRules {
 void ApplyFormula(std::string_view formula, ShapeContext& c);
 
 void AddArrayRules(ShapeRules& rules);
+void AddDataRules(ShapeRules& rules);
 void AddInputRules(ShapeRules& rules);
 void AddMathRules(ShapeRules& rules);
 void AddNetworkRules(ShapeRules& rules);

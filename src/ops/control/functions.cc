@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "compute/cast.h"
+#include "graph/device_name.h"
 #include "ops/arguments.h"
 #include "ops/control/family.h"
 
@@ -39,6 +40,15 @@ class Caller : public AsyncKernel {
     for (int index = 0; index < c.num_outputs(); ++index) c.SetOutput(index, std::move(results[index]));
   }
 
+  // Calls the function on the inputs from `first` on, and makes its results the outputs.
+  void Forward(KernelContext& c, int first, Done done) const {
+    function().Start(c.shared_step(), TakeInputs(c, first), c.call_depth() + 1,
+                     [&c, done = std::move(done)](Status status, std::vector<Tensor> results) {
+                       if (status.ok()) status = Capture([&] { SetOutputs(c, results); });
+                       done(std::move(status));
+                     });
+  }
+
  private:
   FunctionAttr function_;
   FunctionRuntime* runtime_;
@@ -49,12 +59,26 @@ class Call : public Caller {
  public:
   explicit Call(const KernelSetup& setup) : Caller(setup, "f") {}
 
+  void Start(KernelContext& c, Done done) const override { Forward(c, 0, std::move(done)); }
+};
+
+class RemoteCall : public Caller {
+ public:
+  explicit RemoteCall(const KernelSetup& setup) : Caller(setup, "f") {}
+
   void Start(KernelContext& c, Done done) const override {
-    function().Start(c.shared_step(), TakeInputs(c, 0), c.call_depth() + 1,
-                     [&c, done = std::move(done)](Status status, std::vector<Tensor> results) {
-                       if (status.ok()) status = Capture([&] { SetOutputs(c, results); });
-                       done(std::move(status));
-                     });
+    const auto& target = WithRank(c.input(0), 0, "target").scalar<std::string>();
+    if (target != c.device().name && !IsInTaskOf(DeviceName::Parse(target), c.device())) {
+      throw Unimplemented("a function cannot be called on '", target, "' from ", c.device().name,
+                          "; keep a dataset and its iterators on one task");
+    }
+    Forward(c, 1, std::move(done));
+  }
+
+ private:
+  static bool IsInTaskOf(DeviceName target, const Device& device) {
+    target.index.reset();
+    return target.Agrees(DeviceName::Parse(device.name));
   }
 };
 
@@ -168,6 +192,10 @@ void AddFunctionOps(OpRegistry& ops) {
                     "While(input: T) -> (output: T) where T: list(type), cond: func, body: func, "
                     "output_shapes: list(shape) = [], parallel_iterations: int = 10"));
   }
+  ops.Add<RemoteCall>(
+      "stateful RemoteCall(target: string, args: Tin) -> (output: Tout) where Tin: list(type), Tout: "
+      "list(type), "
+      "f: func");
   ops.Add<For>(
       "For(start: int32, limit: int32, delta: int32, input: T) -> (output: T) where T: list(type), body: "
       "func");

@@ -1,0 +1,237 @@
+// Datasets that stack elements, and that take stacks apart.
+#include "ops/data/batching.h"
+
+#include "compute/copy.h"
+#include "ops/arguments.h"
+#include "ops/data/family.h"
+#include "ops/data/read_ahead.h"
+#include "ops/data/slices.h"
+
+namespace runnel::data {
+namespace {
+
+// Turns the components of some elements, all in a row, into one element.
+using Stacker = std::function<Element(const Element& parts)>;
+
+struct Batching {
+  Opener input;
+  // Of each batch in turn, round and round.
+  std::vector<int64_t> sizes;
+  bool drops_remainder = false;
+  int64_t cardinality = kUnknown;
+  size_t components = 0;
+  // Null leaves the components in their row.
+  Stacker stack;
+};
+
+class BatchIterator : public Iterator {
+ public:
+  explicit BatchIterator(std::shared_ptr<const Batching> batching)
+      : batching_(std::move(batching)), input_(batching_->input()) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    const int64_t size = batching_->sizes[turn_];
+    try {
+      if (!Gather(pump, out, size)) return Pull::kPending;
+      const bool is_wanted = count_ == size || (count_ > 0 && !batching_->drops_remainder);
+      if (is_wanted) out = batching_->stack ? batching_->stack(parts_) : std::move(parts_);
+      turn_ = (turn_ + 1) % batching_->sizes.size();
+      Clear();
+      return is_wanted ? Pull::kElement : Pull::kEnd;
+    } catch (...) {
+      Clear();
+      throw;
+    }
+  }
+
+  // Returns false if it must wait.
+  bool Gather(Pump& pump, Element& element, int64_t size) {
+    const int64_t sure_count = SureCount(batching_->cardinality, size);
+    for (; input_ && count_ < size; ++count_) {
+      const Pull pull = input_->Next(pump, element);
+      if (pull == Pull::kPending) return false;
+      if (pull == Pull::kEnd) {
+        input_.reset();
+        break;
+      }
+      Require(element.size() == batching_->components, "an element has ", element.size(),
+              " components, but the batch has ", batching_->components);
+      budget_.Add(element, sure_count);
+      for (Tensor& component : element) parts_.push_back(std::move(component));
+    }
+    return true;
+  }
+
+  void Clear() {
+    parts_.clear();
+    count_ = 0;
+    budget_.Reset();
+  }
+
+  std::shared_ptr<const Batching> batching_;
+  IteratorPtr input_;
+  size_t turn_ = 0;
+  int64_t count_ = 0;
+  Element parts_;
+  BufferBudget budget_{"the batch"};
+};
+
+Element Stack(const Element& parts, size_t components) {
+  const auto rows = static_cast<int64_t>(parts.size() / components);
+  Element batch;
+  batch.reserve(components);
+  for (size_t component = 0; component < components; ++component) {
+    const Tensor& first = parts[component];
+    Tensor& stack = batch.emplace_back(first.dtype(), JoinShapes({rows}, first.shape(), 0));
+    for (int64_t row = 0; row < rows; ++row) {
+      const Tensor& part = parts[row * components + component];
+      Require(part.shape() == first.shape(), "Cannot batch tensors with different shapes in component ",
+              component, ". First element had shape ", first.shape(), " and element ", row, " had shape ",
+              part.shape(), "; use padded_batch");
+      CopyElements(part, 0, stack, row * first.elements(), first.elements());
+    }
+  }
+  return batch;
+}
+
+std::shared_ptr<Batching> BatchingOf(Dataset& dataset, Opener input, int64_t cardinality, int64_t size,
+                                     bool drops_remainder) {
+  const size_t components = dataset.structure.types.size();
+  Require(components > 0, "a batch needs at least one component");
+  dataset.cardinality = cardinality < 0
+                            ? cardinality
+                            : cardinality / size + (cardinality % size != 0 && !drops_remainder ? 1 : 0);
+  return std::make_shared<Batching>(Batching{
+      std::move(input), {size}, drops_remainder, cardinality, components, [components](const Element& parts) {
+        return Stack(parts, components);
+      }});
+}
+
+// For an op whose first inputs are the dataset and the size, and whose last may be drop_remainder.
+std::shared_ptr<Batching> BatchingOf(Dataset& dataset, bool has_drop_remainder) {
+  return BatchingOf(dataset, PassThrough(dataset), dataset.Input()->cardinality,
+                    dataset.Positive(1, "batch_size"),
+                    has_drop_remainder && dataset.Flag(-1, "drop_remainder"));
+}
+
+Opener Batch(Dataset& dataset) {
+  return Opens<BatchIterator>(BatchingOf(dataset, dataset.recipe.op.ends_with("V2")));
+}
+
+Opener ParallelBatch(Dataset& dataset) {
+  const auto batching = BatchingOf(dataset, true);
+  ReadAheadOptions options = ReadAheadOptions::ForCalls(dataset, 2);
+  options.job = [stack = std::exchange(batching->stack, nullptr)](const Pump::Caller& /*caller*/,
+                                                                  const Element& parts,
+                                                                  const ReadAheadOptions::Done& done) {
+    Outcome outcome;
+    outcome.status = Capture([&] { outcome.element = stack(parts); });
+    done(std::move(outcome));
+  };
+  return [=] { return std::make_unique<ReadAhead>(std::make_unique<BatchIterator>(batching), options); };
+}
+
+// A negative size in `padded` stands for the longest in the batch.
+Tensor StackPadded(const Element& parts, size_t component, size_t components,
+                   const std::vector<int64_t>& padded, const Tensor& padding) {
+  std::vector<int64_t> sizes = padded;
+  for (size_t index = component; index < parts.size(); index += components) {
+    const Tensor& part = parts[index];
+    Require(part.dtype() == padding.dtype(), "component ", component, " is ", part, ", but is padded with ",
+            padding.dtype());
+    Require(part.rank() == std::ssize(padded),
+            "All elements in a batch must have the same rank as the padded shape for component ", component,
+            ": expected rank ", padded.size(), " but got ", part);
+    for (int axis = 0; axis < part.rank(); ++axis) {
+      if (padded[axis] >= 0 && part.dim(axis) > padded[axis]) {
+        throw DataLoss("Attempted to pad to a smaller size than the input element: ", part, " exceeds ",
+                       padded, "; cut the element or pad to more");
+      }
+      sizes[axis] = std::max(sizes[axis], part.dim(axis));
+    }
+  }
+  const Shape row_shape(sizes);
+  Tensor stack(padding.dtype(), JoinShapes({static_cast<int64_t>(parts.size() / components)}, row_shape, 0));
+  FillWith(padding, stack);
+  Layout row = DenseLayout(sizes);
+  for (size_t index = component; index < parts.size(); index += components) {
+    const std::span<const int64_t> dims = parts[index].shape().dims();
+    CopyStrided(dims, parts[index], DenseLayout(dims), stack, row);
+    row.offset += row_shape.elements();
+  }
+  return stack;
+}
+
+Opener PaddedBatch(Dataset& dataset) {
+  const auto batching = BatchingOf(dataset, dataset.recipe.op.ends_with("V2"));
+  const auto components = static_cast<int>(batching->components);
+  Require(dataset.attrs().Int("N") == components, "there are ", dataset.attrs().Int("N"),
+          " padded shapes for ", components, " components");
+  std::vector<std::vector<int64_t>> shapes;
+  Element paddings;
+  for (int index = 0; index < components; ++index) {
+    shapes.push_back(WithRank(dataset.Argument(2 + index), 1, "a padded shape").ToInts());
+    for (const int64_t size : shapes.back()) Require(size >= -1, shapes.back(), " is no padded shape");
+    paddings.push_back(WithRank(dataset.Argument(2 + components + index), 0, "a padding value"));
+  }
+  batching->stack = [shapes, paddings](const Element& parts) {
+    Element batch;
+    for (size_t index = 0; index < shapes.size(); ++index) {
+      batch.push_back(StackPadded(parts, index, shapes.size(), shapes[index], paddings[index]));
+    }
+    return batch;
+  };
+  return Opens<BatchIterator>(batching);
+}
+
+class UnbatchIterator : public Iterator {
+ public:
+  explicit UnbatchIterator(const DatasetPtr& input) : input_(input->Open()) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    while (!slices_.Take(out)) {
+      if (const Pull pull = input_->Next(pump, out); pull != Pull::kElement) return pull;
+      slices_ = Slices(std::move(out));
+    }
+    return Pull::kElement;
+  }
+
+  IteratorPtr input_;
+  Slices slices_;
+};
+
+Opener Unbatch(Dataset& dataset) {
+  const DatasetPtr input = dataset.Input();
+  if (input->cardinality < 0) dataset.cardinality = input->cardinality;
+  for (const PartialShape& shape : input->structure.shapes) {
+    if (!shape.dims.empty() && shape.dims[0] > 0)
+      dataset.cardinality = CountTimes(input->cardinality, shape.dims[0]);
+  }
+  return Opens<UnbatchIterator>(input);
+}
+
+}  // namespace
+
+Opener Batched(Dataset& dataset, Opener input, int64_t cardinality, int64_t size, bool drops_remainder) {
+  return Opens<BatchIterator>(BatchingOf(dataset, std::move(input), cardinality, size, drops_remainder));
+}
+
+void AddBatchingOps(OpRegistry& ops) {
+  constexpr std::string_view kInputs = "(input_dataset: variant, batch_size: int64";
+  constexpr std::string_view kDrops = ", drop_remainder: bool)";
+  constexpr std::string_view kCopies = "parallel_copy: bool = false, ";
+  AddDataset<Batch>(ops, Cat("BatchDataset", kInputs, ")"), {kTyped, kNamed});
+  AddDataset<Batch>(ops, Cat("BatchDatasetV2", kInputs, kDrops), {kCopies, kTyped, kNamed});
+  AddDataset<ParallelBatch>(ops, Cat("ParallelBatchDataset", kInputs, ", num_parallel_calls: int64", kDrops),
+                            {kCopies, kTyped, kOrdered, kNamed});
+  constexpr std::string_view kPadding = ", padded_shapes: N * int64, padding_values: Toutput_types";
+  constexpr std::string_view kPadded = "Toutput_types: list(type), output_shapes: list(shape), N: int, ";
+  AddDataset<PaddedBatch>(ops, Cat("PaddedBatchDataset", kInputs, kPadding, ")"), {kPadded, kNamed});
+  AddDataset<PaddedBatch>(ops, Cat("PaddedBatchDatasetV2", kInputs, kPadding, kDrops),
+                          {kCopies, kPadded, kNamed});
+  AddDataset<Unbatch>(ops, "UnbatchDataset(input_dataset: variant)", {kTyped, kNamed});
+}
+
+}  // namespace runnel::data

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "exec/registry.h"
+#include "ops/data/iterator.h"
+
+namespace runnel::data {
+
+// Cardinalities that are no count, and the setting that leaves a number to the runtime.
+inline constexpr int64_t kInfinite = -1;
+inline constexpr int64_t kUnknown = -2;
+inline constexpr int64_t kAutotune = -1;
+
+// The dtypes and shapes of an element's components.
+struct Structure {
+  // From output_types or Toutput_types, and output_shapes. An op with neither yields one string.
+  static Structure Of(const Attrs& attrs);
+
+  // Both throw INVALID_ARGUMENT for a mismatch.
+  void Check(const Element& element) const;
+  void Check(const Structure& other) const;
+
+  std::vector<DType> types;
+  std::vector<PartialShape> shapes;
+};
+
+class Dataset;
+using DatasetPtr = std::shared_ptr<const Dataset>;
+using Opener = std::function<IteratorPtr()>;
+
+// The value that a dataset op makes. It is immutable once built, and remembers how it was made, so that it
+// can be made again from other inputs.
+class Dataset : public VariantValue {
+ public:
+  static constexpr std::string_view kTypeName = "dataset";
+
+  // The op itself: checks the arguments, sets the cardinality if it is known, and says how to iterate.
+  using Maker = Opener (*)(Dataset& dataset);
+  struct Recipe {
+    std::string op;
+    Maker maker = nullptr;
+    std::shared_ptr<const Attrs> attrs;
+    std::vector<Tensor> inputs;
+    FileAccess files;
+    // Null if the op calls none.
+    std::shared_ptr<FunctionRuntime> functions;
+  };
+
+  // As a scalar variant.
+  static Tensor Build(Recipe recipe);
+  // One that no op made.
+  static Tensor Build(Structure structure, int64_t cardinality, Opener opener);
+  // Throws INVALID_ARGUMENT unless the tensor is one dataset.
+  static DatasetPtr From(const Tensor& tensor);
+
+  IteratorPtr Open() const { return opener_(); }
+  EncodedVariant Encode() const override;
+
+  // The op's arguments. A negative index counts from the last.
+  const Attrs& attrs() const { return *recipe.attrs; }
+  const Tensor& Argument(int index) const;
+  DatasetPtr Input(int index = 0) const { return From(Argument(index)); }
+  int64_t Int(int index, std::string_view name) const;
+  int64_t Positive(int index, std::string_view name) const;
+  bool Flag(int index, std::string_view name) const;
+  const std::string& Text(int index, std::string_view name) const;
+
+  Recipe recipe;
+  Structure structure;
+  int64_t cardinality = kUnknown;
+  // Serialised Options messages, of which later ones override earlier ones.
+  std::vector<std::string> options;
+
+ private:
+  void Inherit(const Dataset& input);
+
+  Opener opener_;
+  int depth_ = 1;
+};
+
+// Each iterator is made from its own copy of `arguments`.
+template <class T, class... Arguments>
+Opener Opens(Arguments... arguments) {
+  return [=]() -> IteratorPtr { return std::make_unique<T>(arguments...); };
+}
+
+// The same elements as the first input.
+Opener PassThrough(Dataset& dataset);
+// Over elements that are already there.
+IteratorPtr IterateOver(std::shared_ptr<const std::vector<Element>> elements);
+
+// How many of the first `wanted` elements are sure to exist.
+int64_t SureCount(int64_t cardinality, int64_t wanted);
+// A product of counts, which is unknown if it overflows.
+int64_t CountTimes(int64_t cardinality, int64_t factor);
+
+std::unique_ptr<Kernel> MakeDatasetKernel(const KernelSetup& setup, Dataset::Maker maker);
+
+// Attributes that most ops have. Each ends with a comma, so that they can be joined.
+inline constexpr std::string_view kTyped = "output_types: list(type), output_shapes: list(shape), ";
+inline constexpr std::string_view kNamed = "metadata: string = '', ";
+inline constexpr std::string_view kCalls = "f: func, Targuments: list(type), ";
+inline constexpr std::string_view kOrdered = "deterministic: string = 'default', ";
+
+// `call` is the op's name with its inputs. All are stateful, since a dataset cannot be folded to a constant.
+std::string DatasetSignature(std::string_view call, std::initializer_list<std::string_view> attrs);
+
+template <Dataset::Maker kMaker>
+void AddDataset(OpRegistry& ops, std::string_view call, std::initializer_list<std::string_view> attrs) {
+  ops.Add(DatasetSignature(call, attrs),
+          [](const KernelSetup& setup) { return MakeDatasetKernel(setup, kMaker); });
+}
+
+}  // namespace runnel::data

@@ -1,0 +1,147 @@
+// Datasets that call a function on each element.
+#include "ops/data/batching.h"
+#include "ops/data/family.h"
+#include "ops/data/function.h"
+#include "ops/data/read_ahead.h"
+
+namespace runnel::data {
+namespace {
+
+// Whether the function may end the dataset early. If not, the cardinality is the input's.
+bool MayEndEarly(Dataset& dataset) {
+  const bool may_end = !dataset.attrs().Bool("preserve_cardinality");
+  if (!may_end) dataset.cardinality = dataset.Input()->cardinality;
+  return may_end;
+}
+
+// With a state, it is a scan: the function takes the state before the element, and returns them so too.
+class MapIterator : public Iterator {
+ public:
+  MapIterator(const DatasetPtr& input, FunctionPtr function, bool may_end, Element state)
+      : input_(input->Open()), call_(std::move(function)), may_end_(may_end), state_(std::move(state)) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    if (!call_.is_started()) {
+      if (const Pull pull = input_->Next(pump, out); pull != Pull::kElement) return pull;
+      out.insert(out.begin(), state_.begin(), state_.end());
+      call_.Start(pump, std::move(out));
+    }
+    const Pull pull = SettleOutOfRange(call_.Finish(pump), may_end_).HandOver(out);
+    if (pull != Pull::kElement || state_.empty()) return pull;
+    Require(out.size() > state_.size(), "the function returns ", out.size(),
+            " values, but the state alone has ", state_.size());
+    std::move(out.begin(), out.begin() + std::ssize(state_), state_.begin());
+    out.erase(out.begin(), out.begin() + std::ssize(state_));
+    return pull;
+  }
+
+  IteratorPtr input_;
+  Call call_;
+  bool may_end_;
+  Element state_;
+};
+
+Opener Map(Dataset& dataset) {
+  return Opens<MapIterator>(dataset.Input(), Function::Of(dataset), MayEndEarly(dataset), Element());
+}
+
+Opener Scan(Dataset& dataset) {
+  const auto size = static_cast<int>(dataset.attrs().TypeList("Tstate").size());
+  const auto state = dataset.recipe.inputs.begin() + 1;
+  return Opens<MapIterator>(dataset.Input(), Function::Of(dataset, "f", 1 + size), MayEndEarly(dataset),
+                            Element(state, state + size));
+}
+
+Opener InParallel(DatasetPtr input, FunctionPtr function, ReadAheadOptions options) {
+  return [input = std::move(input), function = std::move(function), options = std::move(options)] {
+    function->Prepare();
+    return std::make_unique<ReadAhead>(input->Open(), options);
+  };
+}
+
+Opener MappedInParallel(Dataset& dataset, ReadAheadOptions options) {
+  const FunctionPtr function = Function::Of(dataset);
+  options.job = [function, may_end = MayEndEarly(dataset)](const Pump::Caller& caller, Element element,
+                                                           ReadAheadOptions::Done done) {
+    function->Start(
+        caller, std::make_shared<Step>(), std::move(element),
+        [may_end, done = std::move(done)](Status status, Element results) {
+          done(SettleOutOfRange({Pull::kElement, std::move(status), std::move(results)}, may_end));
+        });
+  };
+  return InParallel(dataset.Input(), function, std::move(options));
+}
+
+Opener ParallelMap(Dataset& dataset) {
+  return MappedInParallel(dataset, ReadAheadOptions::ForCalls(dataset, -1));
+}
+
+Opener MapAndBatch(Dataset& dataset) {
+  const int64_t size = dataset.Positive(-3, "batch_size");
+  ReadAheadOptions options = ReadAheadOptions::ForCalls(dataset, -2);
+  if (options.capacity != kAutotune) options.capacity = std::max(options.capacity, size);
+  Opener mapped = MappedInParallel(dataset, std::move(options));
+  return Batched(dataset, std::move(mapped), dataset.cardinality, size, dataset.Flag(-1, "drop_remainder"));
+}
+
+class FilterIterator : public Iterator {
+ public:
+  FilterIterator(const DatasetPtr& input, FunctionPtr predicate, bool ends_at_refusal)
+      : input_(input->Open()), call_(std::move(predicate)), ends_at_refusal_(ends_at_refusal) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    while (input_) {
+      if (!call_.is_started()) {
+        if (const Pull pull = input_->Next(pump, candidate_); pull != Pull::kElement) return pull;
+        call_.Start(pump, candidate_);
+      }
+      if (call_.Finish(pump).HandOver(out) == Pull::kPending) return Pull::kPending;
+      if (IsTrue(out)) {
+        out = std::move(candidate_);
+        return Pull::kElement;
+      }
+      if (ends_at_refusal_) input_.reset();
+    }
+    return Pull::kEnd;
+  }
+
+  IteratorPtr input_;
+  Call call_;
+  bool ends_at_refusal_;
+  Element candidate_;
+};
+
+Opener Filter(Dataset& dataset) {
+  return Opens<FilterIterator>(dataset.Input(), Function::Of(dataset, "predicate"), false);
+}
+
+Opener TakeWhile(Dataset& dataset) {
+  return Opens<FilterIterator>(dataset.Input(), Function::Of(dataset, "predicate"), true);
+}
+
+}  // namespace
+
+void AddMappingOps(OpRegistry& ops) {
+  constexpr std::string_view kInputs = "(input_dataset: variant, other_arguments: Targuments";
+  const std::string calls = Cat(kCalls, kTyped, kNamed, "preserve_cardinality: bool = false, ");
+  const std::string maps = Cat(calls, "use_inter_op_parallelism: bool = true, ");
+  AddDataset<Map>(ops, Cat("MapDataset", kInputs, ")"), {maps, "force_synchronous: bool = false"});
+  AddDataset<ParallelMap>(ops, Cat("ParallelMapDataset", kInputs, ", num_parallel_calls: int32)"),
+                          {maps, "sloppy: bool = false"});
+  AddDataset<ParallelMap>(ops, Cat("ParallelMapDatasetV2", kInputs, ", num_parallel_calls: int64)"),
+                          {maps, kOrdered, "use_unbounded_threadpool: bool = false"});
+  AddDataset<MapAndBatch>(ops,
+                          Cat("MapAndBatchDataset", kInputs,
+                              ", batch_size: int64, num_parallel_calls: int64, drop_remainder: bool)"),
+                          {calls});
+  AddDataset<Scan>(ops,
+                   "ScanDataset(input_dataset: variant, initial_state: Tstate, other_arguments: Targuments)",
+                   {calls, "Tstate: list(type), use_default_device: bool = true"});
+  const std::string tests = Cat("predicate: func, Targuments: list(type), ", kTyped, kNamed);
+  AddDataset<Filter>(ops, Cat("FilterDataset", kInputs, ")"), {tests});
+  AddDataset<TakeWhile>(ops, Cat("TakeWhileDataset", kInputs, ")"), {tests});
+}
+
+}  // namespace runnel::data

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "ops/data/dataset.h"
+
+namespace runnel::data {
+
+inline constexpr int64_t kMaxParallelCalls = 256;
+
+struct ReadAheadOptions {
+  // From an op's num_parallel_calls, and its `deterministic` or `sloppy`.
+  static ReadAheadOptions ForCalls(const Dataset& dataset, int parallelism_input);
+
+  // How many elements may be ready or in the making. With kAutotune it grows while that saves the reader a
+  // wait.
+  int64_t capacity = kAutotune;
+  // Turns an element into another, and calls `done` once, from any thread. It must not throw.
+  using Done = std::function<void(Outcome outcome)>;
+  std::function<void(const Pump::Caller& caller, Element element, Done done)> job;
+  int64_t parallel_jobs = 1;
+  // Otherwise a finished element overtakes those before it.
+  bool keeps_order = true;
+  // May be null.
+  std::shared_ptr<Lanes> lanes;
+};
+
+// Pulls its input on the pool, ahead of its own reader. All that is parallel in a pipeline is one of these.
+class ReadAhead : public Iterator {
+ public:
+  ReadAhead(IteratorPtr input, ReadAheadOptions options);
+  ~ReadAhead() override;
+
+  // Otherwise it begins when it is first pulled.
+  void Begin(const Pump& reader);
+
+ private:
+  class Producer;
+
+  Pull Advance(Pump& pump, Element& out) override;
+
+  std::shared_ptr<Producer> producer_;
+  bool has_begun_ = false;
+};
+
+// The cores that this process may use.
+int64_t AvailableCores();
+
+}  // namespace runnel::data

@@ -1,0 +1,278 @@
+// Datasets that choose, join and repeat elements without looking at them.
+#include "ops/data/sequences.h"
+
+#include "base/log.h"
+#include "ops/data/family.h"
+
+namespace runnel::data {
+namespace {
+
+class TakeIterator : public Iterator {
+ public:
+  TakeIterator(const DatasetPtr& input, int64_t count)
+      : input_(count != 0 ? input->Open() : nullptr), left_(count) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    if (left_ == 0) {
+      input_.reset();
+      return Pull::kEnd;
+    }
+    const Pull pull = input_->Next(pump, out);
+    if (pull == Pull::kElement && left_ > 0) --left_;
+    return pull;
+  }
+
+  IteratorPtr input_;
+  int64_t left_;  // Negative for all.
+};
+
+Opener Take(Dataset& dataset) {
+  const int64_t count = dataset.Int(1, "count");
+  const int64_t available = dataset.Input()->cardinality;
+  dataset.cardinality = available == kUnknown || count < 0 ? available : SureCount(available, count);
+  return Opens<TakeIterator>(dataset.Input(), count);
+}
+
+// Drops `first` elements, and then `between` after each that it yields.
+class SkipIterator : public Iterator {
+ public:
+  SkipIterator(const DatasetPtr& input, int64_t first, int64_t between)
+      : input_(input->Open()), to_skip_(first), between_(between) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    for (;; --to_skip_) {
+      if (const Pull pull = input_->Next(pump, out); pull != Pull::kElement) return pull;
+      if (to_skip_ == 0) break;
+    }
+    to_skip_ = between_;
+    return Pull::kElement;
+  }
+
+  IteratorPtr input_;
+  int64_t to_skip_;
+  int64_t between_;
+};
+
+Opener Skip(Dataset& dataset) {
+  const int64_t count = dataset.Int(1, "count");
+  const int64_t available = dataset.Input()->cardinality;
+  dataset.cardinality = available < 0 ? available : count < 0 ? 0 : std::max<int64_t>(available - count, 0);
+  if (count < 0) return Opens<TakeIterator>(dataset.Input(), 0);
+  return Opens<SkipIterator>(dataset.Input(), count, 0);
+}
+
+// A shard of files, which yields nothing until it has seen that no shard will be empty.
+class FullShardIterator : public Iterator {
+ public:
+  FullShardIterator(const DatasetPtr& input, int64_t shards, int64_t index)
+      : input_(input->Open()), shards_(shards), index_(index) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    while (true) {
+      const Pull pull = input_->Next(pump, out);
+      Require(pull != Pull::kEnd || seen_ >= shards_,
+              "Could not apply FILE based sharding: the dataset only has ", seen_,
+              " file(s), which is not enough for ", shards_,
+              " shards; write more files, or set auto_shard_policy to DATA");
+      if (pull != Pull::kElement) return pull;
+      if (seen_++ % shards_ == index_) own_ = std::move(out);
+      if (own_ && seen_ >= shards_) break;
+    }
+    out = *std::exchange(own_, std::nullopt);
+    return Pull::kElement;
+  }
+
+  IteratorPtr input_;
+  int64_t shards_;
+  int64_t index_;
+  int64_t seen_ = 0;
+  std::optional<Element> own_;
+};
+
+class RepeatIterator : public Iterator {
+ public:
+  RepeatIterator(Opener pass, int64_t count)
+      : pass_(std::move(pass)), left_(count), input_(count != 0 ? pass_() : nullptr) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    while (left_ != 0) {
+      if (!input_) input_ = pass_();
+      const Pull pull = input_->Next(pump, out);
+      is_pass_empty_ &= pull != Pull::kElement;
+      if (pull != Pull::kEnd) return pull;
+      left_ = left_ > 0 ? left_ - 1 : is_pass_empty_ ? 0 : left_;
+      input_.reset();
+      is_pass_empty_ = true;
+    }
+    return Pull::kEnd;
+  }
+
+  Opener pass_;
+  int64_t left_;
+  IteratorPtr input_;
+  bool is_pass_empty_ = true;
+};
+
+Opener Repeat(Dataset& dataset) {
+  const int64_t count = dataset.Int(1, "count");
+  Opener pass = PassThrough(dataset);
+  dataset.cardinality = RepeatedCardinality(dataset.cardinality, count);
+  return Repeated(std::move(pass), count);
+}
+
+class ConcatenateIterator : public Iterator {
+ public:
+  ConcatenateIterator(const DatasetPtr& first, DatasetPtr second)
+      : input_(first->Open()), second_(std::move(second)) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    const Pull pull = input_->Next(pump, out);
+    if (pull != Pull::kEnd || !second_) return pull;
+    input_ = std::exchange(second_, nullptr)->Open();
+    return input_->Next(pump, out);
+  }
+
+  IteratorPtr input_;
+  DatasetPtr second_;
+};
+
+Opener Concatenate(Dataset& dataset) {
+  const DatasetPtr first = dataset.Input(0);
+  const DatasetPtr second = dataset.Input(1);
+  Require(first->structure.types == second->structure.types,
+          "the datasets to concatenate have different output_types; cast one of them");
+  if (first->cardinality == kInfinite || second->cardinality == kInfinite) {
+    dataset.cardinality = kInfinite;
+  } else if (first->cardinality >= 0 && second->cardinality >= 0 &&
+             first->cardinality <= INT64_MAX - second->cardinality) {
+    dataset.cardinality = first->cardinality + second->cardinality;
+  }
+  return Opens<ConcatenateIterator>(first, second);
+}
+
+class ZipIterator : public Iterator {
+ public:
+  explicit ZipIterator(const std::vector<DatasetPtr>& inputs) {
+    for (const DatasetPtr& input : inputs) inputs_.push_back(input->Open());
+  }
+
+ private:
+  // After an error the other inputs still advance, which keeps them in step.
+  Pull Advance(Pump& pump, Element& out) override {
+    for (; next_ < inputs_.size(); ++next_) {
+      Outcome part = Outcome::Of(*inputs_[next_], pump);
+      if (part.pull == Pull::kPending) return part.pull;
+      if (part.pull == Pull::kEnd) inputs_.clear();
+      joint_.status.Update(part.status);
+      for (Tensor& component : part.element) joint_.element.push_back(std::move(component));
+    }
+    next_ = 0;
+    if (inputs_.empty() && joint_.status.ok()) joint_.pull = Pull::kEnd;
+    return std::exchange(joint_, {}).HandOver(out);
+  }
+
+  std::vector<IteratorPtr> inputs_;
+  size_t next_ = 0;
+  Outcome joint_;
+};
+
+Opener Zip(Dataset& dataset) {
+  std::vector<DatasetPtr> inputs;
+  int64_t& shortest = dataset.cardinality = kInfinite;
+  for (const Tensor& input : dataset.recipe.inputs) {
+    const int64_t count = inputs.emplace_back(Dataset::From(input))->cardinality;
+    if (count != kInfinite) shortest = shortest == kInfinite ? count : std::min(shortest, count);
+  }
+  Require(!inputs.empty(), "there are no datasets to zip");
+  return Opens<ZipIterator>(inputs);
+}
+
+class IgnoreErrorsIterator : public Iterator {
+ public:
+  IgnoreErrorsIterator(const DatasetPtr& input, bool logs) : input_(input->Open()), logs_(logs) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    while (true) {
+      Outcome outcome = Outcome::Of(*input_, pump);
+      if (outcome.status.ok()) return outcome.HandOver(out);
+      if (logs_) LogWarning("a dataset skips an element: ", outcome.status.message());
+    }
+  }
+
+  IteratorPtr input_;
+  bool logs_;
+};
+
+Opener IgnoreErrors(Dataset& dataset) {
+  return Opens<IgnoreErrorsIterator>(dataset.Input(), dataset.attrs().Bool("log_warning"));
+}
+
+class CountingIterator : public Iterator {
+ public:
+  CountingIterator(const DatasetPtr& input, int64_t expected) : input_(input->Open()), expected_(expected) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    const Pull pull = input_->Next(pump, out);
+    if (pull == Pull::kElement) ++seen_;
+    if (pull == Pull::kEnd ? seen_ != expected_ : expected_ != kInfinite && seen_ > expected_) {
+      throw FailedPrecondition("Input dataset was expected to contain ",
+                               expected_ == kInfinite ? "an infinite number of" : Cat(expected_),
+                               " elements but contained ", pull == Pull::kEnd ? "only " : "at least ", seen_,
+                               "; correct assert_cardinality");
+    }
+    return pull;
+  }
+
+  IteratorPtr input_;
+  int64_t expected_;
+  int64_t seen_ = 0;
+};
+
+Opener AssertCardinality(Dataset& dataset) {
+  dataset.cardinality = dataset.Int(1, "cardinality");
+  Require(dataset.cardinality >= kUnknown, dataset.cardinality, " is no cardinality");
+  return Opens<CountingIterator>(dataset.Input(), dataset.cardinality);
+}
+
+}  // namespace
+
+Opener Repeated(Opener pass, int64_t count) { return Opens<RepeatIterator>(std::move(pass), count); }
+
+int64_t RepeatedCardinality(int64_t cardinality, int64_t count) {
+  return cardinality == 0 || count == 0 ? 0 : count < 0 ? kInfinite : CountTimes(cardinality, count);
+}
+
+Opener Shard(Dataset& dataset) {
+  const int64_t shards = dataset.Positive(1, "num_shards");
+  const int64_t index = dataset.Int(2, "index");
+  Require(index >= 0 && index < shards, "Index must be between 0 and ", shards - 1, ", but is ", index);
+  const int64_t count = dataset.Input()->cardinality;
+  dataset.cardinality = count < 0 ? count : count / shards + (index < count % shards ? 1 : 0);
+  if (dataset.attrs().Bool("require_non_empty"))
+    return Opens<FullShardIterator>(dataset.Input(), shards, index);
+  return Opens<SkipIterator>(dataset.Input(), index, shards - 1);
+}
+
+void AddSequenceOps(OpRegistry& ops) {
+  AddDataset<Take>(ops, "TakeDataset(input_dataset: variant, count: int64)", {kTyped, kNamed});
+  AddDataset<Skip>(ops, "SkipDataset(input_dataset: variant, count: int64)", {kTyped, kNamed});
+  AddDataset<Repeat>(ops, "RepeatDataset(input_dataset: variant, count: int64)", {kTyped, kNamed});
+  AddDataset<Shard>(ops, "ShardDataset(input_dataset: variant, num_shards: int64, index: int64)",
+                    {"require_non_empty: bool = false, ", kTyped, kNamed});
+  AddDataset<Concatenate>(ops, "ConcatenateDataset(input_dataset: variant, another_dataset: variant)",
+                          {kTyped, kNamed});
+  AddDataset<Zip>(ops, "ZipDataset(input_datasets: N * variant)", {kTyped, kNamed, "N: int"});
+  AddDataset<IgnoreErrors>(ops, "IgnoreErrorsDataset(input_dataset: variant)",
+                           {kTyped, "log_warning: bool = false"});
+  AddDataset<AssertCardinality>(ops, "AssertCardinalityDataset(input_dataset: variant, cardinality: int64)",
+                                {kTyped});
+}
+
+}  // namespace runnel::data

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ops/data/dataset.h"
+
+namespace runnel::data {
+
+// `count` passes, or with a negative count, passes until one is empty.
+Opener Repeated(Opener pass, int64_t count);
+int64_t RepeatedCardinality(int64_t cardinality, int64_t count);
+
+// ShardDataset's maker.
+Opener Shard(Dataset& dataset);
+
+}  // namespace runnel::data

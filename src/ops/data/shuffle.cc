@@ -1,0 +1,157 @@
+// Datasets that draw random numbers, from the same streams as TensorFlow's.
+#include <array>
+#include <random>
+
+#include "compute/philox.h"
+#include "ops/data/family.h"
+#include "ops/data/sequences.h"
+#include "ops/state/handles.h"
+
+namespace runnel::data {
+namespace {
+
+class Words {
+ public:
+  explicit Words(Philox stream) : stream_(stream) {}
+
+  uint32_t Next() {
+    if (used_ == words_.size()) {
+      stream_.Generate(kBlocks, words_.data());
+      stream_ = stream_.After(kBlocks);
+      used_ = 0;
+    }
+    return words_[used_++];
+  }
+
+ private:
+  static constexpr size_t kBlocks = 16;
+
+  Philox stream_;
+  std::array<uint32_t, 4 * kBlocks> words_{};
+  size_t used_ = words_.size();
+};
+
+// Gives each pass over a dataset its stream. Thread-safe.
+class Seeds {
+ public:
+  // The op's seeds are its inputs `first` and `first + 1`.
+  Seeds(const Dataset& dataset, int first, bool differ_by_pass)
+      : stream_(StreamOf(dataset.Int(first, "seed"), dataset.Int(first + 1, "seed2"))),
+        words_(stream_),
+        differ_by_pass_(differ_by_pass) {}
+
+  Words ForPass() {
+    if (!differ_by_pass_) return Words(stream_);
+    const std::lock_guard lock(mutex_);
+    return Words(Philox{words_.Next(), 0, words_.Next()});
+  }
+
+ private:
+  static Philox StreamOf(uint64_t seed, uint64_t seed2) {
+    if (seed != 0 || seed2 != 0) return {seed, 0, seed2};
+    std::random_device entropy;
+    return {uint64_t{entropy()} << 32 | entropy(), 0, entropy()};
+  }
+
+  const Philox stream_;
+  std::mutex mutex_;
+  Words words_;
+  const bool differ_by_pass_;
+};
+
+class ShuffleIterator : public Iterator {
+ public:
+  ShuffleIterator(const DatasetPtr& input, int64_t capacity, const std::shared_ptr<Seeds>& seeds)
+      : words_(seeds->ForPass()),
+        input_(input->Open()),
+        capacity_(capacity),
+        sure_to_hold_(SureCount(input->cardinality, capacity)) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    while (input_ && std::ssize(buffer_) < capacity_) {
+      const Pull pull = input_->Next(pump, out);
+      if (pull == Pull::kPending) return pull;
+      if (pull == Pull::kEnd) {
+        input_.reset();
+      } else {
+        budget_.Add(out, sure_to_hold_);
+        buffer_.push_back(std::move(out));
+      }
+    }
+    if (buffer_.empty()) return Pull::kEnd;
+    buffer_.front().swap(buffer_[words_.Next() % buffer_.size()]);
+    out = std::move(buffer_.front());
+    buffer_.pop_front();
+    budget_.Remove(out);
+    return Pull::kElement;
+  }
+
+  Words words_;
+  IteratorPtr input_;
+  int64_t capacity_;
+  int64_t sure_to_hold_;
+  std::deque<Element> buffer_;
+  BufferBudget budget_{"the shuffle buffer"};
+};
+
+Opener Shuffle(Dataset& dataset) {
+  // An unknown size stands for all the elements.
+  const int64_t capacity =
+      dataset.Int(1, "buffer_size") == kUnknown ? INT64_MAX : dataset.Positive(1, "buffer_size");
+  dataset.cardinality = dataset.Input()->cardinality;
+  return Opens<ShuffleIterator>(
+      dataset.Input(), capacity,
+      std::make_shared<Seeds>(dataset, 2, dataset.attrs().Bool("reshuffle_each_iteration")));
+}
+
+Opener ShuffleAndRepeat(Dataset& dataset) {
+  const int64_t count = dataset.Int(4, "count");
+  Require(count > 0 || count == -1, "count must be greater than zero or -1, but is ", count);
+  Opener pass = Shuffle(dataset);
+  dataset.cardinality = RepeatedCardinality(dataset.cardinality, count);
+  return Repeated(std::move(pass), count);
+}
+
+class RandomIterator : public Iterator {
+ public:
+  explicit RandomIterator(const std::shared_ptr<Seeds>& seeds) : words_(seeds->ForPass()) {}
+
+ private:
+  Pull Advance(Pump& /*pump*/, Element& out) override {
+    out = {Tensor::Scalar<int64_t>(words_.Next())};
+    return Pull::kElement;
+  }
+
+  Words words_;
+};
+
+Opener Random(Dataset& dataset) {
+  constexpr std::string_view kRerandomize = "rerandomize_each_iteration";
+  dataset.cardinality = kInfinite;
+  return Opens<RandomIterator>(std::make_shared<Seeds>(
+      dataset, 0, dataset.attrs().Has(kRerandomize) && dataset.attrs().Bool(kRerandomize)));
+}
+
+// A dataset keeps its own seeds or cache, so the handle that TensorFlow passes for them names nothing.
+void DummyHandle(KernelContext& c) { c.SetOutput(0, AnonymousHandle(c.device(), "Dummy", nullptr)); }
+
+}  // namespace
+
+void AddShuffleOps(OpRegistry& ops) {
+  constexpr std::string_view kInputs =
+      "(input_dataset: variant, buffer_size: int64, seed: int64, seed2: int64";
+  const std::string attrs = Cat("reshuffle_each_iteration: bool = true, ", kTyped, kNamed);
+  AddDataset<Shuffle>(ops, Cat("ShuffleDataset", kInputs, ")"), {attrs});
+  AddDataset<Shuffle>(ops, Cat("ShuffleDatasetV3", kInputs, ", seed_generator: resource)"), {attrs});
+  AddDataset<ShuffleAndRepeat>(ops, Cat("ShuffleAndRepeatDataset", kInputs, ", count: int64)"), {attrs});
+  AddDataset<ShuffleAndRepeat>(
+      ops, Cat("ShuffleAndRepeatDatasetV2", kInputs, ", count: int64, seed_generator: resource)"), {attrs});
+  AddDataset<Random>(ops, "RandomDataset(seed: int64, seed2: int64)", {kTyped, kNamed});
+  AddDataset<Random>(ops, "RandomDatasetV2(seed: int64, seed2: int64, seed_generator: resource)",
+                     {"rerandomize_each_iteration: bool = false, ", kTyped, kNamed});
+  ops.Add("stateful DummySeedGenerator() -> (handle: resource)", DummyHandle);
+  ops.Add("stateful DummyMemoryCache() -> (handle: resource)", DummyHandle);
+}
+
+}  // namespace runnel::data
