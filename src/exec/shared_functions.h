@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "exec/device.h"
 #include "exec/step.h"
 
 namespace runnel {
@@ -23,7 +24,11 @@ class SharedFunctions : public FunctionRuntime, public std::enable_shared_from_t
 // a stand-in in this container, which lets them go when it is cleared.
 inline constexpr std::string_view kFunctionKeepers = "_function_keepers";
 
-// Call it on resources that no session will use again.
-inline void ReleaseKeptFunctions(Resources& resources) { resources.ClearContainer(kFunctionKeepers); }
+// Call it when a session ends, on its first device. `owns_shared_resources` if no other session has them.
+inline void ReleaseKeptFunctions(const Device& device, bool owns_shared_resources) {
+  device.session_resources->ClearContainer(kFunctionKeepers);
+  if (owns_shared_resources) device.shared_resources->ClearContainer(kFunctionKeepers);
+  for (const Device& sibling : device.siblings) ReleaseKeptFunctions(sibling, owns_shared_resources);
+}
 
 }  // namespace runnel

@@ -6,6 +6,7 @@
 #include "base/deadline.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "exec/shared_functions.h"
 #include "session/model_parts.h"
 #include "session/needed_variables.h"
 #include "session/placement_log.h"
@@ -65,6 +66,7 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
   }
 
   const auto device = std::make_shared<Device>();
+  releaser_.reset(device.get(), [device](const Device* /*same*/) { ReleaseKeptFunctions(*device, true); });
   if (options.log_placement && options.destination == nullptr) {
     for (const Node* node : graph.nodes()) LogPlacement(node->name, node->op, device->name);
   }

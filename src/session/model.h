@@ -41,6 +41,8 @@ class Model {
  private:
   ModelInterface interface_;
   std::chrono::milliseconds timeout_;
+  // Lets the functions of its iterators go when the model ends.
+  std::shared_ptr<const void> releaser_;
   std::unique_ptr<Program> program_;
 };
 

@@ -16,7 +16,8 @@ using NodeFacts = std::vector<TensorFacts>;
 const ShapeRules& AllRules() {
   static const ShapeRules* const rules = [] {
     auto* all = new ShapeRules;
-    for (const auto add : {AddArrayRules, AddInputRules, AddMathRules, AddNetworkRules, AddStateRules})
+    for (const auto add :
+         {AddArrayRules, AddDataRules, AddInputRules, AddMathRules, AddNetworkRules, AddStateRules})
       add(*all);
     return all;
   }();

@@ -167,7 +167,7 @@ Opener ParallelInterleave(Dataset& dataset) {
   const ReadAheadOptions calls = ReadAheadOptions::ForCalls(dataset, -1);
   const bool has_buffer_sizes = dataset.recipe.op.ends_with("V4");
   // The order depends on the cycle's length, so this is chosen as TensorFlow chooses it.
-  const int64_t tuned_length = calls.capacity == kAutotune ? (AvailableCores() * 66 + 99) / 100
+  const int64_t tuned_length = calls.capacity == kAutotune ? std::max<int64_t>(AvailableCores() * 66 / 100, 1)
                                                            : std::min(calls.parallel_jobs, AvailableCores());
   Interleaving plan = InterleavingOf(dataset, has_buffer_sizes ? -5 : -3, tuned_length);
   Require(dataset.Int(-1, "num_parallel_calls") <= plan.cycle_length ||

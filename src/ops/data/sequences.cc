@@ -201,7 +201,7 @@ class IgnoreErrorsIterator : public Iterator {
     while (true) {
       Outcome outcome = Outcome::Of(*input_, pump);
       if (outcome.status.ok()) return outcome.HandOver(out);
-      if (logs_) LogWarning("a dataset skips an element: ", outcome.status.message());
+      if (logs_) LogWarning(Cat("a dataset skips an element: ", outcome.status.message()));
     }
   }
 

@@ -7,6 +7,7 @@
 #include "base/allocator.h"
 #include "base/hash.h"
 #include "base/timer.h"
+#include "exec/shared_functions.h"
 #include "formats/graph_proto.h"
 #include "formats/rewrite_config.h"
 #include "proto/status.pb.h"
@@ -101,7 +102,11 @@ std::shared_ptr<WorkerSession> WorkerService::SessionOf(const Request& request, 
 
 void WorkerService::EndSessions(SessionTable::Sessions sessions) {
   if (sessions.empty()) return;
-  for (const auto& session : sessions) steps().CleanSession(*session);
+  for (const auto& session : sessions) {
+    steps().CleanSession(*session);
+    const Device& device = session->device();
+    ReleaseKeptFunctions(device, device.shared_resources != sessions_.standing()->device().shared_resources);
+  }
   sessions.clear();
   ReleaseCachedBlocks();
 }

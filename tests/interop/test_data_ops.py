@@ -1,0 +1,407 @@
+"""Input pipelines yield on a Runnel task what they yield on a stock one, errors included."""
+
+import functools
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.data.ops import multi_device_iterator_ops
+
+from cluster import TRIED_OPS, device, wait_until
+from scenarios import Refused, Scenarios, hidden
+
+v1, raw, Dataset, AUTOTUNE = tf.compat.v1, tf.raw_ops, tf.data.Dataset, tf.data.AUTOTUNE
+count = Dataset.range
+ROWS = np.arange(84, dtype=np.float32).reshape(7, 4, 3)
+WORDS = [b"a", b"", b"ccc", b"dd", b"e", b"ff", b"g"]
+INT64_SCALARS = {"output_types": [tf.int64], "output_shapes": [[]]}
+MOST_STEPS = 90
+
+
+def slices():
+    return Dataset.from_tensor_slices({"rows": ROWS, "words": WORDS, "empty": np.zeros((7, 0), np.int8)})
+
+
+def vectors():
+    return count(9).map(lambda n: tf.range(n % 4))
+
+
+def runs(n):
+    return count(10 * n, 10 * n + n % 4)
+
+
+def fails_at_3(n):
+    return n + tf.gather(tf.zeros(3, tf.int64), tf.where(tf.equal(n % 5, 3), 9, 0))
+
+
+def op(make, source, *arguments, spec=None, **attrs):
+    """A dataset from an op that Python no longer emits, or only its optimiser."""
+    spec = spec or source.element_spec
+    if "output_shapes" not in attrs:
+        attrs |= {"output_types": [spec.dtype], "output_shapes": [spec.shape]}
+    names = tf.compat.v1.flags.tf_decorator.unwrap(make)[1].__code__.co_varnames if arguments else ()
+    handle = make(
+        input_dataset=source._variant_tensor, **dict(zip(names[1:], arguments, strict=False)), **attrs
+    )
+    return tf.data.experimental.from_variant(handle, spec)
+
+
+def traced(function):
+    return tf.function(function).get_concrete_function(tf.TensorSpec([], tf.int64))
+
+
+def runs_function():
+    return traced(lambda n: runs(n)._variant_tensor)
+
+
+PIPELINES = {
+    "tensors": lambda: Dataset.from_tensors((ROWS, WORDS)),
+    "slices": slices,
+    "no slices": lambda: Dataset.from_tensor_slices(np.zeros((0, 3))),
+    "list": lambda: tf.data.experimental.from_list([(1, "a"), (2, "b")]),
+    "range down": lambda: count(7, -8, -3),
+    "range of floats": lambda: count(4, output_type=tf.float32),
+    "empty range": lambda: count(3, 3),
+    "counter": lambda: Dataset.counter(5, 2).take(4),
+    "enumerate": lambda: slices().enumerate(3),
+    "random": lambda: Dataset.random(seed=4).take(70),
+    "random again": lambda: Dataset.random(seed=4, rerandomize_each_iteration=True).take(3).repeat(3),
+    "take and skip": lambda: count(20).skip(3).take(5).concatenate(count(4).take(-1)).take(99),
+    "take none": lambda: count(5).take(0),
+    "skip all": lambda: count(5).skip(-1).concatenate(count(2).skip(9)),
+    "shard": lambda: count(20).shard(3, 1),
+    "repeat": lambda: count(3).repeat(2).concatenate(count(3).repeat(0)),
+    "repeat for ever": lambda: count(3).repeat().take(10),
+    "repeat nothing": lambda: count(3).filter(lambda n: n < 0).repeat(),
+    "zip": lambda: Dataset.zip(slices(), count(5), count(2).repeat()),
+    "zip with errors": lambda: Dataset.zip(count(9).map(fails_at_3), count(9)),
+    "shuffle": lambda: count(40).shuffle(7, seed=3),
+    "shuffle all": lambda: count(40).shuffle(tf.data.UNKNOWN_CARDINALITY, seed=3),
+    "shuffle and repeat": lambda: count(11).shuffle(4, seed=5).repeat(3),
+    "shuffle alike": lambda: count(11).shuffle(99, seed=5, reshuffle_each_iteration=False).repeat(3),
+    "shuffle, batch, repeat": lambda: slices().shuffle(5, seed=1).batch(3).repeat(3),
+    "fused shuffle": lambda: op(raw.ShuffleAndRepeatDataset, count(9), 4, 1, 2, 3),
+    "fused shuffle 2": lambda: op(
+        raw.ShuffleAndRepeatDatasetV2, count(9), 4, 1, 2, 3, raw.DummySeedGenerator()
+    ),
+    "cache": lambda: count(9).shuffle(9, seed=2).cache().repeat(3),
+    "cache a part": lambda: count(9).shuffle(9, seed=2).cache().take(4).repeat(3),
+    "batch": lambda: slices().batch(3),
+    "batch and drop": lambda: slices().batch(3, drop_remainder=True),
+    "huge batch": lambda: count(5).batch(2**20),
+    "batch with errors": lambda: count(12).map(fails_at_3).prefetch(1).batch(2),
+    "uneven batch": lambda: vectors().batch(2),
+    "parallel batch": lambda: slices().repeat(9).batch(4, num_parallel_calls=3),
+    "sparse batch": lambda: vectors().map(tf.sparse.from_dense).batch(4).map(tf.sparse.to_dense),
+    "ragged batch": lambda: vectors().ragged_batch(4).map(lambda batch: batch.to_tensor()),
+    "padded batch": lambda: Dataset.zip(vectors(), slices()).padded_batch(3),
+    "padded to a size": lambda: vectors().map(tf.as_string).padded_batch(2, [5], "?", drop_remainder=True),
+    "padded too little": lambda: vectors().padded_batch(2, [2]),
+    "unbatch": lambda: slices().batch(3).unbatch(),
+    "unbatch known": lambda: count(7).batch(3, drop_remainder=True).unbatch(),
+    "unbatch empties": lambda: vectors().unbatch(),
+    "map": lambda: slices().map(lambda e: (tf.reduce_sum(e["rows"], 0), e["words"] + "!")),
+    "map with a capture": lambda: count(5).map(functools.partial(tf.multiply, hidden(3, tf.int64))),
+    "map with errors": lambda: count(12).map(fails_at_3),
+    "parallel map": lambda: count(80).map(fails_at_3, num_parallel_calls=4),
+    "tuned map": lambda: count(3000).map(lambda n: n * n, num_parallel_calls=AUTOTUNE).batch(100),
+    "old parallel map": lambda: op(raw.ParallelMapDataset, count(9), [], 2, traced(lambda n: n + 1)),
+    "map and batch": lambda: count(11).apply(tf.data.experimental.map_and_batch(lambda n: n + 1, 4)),
+    "ignore errors": lambda: count(12).map(fails_at_3).ignore_errors(),
+    "filter": lambda: count(20).filter(lambda n: n % 3 == 1),
+    "take while": lambda: count(20).take_while(lambda n: n % 7 < 5),
+    "scan": lambda: count(6).scan((np.int64(0), ""), lambda s, n: ((s[0] + n, s[1] + "x"), (s[1], s[0]))),
+    "flat map": lambda: count(9).flat_map(runs),
+    "flat map with errors": lambda: count(9).map(fails_at_3).flat_map(lambda n: runs(n).map(fails_at_3)),
+    "nested reduce": lambda: count(6).map(lambda n: count(n).reduce(n, tf.add)),
+    "prefetch": lambda: count(30).map(fails_at_3).prefetch(3).prefetch(AUTOTUNE).prefetch(0),
+    "right cardinality": lambda: runs(3).apply(tf.data.experimental.assert_cardinality(3)),
+    "hints": lambda: functools.reduce(
+        lambda source, step: op(step[0], source, *step[1:]),
+        [
+            (raw.ModelDataset,),
+            (raw.FinalizeDataset,),
+            (raw.NonSerializableDataset,),
+            (raw.PrivateThreadPoolDataset, 2),
+            (raw.MaxIntraOpParallelismDataset, 1),
+        ],
+        count(4),
+    ),
+    "old parallel interleave": lambda: op(
+        raw.ParallelInterleaveDatasetV2, count(9), [], 3, 2, 2, runs_function()
+    ),
+    "parallel interleave 3": lambda: op(
+        raw.ParallelInterleaveDatasetV3, count(9), [], 3, 2, 2, runs_function()
+    ),
+}
+PIPELINES |= {
+    f"interleave {cycle} {block} {calls}": lambda a=(cycle, block, calls): count(14).interleave(runs, *a)
+    for cycle, block in [(1, 1), (2, 1), (3, 2), (5, 9), (40, 1), (None, 1)]
+    for calls in (None, 1, AUTOTUNE)
+}
+
+
+def drain(session, fetches):
+    """What each step gives until the end, with the class of an error in its place."""
+    outcomes = []
+    for _ in range(MOST_STEPS):
+        try:
+            outcomes.append(session.run(fetches))
+        except tf.errors.OutOfRangeError as error:
+            assert "End of sequence" in error.message
+            return outcomes
+        except tf.errors.OpError as error:
+            outcomes.append(type(error))
+    raise AssertionError(f"there is no end after {outcomes}")
+
+
+def read(cluster, job, pipeline, in_function=False):
+    """The cardinality and the elements. Inside a function, Python emits the newer ops."""
+    with tf.Graph().as_default() as graph, tf.device(device(job)):
+        dataset = tf.function(pipeline, autograph=False)() if in_function else pipeline()
+        iterator = v1.data.make_initializable_iterator(dataset)
+        fetches, cardinality = iterator.get_next(), dataset.cardinality()
+        TRIED_OPS.update(node.op for f in graph.as_graph_def().library.function for node in f.node_def)
+        with cluster.session() as session:
+            session.run(iterator.initializer)
+            return session.run(cardinality), drain(session, fetches)
+
+
+def assert_reads_alike(cluster, pipeline, in_function=False):
+    expected = read(cluster, "chief", pipeline, in_function)
+    np.testing.assert_equal(read(cluster, "worker", pipeline, in_function), expected)
+    return expected[1]
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_pipeline_yields_what_stock_does(cluster, name):
+    assert_reads_alike(cluster, PIPELINES[name])
+
+
+@pytest.mark.parametrize("name", [name for name in PIPELINES if re.match("shuffle|cache|random", name)])
+def test_the_newer_ops_yield_the_same(cluster, name):
+    assert_reads_alike(cluster, PIPELINES[name], in_function=True)
+
+
+def write_records(folder, compression):
+    paths = [str(folder / f"{compression}{part}.tfrecord") for part in range(3)]
+    for part, path in enumerate(paths):
+        with tf.io.TFRecordWriter(path, compression) as writer:
+            for index in range(4 * part):
+                writer.write(b"%d" % part * index)
+    return paths
+
+
+@pytest.mark.parametrize("compression", ["", "ZLIB", "GZIP"])
+@pytest.mark.parametrize("readers", [None, 2, AUTOTUNE])
+def test_records_are_read(cluster, compression, readers):
+    paths = write_records(cluster.folder, compression)
+    records = assert_reads_alike(cluster, lambda: tf.data.TFRecordDataset(paths, compression, None, readers))
+    assert len(records) == 12
+
+
+def test_files_are_listed_and_read_as_lines_and_fixed_records(cluster):
+    for name, text in {"a.txt": b"one\r\n\ntwo\n", "b.txt": b"", "c.txt": b"three\nfour!"}.items():
+        (cluster.folder / name).write_bytes(text)
+    pattern = str(cluster.folder / "?.txt")
+    lines = assert_reads_alike(
+        cluster, lambda: Dataset.list_files(pattern, seed=1).flat_map(tf.data.TextLineDataset)
+    )
+    assert len(lines) == 5
+    path = str(cluster.folder / "c.txt")
+    assert assert_reads_alike(cluster, lambda: tf.data.FixedLengthRecordDataset(path, 4, 1, 2)) == [
+        b"hree",
+        b"\nfou",
+    ]
+
+
+@pytest.mark.parametrize("damage", ["corrupted", "truncated"])
+def test_a_damaged_record_names_its_file_and_offset(cluster, damage):
+    path = cluster.folder / "damaged.tfrecord"
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        writer.write(b"good")
+        writer.write(b"bad")
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b"bad", b"mad") if damage == "corrupted" else whole[:-1])
+    assert (
+        assert_reads_alike(cluster, lambda: tf.data.TFRecordDataset([str(path)] * 2).ignore_errors())
+        == [b"good"] * 2
+    )
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.session() as session:
+        last = tf.data.TFRecordDataset(str(path)).reduce("", lambda _, record: record)
+        with pytest.raises(tf.errors.DataLossError, match=f"{damage} record at 20 of '{path}'"):
+            session.run(last)
+
+
+scenario = Scenarios()
+
+
+def first(dataset):
+    return dataset.take(1).get_single_element()
+
+
+@scenario()
+def folds():
+    total = v1.Variable(0, dtype=tf.int64, use_resource=True)
+    return [
+        total.initializer,
+        slices().reduce((0.0, ""), lambda s, e: (s[0] + tf.reduce_sum(e["rows"]), s[1] + e["words"])),
+        count(0).reduce(7, lambda s, _: s + 1),
+        count(5).reduce(np.int64(0), lambda _, n: total.assign_add(n)),
+        count(500).prefetch(2).batch(500).get_single_element(),
+        Refused(count(0).get_single_element(), "Dataset was empty"),
+        Refused(count(2).get_single_element(), "more than one element"),
+        Refused(count(5).map(fails_at_3).reduce(np.int64(0), tf.add), "9 is not in"),
+    ]
+
+
+@scenario()
+def bad_arguments():
+    zero, wrong = hidden(0, tf.int64), tf.data.experimental.assert_cardinality
+    return [
+        Refused(first(count(0, 5, zero)), "step must be a non-zero integer"),
+        Refused(first(count(5).batch(zero)), "must be greater than zero"),
+        Refused(first(count(5).shuffle(zero)), "buffer_size must be greater than zero"),
+        Refused(first(count(5).shard(2, zero + 2)), "Index must be between 0 and 1"),
+        Refused(first(count(5).prefetch(zero - 5)), "buffer_size must be >= 0"),
+        Refused(first(count(5).map(tf.abs, num_parallel_calls=zero)), "must be greater than zero"),
+        Refused(
+            first(count(5).interleave(runs, 2, num_parallel_calls=3)), "less than or equal to .?cycle_length"
+        ),
+        Refused(first(count(5).take(hidden([1, 2], tf.int64))), "count"),
+        Refused(first(tf.data.TextLineDataset("a", "LZ4")), "Unsupported compression_type"),
+        Refused(first(tf.data.TextLineDataset("no such file")), "no such file"),
+        Refused(first(count(5).apply(wrong(4)).batch(9)), "expected to contain 4 elements"),
+        Refused(first(count(5).apply(wrong(6)).batch(9)), "expected to contain 6 elements"),
+    ]
+
+
+@scenario()
+def iterators():
+    iterator = v1.data.Iterator.from_structure(tf.int64, [])
+    element, optional = iterator.get_next(), iterator.get_next_as_optional()
+    fed = v1.data.Iterator.from_string_handle(iterator.string_handle(), tf.int64).get_next()
+    mistyped = v1.data.Iterator.from_string_handle(iterator.string_handle(), tf.int32).get_next()
+    once = v1.data.make_one_shot_iterator(count(4, 6).map(tf.square)).get_next()
+    handle = iterator._iterator_resource
+    return [
+        Refused(element, "has not been initialized"),
+        iterator.make_initializer(count(4)),
+        *(element, fed, optional.get_value(), raw.IteratorGetNextSync(iterator=handle, **INT64_SCALARS)),
+        *(optional.has_value(), Refused(element, "End of sequence"), Refused(mistyped, "Data type mismatch")),
+        iterator.make_initializer(count(8, 9)),
+        *(element, once, once, Refused(once, "End of sequence")),
+        Refused(raw.MakeIterator(dataset=slices()._variant_tensor, iterator=handle), "Number of components"),
+        Refused(raw.IteratorFromStringHandleV2(string_handle="nonsense").op, "Could not parse"),
+    ]
+
+
+@scenario()
+def iterators_in_functions():
+    @tf.function
+    def two():
+        iterator = iter(count(9).shuffle(9, seed=1))
+        return next(iterator), next(iterator)
+
+    @tf.function
+    def loop():
+        total = np.int64(0)
+        for n in count(9).map(tf.square):
+            total += n
+        return total
+
+    tf.compat.v1.enable_control_flow_v2()
+    return [two(), two(), loop()]
+
+
+@pytest.mark.parametrize("name", scenario.builders)
+def test_a_scenario_ends_as_on_stock(either_master, name):
+    scenario.compare(either_master, name)
+
+
+def test_options_are_merged(cluster):
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.session() as session:
+        early, late = tf.data.Options(), tf.data.Options()
+        early.deterministic, early.threading.private_threadpool_size, late.deterministic = True, 3, False
+        dataset = count(3).with_options(early).batch(2).with_options(late).take(1)
+        merged = type(early._to_proto()).FromString(
+            session.run(raw.GetOptions(input_dataset=dataset._variant_tensor))
+        )
+    assert merged.HasField("deterministic") and not merged.deterministic
+    assert merged.threading_options.private_threadpool_size == 3
+
+
+def test_a_multi_device_iterator_deals_in_turn(either_master):
+    with tf.Graph().as_default(), tf.device(device("worker")):
+        iterator = multi_device_iterator_ops.MultiDeviceIterator(
+            count(7), [device("worker")] * 2, source_device=device("worker")
+        )
+        shards = iterator.get_next()
+        with either_master.session() as session:
+            for _ in range(2):
+                session.run(iterator.initializer)
+                assert [drain(session, shard) for shard in reversed(shards)] == [[1, 3, 5], [0, 2, 4, 6]]
+
+
+class Gates:
+    """A function that lets element n through once gate n is opened."""
+
+    def __init__(self, size):
+        self.entered = v1.FIFOQueue(99, tf.int64, [()])
+        self.gates = [v1.FIFOQueue(1, tf.int64, [()]) for _ in range(size)]
+        self.openers = [gate.enqueue(n) for n, gate in enumerate(self.gates)]
+        self.waiting = self.entered.size()
+
+    def wait(self, n):
+        with tf.control_dependencies([self.entered.enqueue(n)]):
+            return tf.switch_case(tf.cast(n, tf.int32), [gate.dequeue for gate in self.gates])
+
+
+PARALLEL = {
+    "map": lambda wait, **how: count(3).map(wait, **how),
+    "interleave": lambda wait, **how: count(3).interleave(
+        lambda n: Dataset.from_tensors(n).map(wait), 3, **how
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", PARALLEL)
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_parallel_calls_overlap_and_may_overtake(cluster, kind, deterministic):
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.session() as session:
+        gates = Gates(3)
+        dataset = PARALLEL[kind](gates.wait, num_parallel_calls=3, deterministic=deterministic)
+        iterator = v1.data.make_initializable_iterator(dataset)
+        element = iterator.get_next()
+        session.run(iterator.initializer)
+        with ThreadPoolExecutor() as pool:
+            head = pool.submit(session.run, element)
+            wait_until(lambda: session.run(gates.waiting) == 3)
+            session.run(gates.openers[2])
+            if not deterministic:
+                assert head.result() == 2
+            session.run(gates.openers[:2])
+            order = [head.result(), *drain(session, element)]
+        assert (order if deterministic else sorted(order)) == [0, 1, 2]
+
+
+WAITS = {
+    "in its own call": lambda wait: count(2).map(wait),
+    "in a batch": lambda wait: count(2).map(wait).batch(2).unbatch(),
+    "behind a prefetch": lambda wait: count(2).map(wait).prefetch(1),
+}
+
+
+@pytest.mark.parametrize("kind", WAITS)
+def test_a_step_that_times_out_loses_no_element(cluster, kind):
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.through("worker").session() as session:
+        gates = Gates(2)
+        iterator = v1.data.make_initializable_iterator(WAITS[kind](gates.wait))
+        element = iterator.get_next()
+        session.run(iterator.initializer)
+        with pytest.raises(tf.errors.DeadlineExceededError):
+            session.run(element, options=v1.RunOptions(timeout_in_ms=100))
+        session.run(gates.openers)
+        assert drain(session, element) == [0, 1]
