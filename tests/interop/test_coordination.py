@@ -1,4 +1,4 @@
-"""The coordination service: Runnel's leader answers as stock's does, and each works with the other's members."""
+"""Runnel's coordination leader answers as stock's does, and each works with the other's members."""
 
 import contextlib
 import json
@@ -176,8 +176,8 @@ def start_stock_leader(pool, config):
     cluster = (
         f"job {{ name: 'worker' tasks {{ key: 0 value: '{address}' }} }} job {{ name: 'member' {workers} }}"
     )
-    text = f"""session_handle: 'first' server_def {{ cluster {{ {cluster} }} job_name: 'worker' protocol: 'grpc'
-               default_session_config {{ {config} }} }}"""
+    text = f"""session_handle: 'first' server_def {{ cluster {{ {cluster} }} job_name: 'worker'
+               protocol: 'grpc' default_session_config {{ {config} }} }}"""
     with grpc.insecure_channel(address) as channel:
         start_call(pool, channel, "tensorflow.WorkerService", "CreateWorkerSession", text).result()
     return server, address

@@ -392,7 +392,20 @@ TEST(Coordination, KeepsARecoverableJobsErrorsToItself) {
                 Crash(1),
                 {"PollForError", Id(0), Code::kCancelled, "has disconnected", true},
                 {"Heartbeat", Id(0) + "incarnation: 1"},
-                {"ShutdownTask", Id(0)}});
+                {"ShutdownTask", Id(0)},
+                {"PollForError", Id(0), Code::kCancelled, "has disconnected"}});
+}
+
+TEST(Coordination, LeavesThroughTheShutdownBarrier) {
+  Task leader, member;
+  const std::string fields = Cat(kPatient, "shutdown_barrier_timeout_in_ms: 600000");
+  const std::vector addresses = {leader.address, member.address};
+  auto membership = leader.Join(0, addresses, fields);
+  member.Join(1, addresses, fields);
+  EXPECT_EQ(leader.StateOf(1), proto::TASKSTATE_CONNECTED);
+  membership = nullptr;
+  member.coordination->Stop();
+  for (const int index : {0, 1}) EXPECT_EQ(leader.StateOf(index), proto::TASKSTATE_DISCONNECTED);
 }
 
 TEST(Coordination, SharesOneRegistrationAmongMemberships) {

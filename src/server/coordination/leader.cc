@@ -259,6 +259,8 @@ void Leader::PollForError(const Call& call) {
   const std::lock_guard lock(mutex_);
   Task& task = tasks_[NumberOf(request.source_task())];
   if (HasLeft(task)) throw FailedPrecondition(task.name, " is not registered; register before polling");
+  // The poll was overtaken by its task's goodbye.
+  if (task.state == proto::TASKSTATE_DISCONNECTED) throw Cancelled(task.name, " has disconnected");
   if (!task.error.ok()) throw FailedPrecondition(task.name, " has failed already: ", task.error.message());
   if (!task.news.ok()) return call->Fail(task.news);
   if (const Call earlier = std::exchange(task.poll, call)) {
