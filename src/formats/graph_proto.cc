@@ -11,7 +11,6 @@ namespace {
 template <class Message>
 using Repeated = google::protobuf::RepeatedPtrField<Message>;
 
-Attrs TakeAttrs(Repeated<proto::AttrEntry>& entries);
 void AttrsToProto(const Attrs& attrs, Repeated<proto::AttrEntry>& entries);
 
 FunctionAttr TakeFunctionAttr(proto::NameAttrList& message) {
@@ -70,15 +69,6 @@ Attr TakeAttr(proto::AttrValue& message) {
   }
 }
 
-Attrs TakeAttrs(Repeated<proto::AttrEntry>& entries) {
-  // In order, each Set appends. As in any protobuf map, the last entry for a key counts.
-  std::stable_sort(entries.pointer_begin(), entries.pointer_end(),
-                   [](const proto::AttrEntry* a, const proto::AttrEntry* b) { return a->key() < b->key(); });
-  Attrs attrs;
-  for (proto::AttrEntry& entry : entries) attrs.Set(entry.key(), TakeAttr(*entry.mutable_value()));
-  return attrs;
-}
-
 std::vector<NodeSpec> TakeNodes(Repeated<proto::NodeDef>& messages) {
   std::vector<NodeSpec> nodes;
   nodes.reserve(messages.size());
@@ -101,24 +91,6 @@ std::vector<ArgSpec> ArgsFromProto(const Repeated<proto::OpDef::ArgDef>& message
                     arg.number_attr(), arg.is_ref()});
   }
   return args;
-}
-
-FunctionSpec TakeFunction(proto::FunctionDef& message) {
-  FunctionSpec function;
-  proto::OpDef& signature = *message.mutable_signature();
-  function.signature = {.name = signature.name(),
-                        .inputs = ArgsFromProto(signature.input_arg()),
-                        .outputs = ArgsFromProto(signature.output_arg()),
-                        .is_stateful = signature.is_stateful()};
-  for (auto& attr : *signature.mutable_attr()) {
-    AttrSpec& spec = function.signature.attrs.emplace_back(AttrSpec{attr.name(), attr.type()});
-    if (attr.has_default_value()) spec.default_value = TakeAttr(*attr.mutable_default_value());
-  }
-  function.attrs = TakeAttrs(*message.mutable_attr());
-  function.nodes = TakeNodes(*message.mutable_node_def());
-  for (const auto& entry : message.ret()) function.returns[entry.key()] = entry.value();
-  for (const auto& entry : message.control_ret()) function.control_returns[entry.key()] = entry.value();
-  return function;
 }
 
 void FunctionAttrToProto(const FunctionAttr& function, proto::NameAttrList& message) {
@@ -194,6 +166,35 @@ void NamesToProto(const std::map<std::string, std::string>& names,
   }
 }
 
+}  // namespace
+
+Attrs TakeAttrs(Repeated<proto::AttrEntry>& entries) {
+  // In order, each Set appends. As in any protobuf map, the last entry for a key counts.
+  std::stable_sort(entries.pointer_begin(), entries.pointer_end(),
+                   [](const proto::AttrEntry* a, const proto::AttrEntry* b) { return a->key() < b->key(); });
+  Attrs attrs;
+  for (proto::AttrEntry& entry : entries) attrs.Set(entry.key(), TakeAttr(*entry.mutable_value()));
+  return attrs;
+}
+
+FunctionSpec TakeFunction(proto::FunctionDef& message) {
+  FunctionSpec function;
+  proto::OpDef& signature = *message.mutable_signature();
+  function.signature = {.name = signature.name(),
+                        .inputs = ArgsFromProto(signature.input_arg()),
+                        .outputs = ArgsFromProto(signature.output_arg()),
+                        .is_stateful = signature.is_stateful()};
+  for (auto& attr : *signature.mutable_attr()) {
+    AttrSpec& spec = function.signature.attrs.emplace_back(AttrSpec{attr.name(), attr.type()});
+    if (attr.has_default_value()) spec.default_value = TakeAttr(*attr.mutable_default_value());
+  }
+  function.attrs = TakeAttrs(*message.mutable_attr());
+  function.nodes = TakeNodes(*message.mutable_node_def());
+  for (const auto& entry : message.ret()) function.returns[entry.key()] = entry.value();
+  for (const auto& entry : message.control_ret()) function.control_returns[entry.key()] = entry.value();
+  return function;
+}
+
 void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message) {
   proto::OpDef& signature = *message.mutable_signature();
   signature.set_name(function.signature.name);
@@ -213,19 +214,21 @@ void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message) 
   NamesToProto(function.control_returns, *message.mutable_control_ret());
 }
 
-}  // namespace
+FunctionLibrary TakeLibrary(proto::FunctionDefLibrary& message) {
+  FunctionLibrary library;
+  for (proto::FunctionDef& function : *message.mutable_function()) {
+    const std::string name = function.signature().name();
+    library[name] = InContext([&] { return TakeFunction(function); }, "function '", name, "'");
+  }
+  return library;
+}
 
 GraphSpec TakeGraphFromProto(proto::GraphDef& message) {
   GraphSpec graph;
   graph.nodes = TakeNodes(*message.mutable_node());
   graph.producer_version = message.versions().producer();
-  if (message.library().function().empty()) return graph;
-  auto library = std::make_shared<FunctionLibrary>();
-  for (proto::FunctionDef& function : *message.mutable_library()->mutable_function()) {
-    const std::string name = function.signature().name();
-    (*library)[name] = InContext([&] { return TakeFunction(function); }, "function '", name, "'");
-  }
-  graph.library = std::move(library);
+  if (!message.library().function().empty())
+    graph.library = std::make_shared<FunctionLibrary>(TakeLibrary(*message.mutable_library()));
   return graph;
 }
 

@@ -8,7 +8,11 @@ namespace runnel {
 // Moves strings and weights out of `message`, so that they are never held twice. A malformed attribute
 // becomes an OpaqueAttr, and is an error only for a step that needs it.
 GraphSpec TakeGraphFromProto(proto::GraphDef& message);
+FunctionLibrary TakeLibrary(proto::FunctionDefLibrary& message);
+FunctionSpec TakeFunction(proto::FunctionDef& message);
+Attrs TakeAttrs(google::protobuf::RepeatedPtrField<proto::AttrEntry>& entries);
 
+void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message);
 void GraphToProto(const GraphSpec& graph, proto::GraphDef& message);
 
 }  // namespace runnel

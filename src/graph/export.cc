@@ -2,7 +2,9 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include "base/text.h"
+#include <algorithm>
+
+#include "base/error.h"
 
 namespace runnel {
 namespace {
@@ -51,7 +53,49 @@ class LibraryPicker {
   std::vector<const FunctionSpec*> unvisited_;
 };
 
+// "node:output_name:0".
+std::string NameInFunction(Endpoint value, const SignatureSource& ops) {
+  const Node& node = *value.node;
+  if (node.op == "_Arg") return node.name;
+  int64_t element = value.port;
+  if (const Signature* signature = ops.FindSignature(node.op)) {
+    for (const ArgSpec& output : signature->outputs) {
+      const int64_t length = ArgLength(output, node.attrs);
+      if (element < length) return Cat(node.name, ":", output.name, ":", element);
+      element -= length;
+    }
+  }
+  throw Unimplemented("Runnel cannot name output ", value.port, " of ", node);
+}
+
 }  // namespace
+
+FunctionSpec TakeFunctionSpec(Graph& graph, std::string name, const SignatureSource& ops) {
+  FunctionSpec function{{.name = std::move(name), .is_stateful = true}};
+  const std::vector<Node*> nodes = graph.nodes();
+  const auto declare = [](std::vector<ArgSpec>& args, Node& node, std::string_view role) {
+    const int64_t index = node.attrs.Int("index");
+    if (index >= std::ssize(args)) args.resize(index + 1);
+    args[index] = {node.name = Cat(role, index), node.attrs.Type("T")};
+  };
+  absl::flat_hash_set<std::string> taken;
+  for (Node* node : nodes) {
+    if (node->op == "_Arg") declare(function.signature.inputs, *node, "component_input_");
+    if (node->op == "_Retval") declare(function.signature.outputs, *node, "component_output_");
+    while (!taken.insert(node->name).second) node->name += Cat("_", node->id);
+  }
+  std::vector<std::vector<std::string>> inputs(nodes.size());
+  for (const Node* node : nodes) {
+    for (const Endpoint input : node->inputs) inputs[node->id].push_back(NameInFunction(input, ops));
+  }
+  for (Node* node : nodes) {
+    if (node->op == "_Retval") function.returns[node->name] = inputs[node->id].at(0);
+    if (node->op == "_Arg" || node->op == "_Retval") continue;
+    NodeSpec& spec = function.nodes.emplace_back(TakeSpec(*node));
+    std::ranges::move(inputs[node->id], spec.inputs.begin());
+  }
+  return function;
+}
 
 NodeSpec TakeSpec(Node& node) {
   NodeSpec spec{node.name, std::move(node.op), {}, std::move(node.attrs), std::move(node.device)};

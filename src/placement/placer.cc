@@ -27,6 +27,12 @@ struct Group {
   bool makes_state = false;
 };
 
+bool HoldsFunction(const Node& node) {
+  return std::ranges::any_of(node.attrs.entries(), [](const Attrs::Entry& entry) {
+    return std::holds_alternative<FunctionAttr>(entry.second);
+  });
+}
+
 class Placer {
  public:
   Placer(Graph& graph, const SignatureSource& ops, const PlacerOptions& options)
@@ -50,7 +56,7 @@ class Placer {
  private:
   bool MakesState(const Node& node) const {
     const NodeTypes* types = types_.Of(node);
-    return types != nullptr && !RunsFunctions(node) && node.op != "_Arg" &&
+    return types != nullptr && !RunsFunctions(node) && (node.op != "_Arg" || options_.is_function) &&
            std::any_of(types->outputs.begin(), types->outputs.end(), LeadsToState) &&
            std::none_of(types->inputs.begin(), types->inputs.end(), LeadsToState);
   }
@@ -63,6 +69,7 @@ class Placer {
 
   void JoinUsersOfState() {
     for (const Node* node : nodes_) {
+      if (options_.is_function && HoldsFunction(*node)) continue;
       for (size_t index = 0; index < node->inputs.size(); ++index) {
         const Node& producer = *node->inputs[index].node;
         if (!options_.is_lowered && (RunsFunctions(*node) || RunsFunctions(producer))) continue;

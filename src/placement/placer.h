@@ -15,6 +15,9 @@ struct PlacerOptions {
   bool is_soft = false;
   // Before lowering, a node that runs functions need not lie with its resources, since its body can.
   bool is_lowered = false;
+  // For a TensorFlow 2 function: an argument's device holds its resource, and an op that only hands resources
+  // to a function, as a dataset does, need not lie with them.
+  bool is_function = false;
 };
 
 // Gives every node a full device name that honours its request, its `_class` and the state that it uses.

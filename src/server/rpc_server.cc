@@ -95,7 +95,8 @@ RpcServer::RpcServer(const std::string& address) : service_(std::make_unique<grp
 
 RpcServer::~RpcServer() { Stop(); }
 
-void RpcServer::Serve(Methods methods, StreamMethods stream_methods) {
+void RpcServer::Serve(Methods methods, StreamMethods stream_methods, Methods sequences) {
+  sequences_ = std::move(sequences);
   stream_methods_ = std::move(stream_methods);
   methods_ = std::move(methods);
   for (int i = 0; i < kAcceptBacklog; ++i) Accept();
@@ -112,6 +113,8 @@ void RpcServer::Accept() {
     Accept();
     if (const auto found = stream_methods_.find(exchange->context->method()); found != stream_methods_.end())
       return DispatchStream(exchange, found->second);
+    if (const auto found = sequences_.find(exchange->context->method()); found != sequences_.end())
+      return ReadNextOfSequence(exchange, found->second);
     exchange->stream->Read(&exchange->call->request,
                            EventLoop::Tag([this, exchange](bool) { Dispatch(exchange); }));
   };
@@ -119,23 +122,59 @@ void RpcServer::Accept() {
   service_->RequestCall(&*exchange->context, &*exchange->stream, &queue, &queue, EventLoop::Tag(started));
 }
 
-void RpcServer::Dispatch(const std::shared_ptr<Exchange>& exchange) {
+bool RpcServer::Park(const std::shared_ptr<Exchange>& exchange) {
   const std::shared_ptr<ServerCall>& call = exchange->call;
   std::unique_lock lock(mutex_);
   // A call that was cancelled while its request was read has already ended.
-  if (call->cancellation.cancelled()) return;
-  call->exchange_ = exchange;
+  if (call->cancellation.cancelled()) return false;
+  {
+    const std::lock_guard call_lock(call->mutex_);
+    call->exchange_ = exchange;
+  }
   call->deadline = exchange->context->deadline();
   open_calls_.insert(call);
   const bool stopped = stopped_;
   lock.unlock();
+  if (stopped) call->Fail(ShuttingDown());
+  return !stopped;
+}
 
-  const Status status = stopped ? ShuttingDown() : Capture([&] {
+void RpcServer::ReadNextOfSequence(const std::shared_ptr<Exchange>& exchange, const Handler& handler) {
+  exchange->stream->Read(&exchange->call->request, EventLoop::Tag([this, exchange, &handler](bool ok) {
+    ok ? DispatchOneOfSequence(exchange, handler)
+       : exchange->stream->Finish(grpc::Status::OK, EventLoop::Tag([exchange](bool) {}));
+  }));
+}
+
+void RpcServer::DispatchOneOfSequence(const std::shared_ptr<Exchange>& exchange, const Handler& handler) {
+  if (!Park(exchange)) return;
+  const std::shared_ptr<ServerCall> whole = exchange->call;
+  const auto token = std::make_shared<Cancellation::Token>();
+  const auto one = std::make_shared<ServerCall>(
+      [this, whole, token, &handler](const Status& status, grpc::ByteBuffer& reply) {
+        whole->cancellation.Unsubscribe(*token);
+        if (!status.ok()) return whole->Fail(status);
+        const std::shared_ptr<Exchange> open = whole->TakeExchange();
+        if (open == nullptr) return;
+        open->stream->Write(
+            reply, EventLoop::Tag([this, open, &handler](bool) { ReadNextOfSequence(open, handler); }));
+      });
+  one->request.Swap(&whole->request);
+  *token = whole->cancellation.Subscribe([weak = std::weak_ptr(one)](const Status& reason) {
+    if (const auto call = weak.lock()) call->cancellation.Cancel(reason);
+  });
+  if (*token == Cancellation::kAlreadyCancelled) return;
+  if (const Status status = Capture([&] { handler(one); }); !status.ok()) one->Fail(status);
+}
+
+void RpcServer::Dispatch(const std::shared_ptr<Exchange>& exchange) {
+  if (!Park(exchange)) return;
+  const std::shared_ptr<ServerCall>& call = exchange->call;
+  const Status status = Capture([&] {
     const std::string& path = exchange->context->method();
     const auto method = methods_.find(path);
     if (method == methods_.end()) {
-      throw Unimplemented("Runnel does not serve ", path,
-                          ": it runs tf.compat.v1 sessions; use stock TensorFlow for this task");
+      throw Unimplemented("Runnel does not serve ", path, "; use stock TensorFlow for this task");
     }
     Require(call->request.Valid(), "the call to ", path, " has no request");
     method->second(call);

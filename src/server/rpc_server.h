@@ -70,8 +70,9 @@ class RpcServer {
   int port() const { return port_; }
   EventLoop& loop() const { return *loop_; }
 
-  // Starts to answer. Any other method is UNIMPLEMENTED.
-  void Serve(Methods methods, StreamMethods stream_methods);
+  // Starts to answer. Any other method is UNIMPLEMENTED. A sequence is a stream whose messages are handled as
+  // calls, one at a time. The first that fails ends it.
+  void Serve(Methods methods, StreamMethods stream_methods, Methods sequences = {});
   // Answers the open calls with UNAVAILABLE and closes the port.
   void Stop();
 
@@ -81,6 +82,10 @@ class RpcServer {
   void Accept();
   void Dispatch(const std::shared_ptr<Exchange>& exchange);
   void DispatchStream(const std::shared_ptr<Exchange>& exchange, const StreamHandler& handler);
+  void ReadNextOfSequence(const std::shared_ptr<Exchange>& exchange, const Handler& handler);
+  void DispatchOneOfSequence(const std::shared_ptr<Exchange>& exchange, const Handler& handler);
+  // Leaves the exchange with its call until that is answered. False if it has ended, or the server has.
+  bool Park(const std::shared_ptr<Exchange>& exchange);
   void End(const std::shared_ptr<ServerCall>& call, bool cancelled);
 
   std::unique_ptr<EventLoop> loop_;
@@ -88,6 +93,7 @@ class RpcServer {
   std::unique_ptr<grpc::Server> server_;
   Methods methods_;
   StreamMethods stream_methods_;
+  Methods sequences_;
   int port_ = 0;
 
   std::mutex mutex_;

@@ -3,6 +3,8 @@
 #include "base/numa.h"
 #include "server/channel_server.h"
 #include "server/coordination/coordination.h"
+#include "server/eager/eager_service.h"
+#include "server/eager/host.h"
 #include "server/master/master_service.h"
 #include "server/worker/worker_service.h"
 
@@ -46,18 +48,23 @@ Server::Server(ServerOptions options) {
       MasterHost{std::move(options.cluster), std::move(options.config), std::move(options.files),
                  std::make_shared<WorkerClient>(worker_, methods, peers)});
   master_->AddMethods(methods);
-  const auto run_graph = methods.find(Cat(kWorkerService, "RunGraph"));
-  const auto host =
-      std::make_shared<const ChannelServer::Host>(ChannelServer::Host{worker_, peers, {*run_graph}});
+  RpcServer::Methods sequences;
+  eager_ = std::make_shared<EagerService>(worker_, peers);
+  eager_->AddMethods(methods, sequences);
+  const RpcServer::Methods carried{*methods.find(Cat(kWorkerService, "RunGraph")),
+                                   *methods.find(Cat(kEagerService, "RunComponentFunction"))};
+  const auto host = std::make_shared<const ChannelServer::Host>(ChannelServer::Host{worker_, peers, carried});
   const auto open_channel = [host](std::shared_ptr<RpcStream> stream) {
     std::make_shared<ChannelServer>(std::move(stream), host)->Start();
   };
-  rpc_server_->Serve(std::move(methods), {{std::string(kOpenChannelMethod), open_channel}});
+  rpc_server_->Serve(std::move(methods), {{std::string(kOpenChannelMethod), open_channel}},
+                     std::move(sequences));
 }
 
 Server::~Server() {
   coordination_->Stop();
   rpc_server_->Stop();
+  eager_->Stop();
   worker_->Stop();
   client_->Stop();
 }

@@ -12,6 +12,7 @@
 namespace runnel {
 
 class Coordination;
+class EagerService;
 class MasterService;
 class RpcClient;
 class RpcServer;
@@ -45,6 +46,7 @@ class Server {
   std::shared_ptr<Coordination> coordination_;
   std::shared_ptr<WorkerService> worker_;
   std::shared_ptr<MasterService> master_;
+  std::shared_ptr<EagerService> eager_;
 };
 
 }  // namespace runnel

@@ -84,7 +84,12 @@ class Functions : public SharedFunctions {
 
   const Callable& Instantiate(const FunctionAttr& function) override {
     const std::lock_guard lock(mutex_);
-    std::unique_ptr<Executable>& executable = executables_[AttrKey(function)];
+    std::unique_ptr<Callable>& executable = executables_[AttrKey(function)];
+    if (executable == nullptr && options_.make_callable) {
+      const bool is_told = function.attrs != nullptr && function.attrs->Has(kCallersDevice);
+      executable = options_.make_callable(
+          function, is_told ? function.attrs->String(kCallersDevice) : device_->name, library_);
+    }
     if (executable == nullptr) {
       Graph graph = ImportFunction(function, library_, AllOps());
       LowerGraph(graph, AllOps());
@@ -104,7 +109,7 @@ class Functions : public SharedFunctions {
   std::shared_ptr<const Device> device_;
   ProgramOptions options_;
   std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<Executable>> executables_;
+  std::map<std::string, std::unique_ptr<Callable>> executables_;
 };
 
 }  // namespace
@@ -134,8 +139,9 @@ Program::Program(Graph graph, std::shared_ptr<const Device> device, const Progra
 
 Program::~Program() = default;
 
-void Program::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, ResultsCallback done) const {
-  executable_->Start(std::move(step), std::move(arguments), 0, std::move(done));
+void Program::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, ResultsCallback done,
+                    int depth) const {
+  executable_->Start(std::move(step), std::move(arguments), depth, std::move(done));
 }
 
 std::vector<Tensor> Program::Run(std::shared_ptr<Step> step, std::vector<Tensor> arguments) const {

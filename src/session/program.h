@@ -28,6 +28,10 @@ struct ProgramOptions {
   bool shows_free_nodes = false;
   // A last rewrite of the optimised graph, but not of its functions.
   std::function<void(Graph& graph)> before_fusion;
+  // If it is set, it supplies the functions that kernels call from `device`, which may then span tasks.
+  std::function<std::unique_ptr<Callable>(const FunctionAttr& function, const std::string& device,
+                                          std::shared_ptr<const FunctionLibrary> library)>
+      make_callable;
 };
 
 // A graph that has taken the whole road (lower, prune, rewrite, fuse, plan), with the functions that it
@@ -46,7 +50,8 @@ class Program {
   ~Program();
 
   // As Executable::Start and Executable::Run.
-  void Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, ResultsCallback done) const;
+  void Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, ResultsCallback done,
+             int depth = 0) const;
   std::vector<Tensor> Run(std::shared_ptr<Step> step, std::vector<Tensor> arguments) const;
 
  private:

@@ -56,7 +56,7 @@ Inlets::Route& Inlets::RouteOf(const Wanted& wanted) {
 }
 
 void Inlets::Receive(Wanted wanted) {
-  if (wanted.kind == Wanted::kStockBuffer) return Pull(std::move(wanted), false);
+  if (always_pulls_ || wanted.kind == Wanted::kStockBuffer) return Pull(std::move(wanted), false);
   const WriteBatch batch;
   std::unique_lock lock(mutex_);
   Route& route = RouteOf(wanted);

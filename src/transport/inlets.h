@@ -45,7 +45,8 @@ struct Wanted {
 // RecvTensor and RecvBuf. Thread-safe, and it must be owned by a shared_ptr.
 class Inlets : public std::enable_shared_from_this<Inlets> {
  public:
-  Inlets(int64_t step_id, std::shared_ptr<Peers> peers) : step_id_(step_id), peers_(std::move(peers)) {}
+  Inlets(int64_t step_id, std::shared_ptr<Peers> peers, bool always_pulls = false)
+      : step_id_(step_id), peers_(std::move(peers)), always_pulls_(always_pulls) {}
 
   void Receive(Wanted wanted);
 
@@ -66,6 +67,7 @@ class Inlets : public std::enable_shared_from_this<Inlets> {
 
   const int64_t step_id_;
   const std::shared_ptr<Peers> peers_;
+  const bool always_pulls_;
   std::mutex mutex_;
   std::multimap<std::string, Route, std::less<>> routes_;
 };

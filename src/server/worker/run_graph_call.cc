@@ -27,7 +27,7 @@ void RunGraphCall::Run(GraphCall& call, const WorkerSession& session, const Work
       GraphToProto(part.second, *result_.details.add_partition_graph());
   }
 
-  const StepPorts ports = steps.Begin(step_id, request.request_id(), session);
+  const StepPorts ports = steps.Begin(step_id, request.request_id(), &session);
   mailbox_ = ports.mailbox;
   if (const int64_t key = graph->settings().collective_graph_key; key != 0) {
     done_ = [service = worker.collectives, key, step_id, inner = std::move(done_)](Status status,

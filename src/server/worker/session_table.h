@@ -48,10 +48,10 @@ class SessionTable {
 
   std::map<std::string, Entry> List() const;
 
- private:
   // Unless `shared` is null, each device shares its state with its like there.
   std::shared_ptr<const Device> NewDevices(const Cluster& cluster, const Device* shared) const;
 
+ private:
   const FileAccess files_;
   const std::vector<int> numa_nodes_;
   std::shared_ptr<WorkerSession> standing_;

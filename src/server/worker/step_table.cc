@@ -9,12 +9,12 @@ Error CleanedUp(int64_t step_id) { return Aborted("step ", step_id, " has been c
 
 }  // namespace
 
-StepPorts StepTable::Begin(int64_t step_id, int64_t request_id, const WorkerSession& session) {
+StepPorts StepTable::Begin(int64_t step_id, int64_t request_id, const void* session) {
   RefuseRepeat(request_id);
   const std::lock_guard lock(mutex_);
   cleaned_steps_.Remove(step_id);
   Entry& entry = steps_[step_id];
-  entry.session = &session;
+  entry.session = session;
   if (entry.inlets == nullptr) entry.inlets = std::make_shared<Inlets>(step_id, peers_);
   return {entry.mailbox, entry.inlets};
 }
@@ -104,13 +104,13 @@ void StepTable::Clean(int64_t step_id) {
   mailbox.Close(failure.ok() ? CleanedUp(step_id).status() : failure, failure.ok());
 }
 
-void StepTable::CleanSession(const WorkerSession& session) {
-  CleanSteps(&session, absl::AbortedError("the step's session was closed; create a new session"));
+void StepTable::CleanSession(const void* session) {
+  CleanSteps(session, absl::AbortedError("the step's session was closed; create a new session"));
 }
 
 void StepTable::CleanAll() { CleanSteps(nullptr, absl::UnavailableError("the task is shutting down")); }
 
-void StepTable::CleanSteps(const WorkerSession* session, const Status& reason) {
+void StepTable::CleanSteps(const void* session, const Status& reason) {
   std::vector<Entry> removed;
   std::unique_lock lock(mutex_);
   for (auto step = steps_.begin(); step != steps_.end();) {

@@ -12,7 +12,6 @@
 namespace runnel {
 
 class Execution;
-class WorkerSession;
 
 // The steps that have state on this worker, from the first call that names one until its cleanup, and
 // the requests already seen. Thread-safe.
@@ -21,8 +20,8 @@ class StepTable {
   explicit StepTable(std::shared_ptr<Peers> peers) : peers_(std::move(peers)) {}
 
   // For a RunGraph. Throws ABORTED if its request was seen before; 0 is exempt. A step's id may be used
-  // again after its cleanup.
-  StepPorts Begin(int64_t step_id, int64_t request_id, const WorkerSession& session);
+  // again after its cleanup. `session` is the worker session or eager context that it belongs to.
+  StepPorts Begin(int64_t step_id, int64_t request_id, const void* session);
   // The one execution that all calls of a partial run share: `fresh` for the first of them.
   std::shared_ptr<Execution> JoinPartialRun(int64_t step_id, std::shared_ptr<Execution> fresh);
 
@@ -42,14 +41,14 @@ class StepTable {
   void Fail(int64_t step_id, const Status& reason);
   // These stop the steps, fail whoever waits for them, and free their tensors.
   void Clean(int64_t step_id);
-  void CleanSession(const WorkerSession& session);
+  void CleanSession(const void* session);
   void CleanAll();
 
  private:
   struct Entry {
     std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
     // Null until the step begins. It is only compared.
-    const WorkerSession* session = nullptr;
+    const void* session = nullptr;
     std::shared_ptr<Inlets> inlets;
     std::shared_ptr<CollectiveLedger> ledger;
     std::shared_ptr<Execution> partial_run;
@@ -57,7 +56,7 @@ class StepTable {
   };
 
   // With no session, every step.
-  void CleanSteps(const WorkerSession* session, const Status& reason);
+  void CleanSteps(const void* session, const Status& reason);
 
   const std::shared_ptr<Peers> peers_;
   std::mutex mutex_;

@@ -103,7 +103,7 @@ std::shared_ptr<WorkerSession> WorkerService::SessionOf(const Request& request, 
 void WorkerService::EndSessions(SessionTable::Sessions sessions) {
   if (sessions.empty()) return;
   for (const auto& session : sessions) {
-    steps().CleanSession(*session);
+    steps().CleanSession(session.get());
     const Device& device = session->device();
     ReleaseKeptFunctions(device, device.shared_resources != sessions_.standing()->device().shared_resources);
   }
@@ -111,10 +111,14 @@ void WorkerService::EndSessions(SessionTable::Sessions sessions) {
   ReleaseCachedBlocks();
 }
 
-void WorkerService::GetStatus(const Call& call) {
-  proto::GetStatusResponse response;
-  for (const Device* device : AllOf(sessions_.standing()->device())) {
-    proto::DeviceAttributes& attributes = *response.add_device_attributes();
+std::shared_ptr<const Device> WorkerService::NewDevices(const Cluster& cluster, bool is_isolated) const {
+  return sessions_.NewDevices(cluster, is_isolated ? nullptr : &sessions_.standing()->device());
+}
+
+void WorkerService::DescribeDevices(const Device& first,
+                                    google::protobuf::RepeatedPtrField<proto::DeviceAttributes>& list) const {
+  for (const Device* device : AllOf(first)) {
+    proto::DeviceAttributes& attributes = *list.Add();
     attributes.set_name(device->name);
     attributes.set_device_type("CPU");
     attributes.set_memory_limit(kNominalMemoryLimit);
@@ -123,6 +127,11 @@ void WorkerService::GetStatus(const Call& call) {
     attributes.set_physical_device_desc(std::string(kRunnelDevice));
     attributes.set_xla_global_id(-1);
   }
+}
+
+void WorkerService::GetStatus(const Call& call) {
+  proto::GetStatusResponse response;
+  DescribeDevices(sessions_.standing()->device(), *response.mutable_device_attributes());
   call->Reply(EncodeMessage(response));
 }
 

@@ -26,6 +26,11 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
   const std::string& task() const { return task_; }
   uint64_t incarnation() const { return parts_.incarnation; }
   StepTable& steps() const { return *parts_.steps; }
+  const std::shared_ptr<StepTable>& shared_steps() const { return parts_.steps; }
+  // The devices of an eager context, and how the wire lists them.
+  std::shared_ptr<const Device> NewDevices(const Cluster& cluster, bool is_isolated) const;
+  void DescribeDevices(const Device& first,
+                       google::protobuf::RepeatedPtrField<proto::DeviceAttributes>& list) const;
   CollectiveService& collectives() const { return *parts_.collectives; }
   // RunGraph and CleanupGraph, as this task's own master calls them. The first works on the calling thread
   // until the graph must wait.
