@@ -7,6 +7,7 @@
 #include "graph/lower.h"
 #include "ops/all_ops.h"
 #include "proto/config.pb.h"
+#include "rewrite/onednn_names.h"
 
 namespace runnel {
 namespace {
@@ -181,6 +182,7 @@ const Program& Callee::AsComponent() const {
   // Its _Send nodes are not among its control outputs. Without any, all that is stateful counts.
   const auto library = std::make_shared<FunctionLibrary>(*library_);
   library->at(name()).control_returns.clear();
+  UndoOneDnnNames(library->at(name()));
   Graph graph = ImportFunction(function_, library, AllOps());
   for (Node* node : graph.nodes()) node->device = device_;
   LowerGraph(graph, AllOps());
