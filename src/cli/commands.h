@@ -55,6 +55,7 @@ struct LaunchArguments {
   int parameter_servers = 0;
   int workers = 1;
   bool each_worker = false;
+  bool as_chief = false;
   std::string config;
   std::vector<std::string> allowed_folders;
   std::vector<std::string> command;

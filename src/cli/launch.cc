@@ -74,6 +74,10 @@ class Launcher {
         cluster_[job].push_back(task.address());
       }
     }
+    if (arguments.as_chief) {
+      chief_ = Task{"chief", 0, ports_.emplace_back().ReservePort()};
+      cluster_["chief"].push_back(chief_->address());
+    }
     sigset_t signals;
     sigemptyset(&signals);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) sigaddset(&signals, signal);
@@ -118,6 +122,10 @@ class Launcher {
   }
 
   void StartClients() {
+    if (chief_) {
+      clients_.emplace_back(arguments_.command, VariablesFor(*chief_), std::nullopt);
+      return;
+    }
     for (const Task& task : tasks_) {
       if (task.job != "worker" || (task.index > 0 && !arguments_.each_worker)) continue;
       const auto label = arguments_.each_worker ? std::optional(Cat("client:", task.index)) : std::nullopt;
@@ -174,6 +182,8 @@ class Launcher {
   const LaunchArguments& arguments_;
   std::list<Socket> ports_;
   std::vector<Task> tasks_;
+  // The command itself serves this one.
+  std::optional<Task> chief_;
   nlohmann::json cluster_;
   int signals_ = -1;
   int signal_ = 0;

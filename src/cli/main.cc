@@ -193,6 +193,10 @@ void AddLaunch(CLI::App& app, LaunchArguments& arguments, int& exit_status) {
       ->type_name("N")
       ->check(CLI::Range(1, kMostTasks).description(""));
   launch.add_flag("--each-worker", arguments.each_worker, "Run one copy of the command for each worker");
+  launch
+      .add_flag("--chief", arguments.as_chief,
+                "Run the command as a task of its own, as ParameterServerStrategy wants")
+      ->excludes("--each-worker");
   launch.add_option("--config", arguments.config, Cat(kConfigHelp, ", for every task"))->type_name("FILE");
   AddAllowPath(launch, arguments.allowed_folders);
   launch.get_option("--allow-path")->allow_extra_args(false);
@@ -215,7 +219,7 @@ void AddStatus(CLI::App& app, std::string& target) {
 
 void AddServe(CLI::App& app, ServeArguments& arguments) {
   CLI::App& serve = *app.add_subcommand(
-      "serve", "Serve as one task of a TensorFlow cluster: master, worker or parameter server");
+      "serve", "Serve as one task of a TensorFlow 1 or 2 cluster: master, worker or parameter server");
   CLI::Option* cluster =
       serve.add_option("--cluster", arguments.cluster, "A job and its tasks; repeat for each job")
           ->type_name("JOB=HOST:PORT,...");

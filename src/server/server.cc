@@ -49,7 +49,7 @@ Server::Server(ServerOptions options) {
                  std::make_shared<WorkerClient>(worker_, methods, peers)});
   master_->AddMethods(methods);
   RpcServer::Methods sequences;
-  eager_ = std::make_shared<EagerService>(worker_, peers);
+  eager_ = std::make_shared<EagerService>(worker_, peers, coordination_);
   eager_->AddMethods(methods, sequences);
   const RpcServer::Methods carried{*methods.find(Cat(kWorkerService, "RunGraph")),
                                    *methods.find(Cat(kEagerService, "RunComponentFunction"))};

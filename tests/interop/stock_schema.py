@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 ROOT_FILES = [
     *(
         f"tensorflow/core/protobuf/{name}.proto"
-        for name in ["worker", "master", "transport_options", "saved_model", "tensor_bundle"]
+        for name in ["worker", "master", "eager_service", "transport_options", "saved_model", "tensor_bundle"]
     ),
     "tensorflow/core/util/saved_tensor_slice.proto",
     "tensorflow/core/util/event.proto",

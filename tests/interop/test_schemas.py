@@ -42,7 +42,7 @@ def ours(tmp_path_factory):
     )
     for file in files:
         pool.Add(file)
-    return [pool.FindFileByName(file.name) for file in files if file.package == "runnel.proto"]
+    return [pool.FindFileByName(file.name) for file in files if file.package.startswith("runnel.proto")]
 
 
 def enum_values(enum):
@@ -79,5 +79,6 @@ def test_every_field_matches_stock(ours, stock):
     seen = set()
     for file in ours:
         for name, message in file.message_types_by_name.items():
-            compare(message, stock.FindMessageTypeByName(f"tensorflow.{STOCK_NAMES.get(name, name)}"), seen)
+            package = file.package.replace("runnel.proto", "tensorflow")
+            compare(message, stock.FindMessageTypeByName(f"{package}.{STOCK_NAMES.get(name, name)}"), seen)
     assert ("runnel.proto.TensorShapeProto.Dim", "tensorflow.TensorShapeProto.Dim") in seen

@@ -53,11 +53,14 @@ Pending TestWorker::Start(const std::string& method, const std::string& request,
   const std::unique_ptr<pb::Message> message(
       pb::MessageFactory::generated_factory()->GetPrototype(type)->New());
   EXPECT_TRUE(pb::TextFormat::ParseFromString(request, message.get())) << request;
-  const bool is_for_master = type->file()->name() == "proto/master.proto";
+  const std::string& file = type->file()->name();
+  const std::string path = file == "proto/eager.proto"
+                               ? Cat("/tensorflow.eager.EagerService/", method.substr(method.find('.') + 1))
+                           : file == "proto/master.proto" ? Cat(kMasterService, method)
+                                                          : Cat(kWorkerService, method);
   const auto result = std::make_shared<std::promise<std::pair<Status, grpc::ByteBuffer>>>();
   Pending pending(result->get_future());
-  client_.Call(address_, Cat(is_for_master ? kMasterService : kWorkerService, method),
-               EncodeMessage(*message), cancellation,
+  client_.Call(address_, path, EncodeMessage(*message), cancellation,
                [result](const Status& status, grpc::ByteBuffer& reply) {
                  result->set_value({status, reply});
                });

@@ -32,6 +32,7 @@ class TestWorker {
   // The other of the job's two tasks is at `peer`.
   explicit TestWorker(int index = 0, const std::string& peer = "127.0.0.1:1", ServerOptions options = {});
 
+  // An EagerService method is written "eager.Enqueue".
   Pending Start(const std::string& method, const std::string& request, Cancellation* cancellation = nullptr);
   void Call(const std::string& method, const std::string& request) { Start(method, request).Get(); }
 

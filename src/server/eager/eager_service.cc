@@ -3,6 +3,7 @@
 #include "base/allocator.h"
 #include "base/log.h"
 #include "formats/session_config.h"
+#include "server/coordination/coordination.h"
 #include "server/eager/context.h"
 #include "server/worker/worker_service.h"
 
@@ -81,7 +82,7 @@ void EagerService::AddMethods(RpcServer::Methods& methods, RpcServer::Methods& s
     methods[Cat(kEagerService, name)] = MakeHandler(shared_from_this(), method, where);
   };
   add("CreateContext", Runs::kOnOwnThread, &EagerService::CreateContext);
-  add("UpdateContext", Runs::kOnPool, &EagerService::UpdateContext);
+  add("UpdateContext", Runs::kOnOwnThread, &EagerService::UpdateContext);
   add("KeepAlive", Runs::kOnLoop, &EagerService::KeepAlive);
   add("CloseContext", Runs::kOnOwnThread, &EagerService::CloseContext);
   add("WaitQueueDone", Runs::kOnLoop, &EagerService::WaitQueueDone);
@@ -160,6 +161,7 @@ void EagerService::CreateContext(const Call& call) {
   eager::CreateContextResponse response;
   worker_->DescribeDevices(*host->device, *response.mutable_device_attributes());
   host->SetView(MakeView(cluster, request.cluster_device_attributes(), response.device_attributes()));
+  std::shared_ptr<void> membership = coordination_->Join(config, cluster, nullptr);
 
   const std::lock_guard change(change_mutex_);
   std::vector<Entry> ended;
@@ -175,9 +177,12 @@ void EagerService::CreateContext(const Call& call) {
   lock.unlock();
   End(std::move(ended), Aborted("the context was replaced; connect to the cluster again").status());
 
-  Entry entry{std::make_shared<EagerContext>(host), request.context_view_id(),
+  Entry entry{std::make_shared<EagerContext>(host),
+              request.context_view_id(),
               std::min(std::chrono::seconds(request.keep_alive_secs()), kLongestKeepAlive),
-              Timer::Clock::now()};
+              Timer::Clock::now(),
+              nullptr,
+              std::move(membership)};
   lock.lock();
   WatchForExpiry(request.context_id(), entries_[request.context_id()] = std::move(entry));
   lock.unlock();
@@ -187,11 +192,18 @@ void EagerService::CreateContext(const Call& call) {
 void EagerService::UpdateContext(const Call& call) {
   const auto request = TakeRequest<eager::UpdateContextRequest>(*call);
   eager::UpdateContextResponse response;
+  const bool lists_devices = !request.cluster_device_attributes().empty();
+  Find(request.context_id());
+  // This is how a task finds a leader that has restarted.
+  std::shared_ptr<void> membership = lists_devices
+                                         ? coordination_->Join(request.server_def().default_session_config(),
+                                                               ClusterOf(request.server_def()), nullptr)
+                                         : nullptr;
   std::unique_lock lock(mutex_);
   Entry& entry = Touch(request.context_id());
   Require(request.context_view_id() == entry.view_id + 1, "the context's view is ", entry.view_id,
           ", so an update must bring ", entry.view_id + 1, " and not ", request.context_view_id());
-  if (!request.cluster_device_attributes().empty()) {
+  if (lists_devices) {
     EagerHost& host = entry.context->host();
     Cluster cluster = ClusterOf(request.server_def());
     Require(cluster.task() == host.task, "an update cannot make ", cluster.task(), " of ", host.task,
@@ -199,6 +211,7 @@ void EagerService::UpdateContext(const Call& call) {
     worker_->DescribeDevices(*host.device, *response.mutable_device_attributes());
     host.SetView(
         MakeView(std::move(cluster), request.cluster_device_attributes(), response.device_attributes()));
+    entry.membership.swap(membership);
   }
   ++entry.view_id;
   lock.unlock();

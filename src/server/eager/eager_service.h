@@ -4,16 +4,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "base/timer.h"
 #include "server/rpc_server.h"
 
 namespace runnel {
 
-namespace proto {
-class DescribeResponse;
-}
 class Coordination;
 class EagerContext;
 class Peers;
@@ -22,8 +18,9 @@ class WorkerService;
 // tensorflow.eager.EagerService. It must be owned by a shared_ptr, which work in progress holds.
 class EagerService : public std::enable_shared_from_this<EagerService> {
  public:
-  EagerService(std::shared_ptr<WorkerService> worker, std::shared_ptr<Peers> peers)
-      : worker_(std::move(worker)), peers_(std::move(peers)) {}
+  EagerService(std::shared_ptr<WorkerService> worker, std::shared_ptr<Peers> peers,
+               std::shared_ptr<Coordination> coordination)
+      : worker_(std::move(worker)), peers_(std::move(peers)), coordination_(std::move(coordination)) {}
 
   void AddMethods(RpcServer::Methods& methods, RpcServer::Methods& sequences);
   // Closes every context.
@@ -39,6 +36,8 @@ class EagerService : public std::enable_shared_from_this<EagerService> {
     std::chrono::seconds keep_alive{0};
     Timer::Clock::time_point last_used;
     std::unique_ptr<Timer> expiry;
+    // In the coordination service, if the client asked for that.
+    std::shared_ptr<void> membership;
   };
 
   // Each answers its call, now or later, or throws.
@@ -59,6 +58,7 @@ class EagerService : public std::enable_shared_from_this<EagerService> {
 
   const std::shared_ptr<WorkerService> worker_;
   const std::shared_ptr<Peers> peers_;
+  const std::shared_ptr<Coordination> coordination_;
   // Held while a context is made or closed, since a new one may take over the step id of an old one.
   std::mutex change_mutex_;
   std::mutex mutex_;

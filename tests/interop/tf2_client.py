@@ -1,0 +1,198 @@
+"""TensorFlow 2 programs for test_tf2.py. Each is the chief of TF_CONFIG, which has two of ps and of worker.
+
+A line "KILL job task" or "RESTART job task" asks the test for that, which answers with an empty line.
+"""
+
+import contextlib
+import sys
+import time
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+PS, WORKERS = (
+    [f"/job:{job}/replica:0/task:{task}/device:CPU:0" for task in (0, 1)] for job in ("ps", "worker")
+)
+CHIEF = "/job:chief/replica:0/task:0/device:CPU:0"
+RESOLVER = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+dice = np.random.default_rng(0)
+
+
+def noise(*shape):
+    return dice.normal(size=shape).astype("f")
+
+
+def close(actual, expected):
+    for got, wanted in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-4)
+
+
+def ask(*words):
+    print(*words, flush=True)
+    input()
+
+
+def strategy_and_coordinator():
+    strategy = tf.distribute.ParameterServerStrategy(RESOLVER)
+    return strategy, tf.distribute.coordinator.ClusterCoordinator(strategy)
+
+
+def agrees_everywhere(body, *values):
+    """`body` gets a device and variables. Its variables go to the ps tasks, and each task in turn drives it."""
+    expected = tf.function(body)(CHIEF, *map(tf.Variable, values))
+    for caller, helper in [(CHIEF, WORKERS[1]), (WORKERS[0], WORKERS[1]), (WORKERS[0], WORKERS[0])]:
+        variables = []
+        for index, value in enumerate(values):
+            with tf.device(PS[index % 2]):
+                variables.append(tf.Variable(value))
+        with tf.device(caller):
+            close(tf.function(body)(helper, *variables), expected)
+
+
+def functions():
+    tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
+    image = noise(2, 8, 8, 3)
+
+    def convolutions(device, first, bias, second):
+        with tf.device(device), tf.GradientTape() as tape:
+            x = tf.nn.conv2d(tf.pad(image * bias[0], [[0, 0], [1, 1], [1, 1], [0, 0]]), first, 1, "VALID")
+            x = tf.nn.max_pool2d(tf.nn.relu(tf.nn.bias_add(x, bias)), 2, 2, "SAME")
+            x = tf.compat.v1.nn.fused_batch_norm(tf.nn.avg_pool2d(x, 2, 1, "SAME"), bias, bias)[0]
+            x = tf.nn.bias_add(tf.nn.conv2d(x, first[:, :, :1, :] + tf.zeros([4, 1]), 1, "SAME"), bias)
+            x = tf.nn.softmax(tf.einsum("bhwc,cd->bwhd", x, second))
+            loss = tf.reduce_sum(tf.square(x @ tf.transpose(x, [0, 1, 3, 2])))
+        with tf.device(device):
+            return loss, tape.gradient(loss, [first, bias, second])
+
+    agrees_everywhere(convolutions, noise(3, 3, 3, 4) / 5, noise(4), noise(4, 5) / 5)
+
+    def recurrence(device, weights, count):
+        with tf.GradientTape() as tape:
+            state, history = tf.ones([1, 3]), tf.TensorArray(tf.float32, 0, dynamic_size=True)
+            for turn in tf.range(4):
+                for _ in tf.range(turn):
+                    count.assign_add(1.0)
+                with tf.device(device):
+                    state = tf.tanh(state @ weights) if turn % 2 == 0 else state * 2
+                history = history.write(turn, state)
+            loss = tf.reduce_sum(history.stack())
+        return loss, tape.gradient(loss, weights), count.read_value()
+
+    agrees_everywhere(recurrence, noise(3, 3), 0.0)
+
+    def with_python(device, scale):
+        with tf.device(device):
+            x = scale * 2
+        doubled, text = tf.py_function(lambda x: (x.numpy() * 2, "ab"), [x], [tf.float32, tf.string])
+        return doubled + scale, tf.strings.length(text)
+
+    agrees_everywhere(with_python, noise(3))
+
+    def with_a_pipeline(_, scale, total):
+        mapped = tf.data.Dataset.range(5).map(lambda i: tf.cast(i, tf.float32) * scale, num_parallel_calls=2)
+        for x in mapped.prefetch(1):
+            total.assign_add(x)
+        return total.read_value()
+
+    agrees_everywhere(with_a_pipeline, 3.0, 0.0)
+
+    with tf.device(WORKERS[0]):
+        tf.random.set_seed(1)
+        remote = [tf.random.uniform([2], seed=2) for _ in range(2)]
+    close(remote, [tf.random.uniform([2], seed=2) for _ in range(2)])
+
+
+def unsupported_ops():
+    tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
+    with tf.device(WORKERS[0]):
+        kept = tf.constant(2.0) + 1
+        for sample in (tf.math.sobol_sample, tf.function(tf.math.sobol_sample)):
+            with pytest.raises(tf.errors.UnimplementedError, match="SobolSample"):
+                sample(2, 3).numpy()
+        close(kept * 2, 6)
+
+
+def strategy_features():
+    strategy, coordinator = strategy_and_coordinator()
+    with strategy.scope():
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "b"], [3, 4]), -1)
+        mean, layer = keras.metrics.Mean(), keras.layers.BatchNormalization()
+        layer.build((None, 1))
+        generator = tf.random.Generator.from_seed(1)
+
+    def step(words):
+        numbers = tf.cast(table.lookup(words), tf.float32)
+        mean.update_state(numbers)
+        layer(numbers[:, None], training=True)
+        return tf.reduce_sum(numbers) + 0 * generator.normal([])
+
+    @tf.function
+    def scheduled(batches):
+        return strategy.reduce("SUM", strategy.run(step, (next(batches),)), None)
+
+    def dataset(_):
+        return tf.data.Dataset.from_tensor_slices(["a", "b", "c"]).repeat().batch(3)
+
+    per_worker = tf.function(lambda: strategy.distribute_datasets_from_function(dataset))
+    batches = iter(coordinator.create_per_worker_dataset(per_worker))
+    close(coordinator.fetch([coordinator.schedule(scheduled, (batches,)) for _ in range(10)]), [6] * 10)
+    close(mean.result(), 2)
+    assert layer.moving_mean.numpy() > 0
+
+    shared = iter(coordinator.create_per_worker_dataset(tf.data.Dataset.from_tensors(["b"]).repeat()))
+    close(coordinator.schedule(scheduled, (shared,)).fetch(), 4)
+
+    records = f"{sys.argv[2]}/damaged.tfrecord"
+    with tf.io.TFRecordWriter(records) as writer:
+        writer.write(b"first")
+        writer.write(b"second")
+    with open(records, "r+b") as file:
+        file.seek(35)
+        file.write(b"!")
+    coordinator.schedule(tf.function(lambda: tf.data.TFRecordDataset(records).reduce(0, lambda n, _: n + 1)))
+    with pytest.raises(tf.errors.DataLossError, match=r"(?s)(?=.*damaged\.tfrecord|.*corrupted)(?=.*21)"):
+        coordinator.join()
+
+
+def faults():
+    strategy, coordinator = strategy_and_coordinator()
+    with strategy.scope():
+        counts = [tf.Variable(0), tf.Variable(0)]
+
+    @tf.function
+    def step():
+        for _ in tf.range(10):
+            for count in counts:
+                count.assign_add(1)
+        return tf.constant(1)
+
+    def used_devices(steps):
+        results = [coordinator.schedule(step) for _ in range(steps)]
+        coordinator.join()
+        devices = set()
+        for result in results:
+            with contextlib.suppress(tf.errors.OpError):
+                devices.add(result._get_values().backing_device)
+        return devices
+
+    used_devices(10)
+    for _ in range(200):
+        coordinator.schedule(step)
+    ask("KILL worker 1")
+    coordinator.join()
+    assert counts[0].numpy() >= 2100 and used_devices(10) == {WORKERS[0]}
+    ask("RESTART worker 1")
+    deadline = time.monotonic() + 60
+    while WORKERS[1] not in used_devices(10):
+        assert time.monotonic() < deadline
+
+    ask("KILL ps 1")
+    with pytest.raises(tf.errors.UnavailableError, match="/job:ps/replica:0/task:1"):
+        used_devices(10)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    print("DONE", flush=True)
