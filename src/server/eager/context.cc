@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "exec/shared_functions.h"
 #include "formats/graph_proto.h"
 #include "formats/tensor_proto.h"
 
@@ -39,6 +40,7 @@ void EagerContext::Close(const Status& reason) {
   host_->steps->CleanSession(host_.get());
   handles_.Close();
   functions_.Clear();
+  ReleaseKeptFunctions(*host_->device, host_->is_isolated);
 }
 
 Argument EagerContext::Resolve(const eager::RemoteTensorHandle& handle) {

@@ -153,7 +153,8 @@ void EagerService::CreateContext(const Call& call) {
   const auto host = std::make_shared<EagerHost>();
   host->context_id = request.context_id();
   host->task = cluster.task();
-  host->device = worker_->NewDevices(cluster, config.isolate_session_state());
+  host->is_isolated = config.isolate_session_state();
+  host->device = worker_->NewDevices(cluster, host->is_isolated);
   host->steps = worker_->shared_steps();
   host->peers = peers_;
   host->rewrites = SessionConfigFromProto(config).rewrites;

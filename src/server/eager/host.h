@@ -37,6 +37,8 @@ class EagerHost {
   uint64_t context_id = 0;
   std::string task;
   std::shared_ptr<const Device> device;
+  // Else its named resources are the server's.
+  bool is_isolated = false;
   std::shared_ptr<StepTable> steps;
   std::shared_ptr<Peers> peers;
   // For a call that brings no configuration of its own.
