@@ -28,6 +28,8 @@ class Renamer {
 
   void Run() {
     for (NodeSpec& node : function_.nodes) {
+      // Some have this default, which the ordinary ops lack.
+      if (node.op.starts_with("_Mkl") && !node.attrs.Has("T")) node.attrs.Set("T", DType::kFloat);
       if (node.op.starts_with(kNativePrefix)) {
         node.op.erase(0, kNativePrefix.size());
         Unmerge(node);

@@ -137,7 +137,8 @@ def strategy_features():
 
     per_worker = tf.function(lambda: strategy.distribute_datasets_from_function(dataset))
     batches = iter(coordinator.create_per_worker_dataset(per_worker))
-    close(coordinator.fetch([coordinator.schedule(scheduled, (batches,)) for _ in range(10)]), [6] * 10)
+    # One at a time, since a Keras metric's update is not atomic.
+    close([coordinator.schedule(scheduled, (batches,)).fetch() for _ in range(10)], [6] * 10)
     close(mean.result(), 2)
     assert layer.moving_mean.numpy() > 0
 

@@ -1,5 +1,7 @@
 #include "server/eager/callee.h"
 
+#include <algorithm>
+
 #include "base/hash.h"
 #include "formats/session_config.h"
 #include "graph/attr_key.h"
@@ -70,7 +72,14 @@ Callee::Callee(std::shared_ptr<const EagerHost> host, FunctionAttr function, std
     : host_(std::move(host)),
       function_(std::move(function)),
       device_(std::move(device)),
-      library_(std::move(library)) {}
+      library_(std::move(library)) {
+  if (!is_function()) return;
+  const std::vector<ArgSpec>& declared = library_->at(name()).signature.inputs;
+  const auto is_list = [](const ArgSpec& arg) {
+    return !arg.number_attr.empty() || !arg.type_list_attr.empty();
+  };
+  if (std::ranges::none_of(declared, is_list)) most_arguments_ = declared.size();
+}
 
 // In a function, a resource's handle draws its users to the resource, wherever the handle itself is.
 ArgumentPlace Callee::PlaceOf(const Held& value) const {
@@ -162,7 +171,8 @@ void Callee::Call(std::shared_ptr<Step> step, int64_t operation, std::vector<Arg
 
 void Callee::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, int depth,
                    ResultsCallback done) const {
-  std::vector<Argument> values(arguments.size());
+  // As in TensorFlow, a dataset may add an argument that it only keeps alive.
+  std::vector<Argument> values(std::min(arguments.size(), most_arguments_));
   for (size_t index = 0; index < values.size(); ++index)
     values[index].emplace_back().tensor = std::move(arguments[index]);
   std::shared_ptr<const PlannedFunction> plan;

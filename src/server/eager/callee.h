@@ -41,6 +41,7 @@ class Callee : public Callable {
   const FunctionAttr function_;
   const std::string device_;
   const std::shared_ptr<const FunctionLibrary> library_;
+  size_t most_arguments_ = SIZE_MAX;
 
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const ClusterView> planned_view_;
