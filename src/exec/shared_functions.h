@@ -4,6 +4,7 @@
 
 #include "exec/device.h"
 #include "exec/step.h"
+#include "graph/spec.h"
 
 namespace runnel {
 
@@ -13,10 +14,17 @@ class SharedFunctions : public FunctionRuntime, public std::enable_shared_from_t
  public:
   // Call it while a kernel runs, and keep the result in a value or a resource. In the kernel it would be a
   // cycle.
-  static std::shared_ptr<FunctionRuntime> Keep(FunctionRuntime* runtime) {
+  static std::shared_ptr<SharedFunctions> Keep(FunctionRuntime* runtime) {
     auto* shared = dynamic_cast<SharedFunctions*>(runtime);
     if (shared == nullptr) throw Unimplemented("functions cannot be called here");
     return shared->shared_from_this();
+  }
+
+  // For ops that take datasets apart and send them elsewhere.
+  virtual const FunctionLibrary& library() const { throw Unimplemented("functions cannot be read here"); }
+  // Makes a graph, with its own library, into a function of no arguments on this device.
+  virtual std::shared_ptr<const Callable> Load(const GraphSpec& /*graph*/, const std::string& /*fetch*/) {
+    throw Unimplemented("a serialised dataset cannot be loaded here");
   }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/graph_bytes.h"
 #include "formats/tensor_proto.h"
 
 namespace runnel {
@@ -239,6 +240,20 @@ void GraphToProto(const GraphSpec& graph, proto::GraphDef& message) {
   for (const auto& entry : *graph.library) {
     FunctionToProto(entry.second, *message.mutable_library()->add_function());
   }
+}
+
+std::string SerializeGraph(const GraphSpec& graph) {
+  proto::GraphDef message;
+  GraphToProto(graph, message);
+  Require(message.ByteSizeLong() <= INT32_MAX, "the graph exceeds 2 GiB; keep large data in files");
+  return message.SerializeAsString();
+}
+
+GraphSpec ParseGraph(std::string_view bytes) {
+  proto::GraphDef message;
+  Require(bytes.size() <= INT32_MAX && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
+          "the bytes are not a serialised GraphDef");
+  return TakeGraphFromProto(message);
 }
 
 }  // namespace runnel

@@ -104,6 +104,19 @@ class Functions : public SharedFunctions {
     return *executable;
   }
 
+  const FunctionLibrary& library() const override {
+    return library_ != nullptr ? *library_ : SharedFunctions::library();
+  }
+
+  std::shared_ptr<const Callable> Load(const GraphSpec& spec, const std::string& fetch) override {
+    Graph graph = ImportGraph(spec, {.fetches = {fetch}}, AllOps());
+    LowerGraph(graph, AllOps());
+    Rewrite(graph, *device_, options_, true);
+    const auto functions = std::make_shared<Functions>(spec.library, device_, options_);
+    return {Compile(std::move(graph), device_, functions.get(), options_).release(),
+            [functions](const Executable* executable) { delete executable; }};
+  }
+
  private:
   std::shared_ptr<const FunctionLibrary> library_;
   std::shared_ptr<const Device> device_;

@@ -30,6 +30,10 @@ void AddDataRules(ShapeRules& rules) {
       "DatasetToSingleElement IteratorGetNext IteratorGetNextSync MultiDeviceIteratorGetNextFromShard "
       "ReduceDataset",
       "@output_shapes");
+  rules.Add(
+      "AutoShardDataset ComputeBatchSize DatasetFromGraph DatasetToGraphV2 DirectedInterleaveDataset "
+      "GroupByWindowDataset RebatchDataset RebatchDatasetV2 WindowDataset",
+      "");
   rules.Add("RemoteCall", "...");
 }
 

@@ -2,11 +2,14 @@
 
 import functools
 import re
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.data.experimental.ops import distribute
 from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from cluster import TRIED_OPS, device, wait_until
@@ -116,6 +119,28 @@ PIPELINES = {
     "flat map": lambda: count(9).flat_map(runs),
     "flat map with errors": lambda: count(9).map(fails_at_3).flat_map(lambda n: runs(n).map(fails_at_3)),
     "nested reduce": lambda: count(6).map(lambda n: count(n).reduce(n, tf.add)),
+    "window": lambda: count(11).window(3, 2, 2).flat_map(lambda w: w.batch(9)),
+    "window and drop": lambda: (
+        slices().window(2, 3, drop_remainder=True).flat_map(lambda w: w["rows"].batch(9))
+    ),
+    "window count": lambda: count(11).window(3, 2, 2, True).map(lambda w: w.cardinality()),
+    "window with errors": lambda: count(11).map(fails_at_3).window(2, 1).map(lambda w: w.cardinality()),
+    "groups": lambda: count(20).group_by_window(
+        lambda n: -n % 3, lambda _, w: w.batch(9), None, lambda k: k + 2
+    ),
+    "buckets": lambda: vectors().bucket_by_sequence_length(tf.size, [2], [2, 3]),
+    "sample": lambda: Dataset.sample_from_datasets([count(5), count(20, 29)], [0.3, 0.7], seed=3),
+    "choose": lambda: Dataset.choose_from_datasets([count(2), count(20, 29)], count(2).repeat()),
+    "choose for ever": lambda: Dataset.choose_from_datasets([count(2).repeat()] * 2, count(2).repeat()).take(
+        5
+    ),
+    "choose badly": lambda: Dataset.choose_from_datasets(
+        [count(2), count(20, 29)], count(3).repeat(3), False
+    ),
+    "rebatch": lambda: slices().batch(4).rebatch(3),
+    "rebatch and drop": lambda: slices().batch(2).rebatch([3, 2], drop_remainder=True),
+    "rebatch with empties": lambda: slices().batch(2).rebatch([2, 0, 1]),
+    "split batches": lambda: distribute._LegacyRebatchDataset(slices().batch(5), 4),
     "prefetch": lambda: count(30).map(fails_at_3).prefetch(3).prefetch(AUTOTUNE).prefetch(0),
     "right cardinality": lambda: runs(3).apply(tf.data.experimental.assert_cardinality(3)),
     "hints": lambda: functools.reduce(
@@ -235,6 +260,106 @@ def test_a_damaged_record_names_its_file_and_offset(cluster, damage):
             session.run(last)
 
 
+@pytest.mark.parametrize("jobs", [("chief", "worker"), ("worker", "chief"), ("worker", "worker")])
+@pytest.mark.parametrize("source", [slices, lambda: count(0), lambda: count(2).map(lambda n: (n,) * 11)])
+def test_a_file_cache_is_read_by_the_other(cluster, jobs, source):
+    prefix = tempfile.mkdtemp(dir=cluster.folder) + "/cache"
+    _, written = read(cluster, jobs[0], lambda: source().cache(prefix))
+    _, cached = read(cluster, jobs[1], lambda: source().take(0).cache(prefix))
+    np.testing.assert_equal(written, read(cluster, "chief", source)[1])
+    np.testing.assert_equal(cached, written)
+
+
+def test_a_large_file_cache_is_written_in_shards_or_not_at_all(cluster):
+    folder = Path(tempfile.mkdtemp(dir=cluster.folder))
+
+    def maxima(size, limit):
+        def pipeline():
+            large = count(size).map(lambda n: tf.fill([5 << 20], n))
+            return large.cache(str(folder / "cache")).take(limit).map(tf.reduce_max)
+
+        return read(cluster, "worker", pipeline)[1]
+
+    assert maxima(4, 2) == [0, 1]
+    wait_until(lambda: not list(folder.iterdir()))
+    assert maxima(3, -1) == maxima(0, -1) == [0, 1, 2]
+    assert len(list(folder.glob("cache.data-*"))) == 2
+
+
+def with_policy(dataset, policy):
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy[policy]
+    return dataset.with_options(options)
+
+
+def listed(paths):
+    return Dataset.from_tensor_slices(paths).shuffle(9, seed=4).interleave(tf.data.TFRecordDataset, 2)
+
+
+SHARED = {
+    "files": lambda paths: tf.data.TFRecordDataset(paths).batch(3),
+    "shuffled files": lambda paths: listed(paths * 3).map(tf.strings.length).batch(5).rebatch([2, 3]),
+    "zipped files": lambda paths: Dataset.zip(listed(paths), tf.data.TFRecordDataset(paths)),
+    "one file": lambda paths: tf.data.TFRecordDataset(paths[2]),
+    "files and numbers": lambda paths: listed(paths).enumerate(),
+    "files behind a scan": lambda paths: listed(paths).scan(0, lambda s, r: (s, r)),
+    "counted files": lambda paths: listed(paths).apply(tf.data.experimental.assert_cardinality(12)),
+    "numbers": lambda _: count(22).batch(5).rebatch([2, 3]).prefetch(1),
+}
+
+
+def read_or_fail(cluster, job, pipeline):
+    """The elements, or the class of the first error."""
+    with tf.Graph().as_default(), tf.device(device(job)), cluster.session() as session:
+        texts = pipeline().map(lambda *element: tf.strings.format("{}" * len(element), element, summarize=-1))
+        try:
+            return session.run(texts.reduce("", lambda joined, text: joined + text + ";"))
+        except tf.errors.OpError as error:
+            return type(error)
+
+
+@pytest.mark.parametrize("policy", ["AUTO", "FILE", "DATA", "OFF"])
+@pytest.mark.parametrize("name", SHARED)
+def test_a_worker_takes_the_share_that_a_stock_one_does(cluster, name, policy):
+    paths = write_records(cluster.folder, "")
+    for index in range(2):
+
+        def share(index=index):
+            return distribute._AutoShardDataset(with_policy(SHARED[name](paths), policy), 2, index, 2)
+
+        assert read_or_fail(cluster, "worker", share) == read_or_fail(cluster, "chief", share)
+
+
+def test_a_shard_hint_is_filled_in(cluster):
+    def share():
+        hinted = count(9).shard(tf.data.experimental.SHARD_HINT, tf.data.experimental.SHARD_HINT).batch(9)
+        return distribute._AutoShardDataset(with_policy(hinted, "HINT"), 3, 1)
+
+    np.testing.assert_equal(assert_reads_alike(cluster, share), [[1, 4, 7]])
+
+
+@pytest.mark.parametrize("jobs", [("chief", "worker"), ("worker", "chief"), ("worker", "ps")])
+def test_a_dataset_travels_as_a_graph(cluster, jobs):
+    @tf.function(autograph=False)
+    def source():
+        offset = tf.constant([5, 6], tf.int64)
+        numbers = count(9).cache().flat_map(lambda n: runs(n).map(lambda m: m + offset))
+        return Dataset.zip(numbers, numbers.skip(1), slices().shuffle(4, seed=1)).batch(2)
+
+    def travel(sender, receiver):
+        def copy():
+            with tf.device(device(sender)):
+                original = source()
+                graph = original._as_serialized_graph(strip_device_assignment=True)
+            return distribute._RemoteDataset(graph, device(receiver), original.element_spec)
+
+        return read(cluster, receiver, copy)[1]
+
+    elements = travel(*jobs)
+    assert len(elements) == 4
+    np.testing.assert_equal(elements, travel("chief", "chief"))
+
+
 scenario = Scenarios()
 
 
@@ -255,6 +380,19 @@ def folds():
         Refused(count(2).get_single_element(), "more than one element"),
         Refused(count(5).map(fails_at_3).reduce(np.int64(0), tf.add), "9 is not in"),
     ]
+
+
+@scenario()
+def batch_sizes():
+    batches = count(9).batch(4)
+    datasets = [count(9), batches, batches.prefetch(1).repeat().take(3), batches.map(tf.abs)]
+    datasets += [
+        Dataset.zip(batches, batches),
+        batches.concatenate(count(9).batch(2)),
+        vectors().padded_batch(3),
+    ]
+    datasets += [count(9).batch(4, num_parallel_calls=2), batches.shuffle(2).cache().filter(lambda _: True)]
+    return [raw.ComputeBatchSize(input_dataset=dataset._variant_tensor) for dataset in datasets]
 
 
 @scenario()

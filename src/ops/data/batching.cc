@@ -1,6 +1,8 @@
 // Datasets that stack elements, and that take stacks apart.
 #include "ops/data/batching.h"
 
+#include <algorithm>
+
 #include "compute/copy.h"
 #include "ops/arguments.h"
 #include "ops/data/family.h"
@@ -22,6 +24,8 @@ struct Batching {
   size_t components = 0;
   // Null leaves the components in their row.
   Stacker stack;
+  // The batch of size 0.
+  Element empty;
 };
 
 class BatchIterator : public Iterator {
@@ -34,8 +38,9 @@ class BatchIterator : public Iterator {
     const int64_t size = batching_->sizes[turn_];
     try {
       if (!Gather(pump, out, size)) return Pull::kPending;
-      const bool is_wanted = count_ == size || (count_ > 0 && !batching_->drops_remainder);
-      if (is_wanted) out = batching_->stack ? batching_->stack(parts_) : std::move(parts_);
+      const bool is_wanted = input_ || (count_ > 0 && !batching_->drops_remainder);
+      if (is_wanted)
+        out = size == 0 ? batching_->empty : batching_->stack ? batching_->stack(parts_) : std::move(parts_);
       turn_ = (turn_ + 1) % batching_->sizes.size();
       Clear();
       return is_wanted ? Pull::kElement : Pull::kEnd;
@@ -212,6 +217,23 @@ Opener Unbatch(Dataset& dataset) {
   return Opens<UnbatchIterator>(input);
 }
 
+Opener Rebatch(Dataset& dataset) {
+  const Tensor& sizes = dataset.Argument(1);
+  Require(sizes.rank() <= 1 && sizes.elements() > 0, "`batch_sizes` must be a scalar or a vector, but is ",
+          sizes);
+  const auto batching = BatchingOf(dataset, Opens<UnbatchIterator>(dataset.Input()), kUnknown, 1,
+                                   dataset.Flag(2, "drop_remainder"));
+  batching->sizes = sizes.ToInts();
+  Require(std::ranges::min(batching->sizes) >= 0, "`batch_sizes` must not be negative");
+  for (size_t index = 0; index < batching->components; ++index) {
+    Shape shape{0};
+    const std::vector<int64_t>& dims = dataset.structure.shapes[index].dims;
+    for (size_t axis = 1; axis < dims.size(); ++axis) shape.Append(std::max<int64_t>(dims[axis], 0));
+    batching->empty.emplace_back(dataset.structure.types[index], shape);
+  }
+  return Opens<BatchIterator>(batching);
+}
+
 }  // namespace
 
 Opener Batched(Dataset& dataset, Opener input, int64_t cardinality, int64_t size, bool drops_remainder) {
@@ -231,6 +253,8 @@ void AddBatchingOps(OpRegistry& ops) {
   AddDataset<PaddedBatch>(ops, Cat("PaddedBatchDataset", kInputs, kPadding, ")"), {kPadded, kNamed});
   AddDataset<PaddedBatch>(ops, Cat("PaddedBatchDatasetV2", kInputs, kPadding, kDrops),
                           {kCopies, kPadded, kNamed});
+  AddDataset<Rebatch>(
+      ops, "RebatchDatasetV2(input_dataset: variant, batch_sizes: int64, drop_remainder: bool)", {kTyped});
   AddDataset<Unbatch>(ops, "UnbatchDataset(input_dataset: variant)", {kTyped, kNamed});
 }
 

@@ -1,9 +1,51 @@
-// A dataset that keeps its first whole pass.
+// A dataset that keeps its first whole pass, in memory or in a checkpoint.
+#include <absl/strings/str_format.h>
+
+#include <filesystem>
+#include <random>
+
+#include "formats/checkpoint_reader.h"
+#include "formats/checkpoint_writer.h"
 #include "ops/data/dataset.h"
 #include "ops/data/family.h"
 
 namespace runnel::data {
 namespace {
+
+// A cache in the making. One that is dropped unfinished leaves nothing behind.
+class Draft {
+ public:
+  virtual ~Draft() = default;
+  virtual void Add(const Element& element) = 0;
+  virtual void Finish() = 0;
+};
+
+class CacheFiller : public Iterator {
+ public:
+  CacheFiller(const Dataset& input, std::unique_ptr<Draft> draft)
+      : input_(input.Open()), cardinality_(input.cardinality), draft_(std::move(draft)) {}
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    const Pull pull = input_->Next(pump, out);
+    if (!draft_ || pull == Pull::kPending) return pull;
+    // If it fails it is dropped, since it would lack an element.
+    std::unique_ptr<Draft> draft = std::move(draft_);
+    if (pull == Pull::kElement) draft->Add(out);
+    // A reader that knows the count may never ask for the end.
+    if (pull == Pull::kEnd || ++count_ == cardinality_) {
+      draft->Finish();
+    } else {
+      draft_ = std::move(draft);
+    }
+    return pull;
+  }
+
+  IteratorPtr input_;
+  int64_t cardinality_;
+  int64_t count_ = 0;
+  std::unique_ptr<Draft> draft_;
+};
 
 struct MemoryCache {
   std::mutex mutex;
@@ -11,49 +53,126 @@ struct MemoryCache {
   std::shared_ptr<const std::vector<Element>> elements;
 };
 
-class MemoryCacheFiller : public Iterator {
+class MemoryDraft : public Draft {
  public:
-  MemoryCacheFiller(const Dataset& input, std::shared_ptr<MemoryCache> cache)
-      : input_(input.Open()), cardinality_(input.cardinality), cache_(std::move(cache)) {}
+  explicit MemoryDraft(std::shared_ptr<MemoryCache> cache) : cache_(std::move(cache)) {}
 
- private:
-  Pull Advance(Pump& pump, Element& out) override {
-    const Pull pull = input_->Next(pump, out);
-    if (!cache_ || pull == Pull::kPending) return pull;
-    if (pull == Pull::kElement) {
-      // A cache that lacks an element must never be served.
-      std::shared_ptr<MemoryCache> cache = std::move(cache_);
-      budget_.Add(out);
-      elements_.push_back(out);
-      cache_ = std::move(cache);
-    }
-    // A reader that knows the count may never ask for the end.
-    if (pull == Pull::kEnd || std::ssize(elements_) == cardinality_) {
-      const std::shared_ptr<MemoryCache> cache = std::move(cache_);
-      const std::lock_guard lock(cache->mutex);
-      if (!cache->elements) cache->elements = std::make_shared<std::vector<Element>>(std::move(elements_));
-    }
-    return pull;
+  void Add(const Element& element) override {
+    budget_.Add(element);
+    elements_.push_back(element);
   }
 
-  IteratorPtr input_;
-  int64_t cardinality_;
+  void Finish() override {
+    const std::lock_guard lock(cache_->mutex);
+    if (!cache_->elements) cache_->elements = std::make_shared<std::vector<Element>>(std::move(elements_));
+  }
+
+ private:
   std::shared_ptr<MemoryCache> cache_;
   std::vector<Element> elements_;
   BufferBudget budget_{"the cached dataset"};
 };
 
-Opener Cache(Dataset& dataset) {
-  if (!dataset.Text(1, "filename").empty()) {
-    throw Unimplemented("a dataset cannot be cached in a file; call cache() with no file name");
+struct FileCache {
+  // TensorFlow's, so that each reads the other's caches.
+  std::string Key(size_t element, size_t component) const {
+    return absl::StrFormat("%7d_%*d", element, static_cast<int>(Cat(components - 1).size()), component);
   }
-  dataset.cardinality = dataset.Input()->cardinality;
-  return [input = dataset.Input(), cache = std::make_shared<MemoryCache>()]() -> IteratorPtr {
+
+  std::string prefix;
+  FileAccess files;
+  size_t components;
+};
+
+// Writes shards into a folder of its own, so that passes need no lock and memory stays bounded.
+class FileDraft : public Draft {
+ public:
+  explicit FileDraft(FileCache cache)
+      : cache_(std::move(cache)),
+        folder_(cache_.files.Check(Cat(cache_.prefix, ".unfinished-", std::random_device()()))) {}
+
+  ~FileDraft() override {
+    std::error_code ignored;
+    if (!shards_.empty()) std::filesystem::remove_all(folder_, ignored);
+  }
+
+  void Add(const Element& element) override {
+    constexpr size_t kShardBytes = 64 << 20;
+    for (size_t index = 0; index < element.size(); ++index) {
+      tensors_.push_back({cache_.Key(count_, index), std::nullopt, element[index]});
+    }
+    ++count_;
+    bytes_ += ByteSize(element);
+    if (bytes_ >= kShardBytes) WriteShard();
+  }
+
+  void Finish() override {
+    if (shards_.empty()) return WriteCheckpoint(cache_.prefix, tensors_, cache_.files);
+    if (!tensors_.empty()) WriteShard();
+    MergeCheckpoints(shards_, cache_.prefix, {}, cache_.files);
+  }
+
+ private:
+  void WriteShard() {
+    shards_.push_back(Cat(folder_, "/", shards_.size()));
+    WriteCheckpoint(shards_.back(), std::exchange(tensors_, {}), cache_.files);
+    bytes_ = 0;
+  }
+
+  FileCache cache_;
+  std::string folder_;
+  std::vector<std::string> shards_;
+  std::vector<TensorToSave> tensors_;
+  size_t count_ = 0;
+  size_t bytes_ = 0;
+};
+
+class FileCacheIterator : public Iterator {
+ public:
+  explicit FileCacheIterator(FileCache cache)
+      : cache_(std::move(cache)), reader_(cache_.prefix, cache_.files), tensors_(reader_.List().size()) {}
+
+ private:
+  Pull Advance(Pump& /*pump*/, Element& out) override {
+    if (next_ * cache_.components >= tensors_) return Pull::kEnd;
+    const size_t element = next_++;
+    out.clear();
+    while (out.size() < cache_.components) out.push_back(reader_.Read(cache_.Key(element, out.size())));
+    return Pull::kElement;
+  }
+
+  FileCache cache_;
+  CheckpointReader reader_;
+  size_t tensors_;
+  size_t next_ = 0;
+};
+
+Opener CacheInMemory(const DatasetPtr& input) {
+  return [input, cache = std::make_shared<MemoryCache>()]() -> IteratorPtr {
     std::unique_lock lock(cache->mutex);
     if (cache->elements) return IterateOver(cache->elements);
     lock.unlock();
-    return std::make_unique<MemoryCacheFiller>(*input, cache);
+    return std::make_unique<CacheFiller>(*input, std::make_unique<MemoryDraft>(cache));
   };
+}
+
+Opener CacheInFile(const DatasetPtr& input, const FileCache& cache) {
+  Require(cache.components > 0, "an element needs at least one component");
+  return [input, cache]() -> IteratorPtr {
+    std::error_code ignored;
+    if (std::filesystem::exists(cache.files.Check(cache.prefix + ".index"), ignored)) {
+      return std::make_unique<FileCacheIterator>(cache);
+    }
+    return std::make_unique<CacheFiller>(*input, std::make_unique<FileDraft>(cache));
+  };
+}
+
+Opener Cache(Dataset& dataset) {
+  const DatasetPtr input = dataset.Input();
+  const std::string& prefix = dataset.Text(1, "filename");
+  dataset.cardinality = input->cardinality;
+  if (prefix.empty()) return CacheInMemory(input);
+  return CacheInFile(input, {prefix, dataset.recipe.files, input->structure.types.size()});
 }
 
 }  // namespace

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "exec/shared_functions.h"
 #include "ops/arguments.h"
 #include "ops/state/containers.h"
 #include "ops/state/handles.h"
 
 namespace runnel::data {
 namespace {
+
+constexpr int64_t kMaxParts = 1 << 20;
 
 class DatasetKernel : public Kernel {
  public:
@@ -101,6 +102,11 @@ Tensor Dataset::Build(Recipe recipe) {
     for (const Variant& value : input.span<Variant>()) {
       if (const auto* inner = dynamic_cast<const Dataset*>(value.get())) dataset->Inherit(*inner);
     }
+    if (Is(input)) dataset->parts_ += From(input)->parts_;
+  }
+  if (dataset->parts_ > kMaxParts) {
+    throw ResourceExhausted("the dataset is made of more than ", kMaxParts,
+                            " others; join many with flat_map");
   }
   dataset->opener_ = dataset->recipe.maker(*dataset);
   return Tensor::Scalar<Variant>(dataset);
@@ -123,6 +129,11 @@ void Dataset::Inherit(const Dataset& input) {
     std::erase(options, message);
     options.push_back(message);
   }
+}
+
+bool Dataset::Is(const Tensor& tensor) {
+  return tensor.dtype() == DType::kVariant && tensor.rank() == 0 &&
+         dynamic_cast<const Dataset*>(tensor.scalar<Variant>().get()) != nullptr;
 }
 
 DatasetPtr Dataset::From(const Tensor& tensor) {

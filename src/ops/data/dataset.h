@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "exec/registry.h"
+#include "exec/shared_functions.h"
 #include "ops/data/iterator.h"
 
 namespace runnel::data {
@@ -47,13 +48,14 @@ class Dataset : public VariantValue {
     std::vector<Tensor> inputs;
     FileAccess files;
     // Null if the op calls none.
-    std::shared_ptr<FunctionRuntime> functions;
+    std::shared_ptr<SharedFunctions> functions;
   };
 
   // As a scalar variant.
   static Tensor Build(Recipe recipe);
   // One that no op made.
   static Tensor Build(Structure structure, int64_t cardinality, Opener opener);
+  static bool Is(const Tensor& tensor);
   // Throws INVALID_ARGUMENT unless the tensor is one dataset.
   static DatasetPtr From(const Tensor& tensor);
 
@@ -80,6 +82,8 @@ class Dataset : public VariantValue {
 
   Opener opener_;
   int depth_ = 1;
+  // How many datasets a walk through its inputs meets, each as often as it is used.
+  int64_t parts_ = 1;
 };
 
 // Each iterator is made from its own copy of `arguments`.

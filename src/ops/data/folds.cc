@@ -1,5 +1,4 @@
 // Ops that turn a whole dataset into one answer.
-#include "exec/shared_functions.h"
 #include "ops/data/family.h"
 #include "ops/data/function.h"
 #include "ops/data/reader.h"

@@ -9,6 +9,17 @@ FunctionPtr Function::Of(const Dataset& dataset, std::string_view name, int firs
       std::vector<Tensor>(captured, captured + std::ssize(dataset.attrs().TypeList(types))));
 }
 
+std::vector<FunctionPtr> Function::InARow(const Dataset& dataset, int first,
+                                          std::initializer_list<std::string_view> names,
+                                          std::string_view suffix) {
+  std::vector<FunctionPtr> functions;
+  for (const std::string_view name : names) {
+    functions.push_back(Of(dataset, name, first, Cat("T", name, suffix)));
+    first += static_cast<int>(functions.back()->captured_.size());
+  }
+  return functions;
+}
+
 const Callable& Function::Prepare() const {
   if (callable_ == nullptr) callable_ = &runtime_->Instantiate(name_);
   return *callable_;

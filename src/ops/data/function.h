@@ -17,6 +17,11 @@ class Function {
   static std::shared_ptr<const Function> Of(const Dataset& dataset, std::string_view name = "f",
                                             int first = 1, std::string_view types = "Targuments");
 
+  // Several, whose captured inputs follow each other. Each one's types are in "T", its name and `suffix`.
+  static std::vector<std::shared_ptr<const Function>> InARow(const Dataset& dataset, int first,
+                                                             std::initializer_list<std::string_view> names,
+                                                             std::string_view suffix);
+
   // Compiles it, so that a missing op fails the iterator and not each element.
   const Callable& Prepare() const;
   // Runs it in `step`, which must be new and is cancelled along with the caller's. It does not throw.

@@ -1,6 +1,8 @@
 // Datasets that choose, join and repeat elements without looking at them.
 #include "ops/data/sequences.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 #include "ops/data/family.h"
 
@@ -63,7 +65,7 @@ Opener Skip(Dataset& dataset) {
   return Opens<SkipIterator>(dataset.Input(), count, 0);
 }
 
-// A shard of files, which yields nothing until it has seen that no shard will be empty.
+// A worker's shard, which yields nothing until it has seen that no shard will be empty.
 class FullShardIterator : public Iterator {
  public:
   FullShardIterator(const DatasetPtr& input, int64_t shards, int64_t index)
@@ -73,10 +75,9 @@ class FullShardIterator : public Iterator {
   Pull Advance(Pump& pump, Element& out) override {
     while (true) {
       const Pull pull = input_->Next(pump, out);
-      Require(pull != Pull::kEnd || seen_ >= shards_,
-              "Could not apply FILE based sharding: the dataset only has ", seen_,
-              " file(s), which is not enough for ", shards_,
-              " shards; write more files, or set auto_shard_policy to DATA");
+      Require(pull != Pull::kEnd || !own_, "the dataset has only ", seen_,
+              " files or elements, which is not enough for ", shards_,
+              " workers; add more, or choose another auto_shard_policy");
       if (pull != Pull::kElement) return pull;
       if (seen_++ % shards_ == index_) own_ = std::move(out);
       if (own_ && seen_ >= shards_) break;
@@ -192,6 +193,53 @@ Opener Zip(Dataset& dataset) {
   return Opens<ZipIterator>(inputs);
 }
 
+// Each element of the first input says which of the others gives the next.
+class ChoiceIterator : public Iterator {
+ public:
+  ChoiceIterator(const std::vector<DatasetPtr>& inputs, bool ends_with_any)
+      : selector_(inputs[0]->Open()), ends_with_any_(ends_with_any) {
+    for (size_t index = 1; index < inputs.size(); ++index) choices_.push_back(inputs[index]->Open());
+  }
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    while (ended_ < (ends_with_any_ ? 1 : choices_.size())) {
+      if (!chosen_) {
+        if (const Pull pull = selector_->Next(pump, out); pull != Pull::kElement) return pull;
+        const int64_t index = out.at(0).scalar<int64_t>();
+        Require(index >= 0 && index < std::ssize(choices_), "Selector index out of range: ", index,
+                " >= ", choices_.size());
+        if (!choices_[index]) continue;
+        chosen_ = index;
+      }
+      IteratorPtr& choice = choices_[*chosen_];
+      Outcome outcome = Outcome::Of(*choice, pump);
+      if (outcome.pull != Pull::kPending) chosen_.reset();
+      if (outcome.pull != Pull::kEnd) return outcome.HandOver(out);
+      choice.reset();
+      ++ended_;
+    }
+    return Pull::kEnd;
+  }
+
+  IteratorPtr selector_;
+  std::vector<IteratorPtr> choices_;
+  bool ends_with_any_;
+  std::optional<size_t> chosen_;
+  size_t ended_ = 0;
+};
+
+Opener Choose(Dataset& dataset) {
+  std::vector<DatasetPtr> inputs;
+  for (const Tensor& input : dataset.recipe.inputs) inputs.push_back(Dataset::From(input));
+  Require(inputs.size() > 1, "there are no datasets to choose from");
+  Structure{{DType::kInt64}, {PartialShape(Shape())}}.Check(inputs[0]->structure);
+  if (std::ranges::all_of(inputs, [](const DatasetPtr& input) { return input->cardinality == kInfinite; })) {
+    dataset.cardinality = kInfinite;
+  }
+  return Opens<ChoiceIterator>(inputs, dataset.attrs().Bool("stop_on_empty_dataset"));
+}
+
 class IgnoreErrorsIterator : public Iterator {
  public:
   IgnoreErrorsIterator(const DatasetPtr& input, bool logs) : input_(input->Open()), logs_(logs) {}
@@ -250,6 +298,11 @@ int64_t RepeatedCardinality(int64_t cardinality, int64_t count) {
 }
 
 Opener Shard(Dataset& dataset) {
+  if (dataset.Int(1, "num_shards") == kShardHint) {
+    return []() -> IteratorPtr {
+      throw FailedPrecondition("SHARD_HINT was not filled in; distribute the dataset with the policy HINT");
+    };
+  }
   const int64_t shards = dataset.Positive(1, "num_shards");
   const int64_t index = dataset.Int(2, "index");
   Require(index >= 0 && index < shards, "Index must be between 0 and ", shards - 1, ", but is ", index);
@@ -269,6 +322,9 @@ void AddSequenceOps(OpRegistry& ops) {
   AddDataset<Concatenate>(ops, "ConcatenateDataset(input_dataset: variant, another_dataset: variant)",
                           {kTyped, kNamed});
   AddDataset<Zip>(ops, "ZipDataset(input_datasets: N * variant)", {kTyped, kNamed, "N: int"});
+  AddDataset<Choose>(
+      ops, "DirectedInterleaveDataset(selector_input_dataset: variant, data_input_datasets: N * variant)",
+      {kTyped, "N: int, stop_on_empty_dataset: bool = false"});
   AddDataset<IgnoreErrors>(ops, "IgnoreErrorsDataset(input_dataset: variant)",
                            {kTyped, "log_warning: bool = false"});
   AddDataset<AssertCardinality>(ops, "AssertCardinalityDataset(input_dataset: variant, cardinality: int64)",

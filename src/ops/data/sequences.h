@@ -8,6 +8,8 @@ namespace runnel::data {
 Opener Repeated(Opener pass, int64_t count);
 int64_t RepeatedCardinality(int64_t cardinality, int64_t count);
 
+// A number of shards that AutoShardDataset is to fill in.
+inline constexpr int64_t kShardHint = -1;
 // ShardDataset's maker.
 Opener Shard(Dataset& dataset);
 

@@ -127,14 +127,9 @@ class GeneratorIterator : public Iterator {
 };
 
 Opener Generator(Dataset& dataset) {
-  const auto count = [&](std::string_view types) {
-    return static_cast<int>(dataset.attrs().TypeList(types).size());
-  };
-  const int next = count("Tinit_func_args");
-  return Opens<GeneratorIterator>(
-      Function::Of(dataset, "init_func", 0, "Tinit_func_args"),
-      Function::Of(dataset, "next_func", next, "Tnext_func_args"),
-      Function::Of(dataset, "finalize_func", next + count("Tnext_func_args"), "Tfinalize_func_args"));
+  const std::vector<FunctionPtr> functions =
+      Function::InARow(dataset, 0, {"init_func", "next_func", "finalize_func"}, "_args");
+  return Opens<GeneratorIterator>(functions[0], functions[1], functions[2]);
 }
 
 }  // namespace

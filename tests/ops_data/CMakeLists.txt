@@ -1,0 +1,1 @@
+runnel_test(ops_data runnel_session runnel_ops runnel_formats)
