@@ -53,6 +53,18 @@ TEST(Reader, AnswersOnTheCallersThreadWhenNothingWaits) {
   }
 }
 
+TEST(Reader, GivesItsThreadUpDuringALongSearch) {
+  std::promise<std::pair<std::thread::id, int64_t>> answer;
+  std::future answered = answer.get_future();
+  ReaderOf(Apply("SkipDataset", Range(0, INT64_MAX), {200'000}))
+      ->Read({std::make_shared<Step>()}, 0, [&](const Outcome& outcome) {
+        std::exchange(answer, {}).set_value({std::this_thread::get_id(), outcome.element.at(0).ToInt()});
+      });
+  const auto [answerer, value] = answered.get();
+  EXPECT_NE(answerer, std::this_thread::get_id());
+  EXPECT_EQ(value, 200'000);
+}
+
 // Reads to the end. Every third request is cancelled as soon as it is made.
 std::vector<int64_t> ReadImpatiently(Reader& reader, size_t shard) {
   std::vector<int64_t> values;

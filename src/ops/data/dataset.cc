@@ -97,13 +97,8 @@ Tensor Dataset::Build(Recipe recipe) {
   const auto dataset = std::make_shared<Dataset>();
   dataset->recipe = std::move(recipe);
   dataset->structure = Structure::Of(dataset->attrs());
-  for (const Tensor& input : dataset->recipe.inputs) {
-    if (input.dtype() != DType::kVariant) continue;
-    for (const Variant& value : input.span<Variant>()) {
-      if (const auto* inner = dynamic_cast<const Dataset*>(value.get())) dataset->Inherit(*inner);
-    }
-    if (Is(input)) dataset->parts_ += From(input)->parts_;
-  }
+  dataset->Inherit(dataset->recipe.inputs);
+  for (const Tensor& input : dataset->recipe.inputs) dataset->parts_ += Is(input) ? From(input)->parts_ : 0;
   if (dataset->parts_ > kMaxParts) {
     throw ResourceExhausted("the dataset is made of more than ", kMaxParts,
                             " others; join many with flat_map");
@@ -112,12 +107,24 @@ Tensor Dataset::Build(Recipe recipe) {
   return Tensor::Scalar<Variant>(dataset);
 }
 
-Tensor Dataset::Build(Structure structure, int64_t cardinality, Opener opener) {
+Tensor Dataset::Of(Structure structure, std::vector<Element> elements) {
   const auto dataset = std::make_shared<Dataset>();
   dataset->structure = std::move(structure);
-  dataset->cardinality = cardinality;
-  dataset->opener_ = std::move(opener);
+  dataset->cardinality = std::ssize(elements);
+  for (const Element& element : elements) dataset->Inherit(element);
+  dataset->opener_ = [shared = std::make_shared<const std::vector<Element>>(std::move(elements))] {
+    return IterateOver(shared);
+  };
   return Tensor::Scalar<Variant>(dataset);
+}
+
+void Dataset::Inherit(const std::vector<Tensor>& tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (tensor.dtype() != DType::kVariant) continue;
+    for (const Variant& value : tensor.span<Variant>()) {
+      if (const auto* inner = dynamic_cast<const Dataset*>(value.get())) Inherit(*inner);
+    }
+  }
 }
 
 void Dataset::Inherit(const Dataset& input) {

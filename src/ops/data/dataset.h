@@ -54,7 +54,7 @@ class Dataset : public VariantValue {
   // As a scalar variant.
   static Tensor Build(Recipe recipe);
   // One that no op made.
-  static Tensor Build(Structure structure, int64_t cardinality, Opener opener);
+  static Tensor Of(Structure structure, std::vector<Element> elements);
   static bool Is(const Tensor& tensor);
   // Throws INVALID_ARGUMENT unless the tensor is one dataset.
   static DatasetPtr From(const Tensor& tensor);
@@ -78,6 +78,8 @@ class Dataset : public VariantValue {
   std::vector<std::string> options;
 
  private:
+  // From each dataset among `tensors`.
+  void Inherit(const std::vector<Tensor>& tensors);
   void Inherit(const Dataset& input);
 
   Opener opener_;

@@ -47,7 +47,7 @@ class InterleaveIterator : public Iterator {
   explicit InterleaveIterator(Interleaving plan)
       : plan_(std::move(plan)),
         input_(plan_.input->Open()),
-        lanes_(plan_.parallelism > 0 ? std::make_shared<Lanes>(plan_.parallelism) : nullptr) {
+        lanes_(plan_.parallelism > 0 ? LanesFor(plan_.parallelism) : nullptr) {
     plan_.function->Prepare();
   }
 

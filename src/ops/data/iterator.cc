@@ -6,7 +6,7 @@
 namespace runnel::data {
 
 Pull Iterator::Next(Pump& pump, Element& out) {
-  if (pump.caller().step->cancellation.cancelled()) return Pull::kPending;
+  if (!pump.MayPull()) return Pull::kPending;
   // A function can return a dataset that calls it again, which no look at one dataset shows.
   thread_local int nesting = 0;
   if (nesting > 2 * kMaxNesting) {

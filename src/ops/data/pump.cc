@@ -3,6 +3,12 @@
 #include "base/thread_pool.h"
 
 namespace runnel::data {
+namespace {
+
+// A pump then goes to the back of the queue, so that a long search cannot keep a thread from the steps.
+constexpr int kPullsInTurn = 1 << 16;
+
+}  // namespace
 
 void Lanes::Run(std::function<void()> task) {
   {
@@ -11,20 +17,23 @@ void Lanes::Run(std::function<void()> task) {
     if (free_ == 0) return;
     --free_;
   }
-  RunOnPool([self = shared_from_this()] {
-    while (const std::function<void()> next = self->TakeOrLeave()) next();
-  });
+  RunNext();
 }
 
-std::function<void()> Lanes::TakeOrLeave() {
-  const std::lock_guard lock(mutex_);
+// The caller holds a lane, which is given back if there is no task.
+void Lanes::RunNext() {
+  std::unique_lock lock(mutex_);
   if (tasks_.empty()) {
     ++free_;
-    return nullptr;
+    return;
   }
   std::function<void()> task = std::move(tasks_.front());
   tasks_.pop_front();
-  return task;
+  lock.unlock();
+  RunOnPool([self = shared_from_this(), task = std::move(task)] {
+    task();
+    self->RunNext();
+  });
 }
 
 void Pump::Wake() {
@@ -32,19 +41,23 @@ void Pump::Wake() {
 }
 
 void Pump::WorkHere() {
-  if (wakes_++ != 0) return;
+  if (wakes_++ == 0 && !WorkOnce()) Schedule();
+}
+
+bool Pump::WorkOnce() {
+  uint64_t seen = wakes_;
+  pulls_left_ = kPullsInTurn;
   Work();
-  if (uint64_t seen = 1; !wakes_.compare_exchange_strong(seen, 0)) Schedule();
+  return pulls_left_ > 0 && wakes_.compare_exchange_strong(seen, 0);
 }
 
 void Pump::Schedule() {
-  std::function<void()> drain = [self = shared_from_this()] {
-    uint64_t seen = self->wakes_;
-    do {
-      self->Work();
-    } while (!self->wakes_.compare_exchange_strong(seen, 0));
+  std::function<void()> turn = [self = shared_from_this()] {
+    while (!self->WorkOnce()) {
+      if (self->pulls_left_ == 0) return self->Schedule();
+    }
   };
-  lanes_ ? lanes_->Run(std::move(drain)) : RunOnPool(std::move(drain));
+  lanes_ ? lanes_->Run(std::move(turn)) : RunOnPool(std::move(turn));
 }
 
 }  // namespace runnel::data

@@ -17,7 +17,7 @@ class Lanes : public std::enable_shared_from_this<Lanes> {
   void Run(std::function<void()> task);
 
  private:
-  std::function<void()> TakeOrLeave();
+  void RunNext();
 
   std::mutex mutex_;
   int64_t free_;
@@ -42,6 +42,12 @@ class Pump : public std::enable_shared_from_this<Pump> {
   void Wake();
   // Only for iterators, while they are pulled.
   const Caller& caller() const { return caller_; }
+  // Counts one pull. False if the caller is cancelled, or if the pump has had its turn and will come back.
+  bool MayPull() {
+    if (pulls_left_ == 0 || caller_.step->cancellation.cancelled()) return false;
+    --pulls_left_;
+    return true;
+  }
 
  protected:
   explicit Pump(std::shared_ptr<Lanes> lanes = nullptr) : lanes_(std::move(lanes)) {}
@@ -53,10 +59,13 @@ class Pump : public std::enable_shared_from_this<Pump> {
  private:
   // Never runs twice at once, and neither throws nor waits.
   virtual void Work() = 0;
+  // Returns whether the pump is idle afterwards.
+  bool WorkOnce();
   void Schedule();
 
   std::shared_ptr<Lanes> lanes_;
   Caller caller_;
+  int pulls_left_ = 0;
   std::atomic<uint64_t> wakes_{0};
 };
 

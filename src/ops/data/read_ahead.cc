@@ -6,8 +6,6 @@
 #include <chrono>
 #include <list>
 
-#include "base/thread_pool.h"
-
 namespace runnel::data {
 namespace {
 
@@ -30,6 +28,7 @@ class ReadAhead::Producer : public Pump {
       : Pump(options.lanes),
         input_(std::move(input)),
         options_(std::move(options)),
+        job_lanes_(options_.job ? LanesFor(options_.parallel_jobs) : nullptr),
         is_tuned_(options_.capacity == kAutotune),
         limits_(is_tuned_ ? kTunedLimits : kAskedLimits),
         capacity_(is_tuned_ ? 2 * options_.parallel_jobs : options_.capacity) {
@@ -102,7 +101,7 @@ class ReadAhead::Producer : public Pump {
 
   void Launch(Place place, Element element) {
     if (brief_jobs_ >= kBriefJobs) return RunJob(place, std::move(element));
-    RunOnPool([this, self = shared_from_this(), place, element = std::move(element)]() mutable {
+    job_lanes_->Run([this, self = shared_from_this(), place, element = std::move(element)]() mutable {
       RunJob(place, std::move(element));
     });
   }
@@ -138,6 +137,7 @@ class ReadAhead::Producer : public Pump {
 
   const IteratorPtr input_;
   const ReadAheadOptions options_;
+  const std::shared_ptr<Lanes> job_lanes_;
   const bool is_tuned_;
   const Limits limits_;
   std::atomic<int> brief_jobs_{0};
@@ -182,6 +182,10 @@ void ReadAhead::Begin(const Pump& reader) {
 Pull ReadAhead::Advance(Pump& pump, Element& out) {
   if (!has_begun_) Begin(pump);
   return producer_->Take(pump, out);
+}
+
+std::shared_ptr<Lanes> LanesFor(int64_t parallel_calls) {
+  return std::make_shared<Lanes>(std::min(parallel_calls, 2 * AvailableCores()));
 }
 
 int64_t AvailableCores() { return omp_get_num_procs(); }

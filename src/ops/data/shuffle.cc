@@ -70,18 +70,19 @@ class ShuffleIterator : public Iterator {
  private:
   Pull Advance(Pump& pump, Element& out) override {
     while (input_ && std::ssize(buffer_) < capacity_) {
-      const Pull pull = input_->Next(pump, out);
+      const Pull pull = input_->Next(pump, spare_);
       if (pull == Pull::kPending) return pull;
       if (pull == Pull::kEnd) {
         input_.reset();
       } else {
-        budget_.Add(out, sure_to_hold_);
-        buffer_.push_back(std::move(out));
+        budget_.Add(spare_, sure_to_hold_);
+        buffer_.push_back(std::move(spare_));
       }
     }
     if (buffer_.empty()) return Pull::kEnd;
     buffer_.front().swap(buffer_[words_.Next() % buffer_.size()]);
-    out = std::move(buffer_.front());
+    spare_ = std::exchange(out, std::move(buffer_.front()));
+    spare_.clear();
     buffer_.pop_front();
     budget_.Remove(out);
     return Pull::kElement;
@@ -92,6 +93,8 @@ class ShuffleIterator : public Iterator {
   int64_t capacity_;
   int64_t sure_to_hold_;
   std::deque<Element> buffer_;
+  // The reader's last vector, which saves allocating one for each element.
+  Element spare_;
   BufferBudget budget_{"the shuffle buffer"};
 };
 

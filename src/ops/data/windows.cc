@@ -7,11 +7,6 @@
 namespace runnel::data {
 namespace {
 
-Tensor DatasetOf(Structure structure, std::vector<Element> elements) {
-  const auto shared = std::make_shared<const std::vector<Element>>(std::move(elements));
-  return Dataset::Build(std::move(structure), std::ssize(*shared), [shared] { return IterateOver(shared); });
-}
-
 struct Windowing {
   DatasetPtr input;
   // How many input elements a full window reaches over.
@@ -46,7 +41,7 @@ class WindowIterator : public Iterator {
     out.clear();
     for (size_t column = 0; column < columns.size(); ++column) {
       out.push_back(
-          DatasetOf({{structure.types[column]}, {structure.shapes[column]}}, std::move(columns[column])));
+          Dataset::Of({{structure.types[column]}, {structure.shapes[column]}}, std::move(columns[column])));
     }
     return Pull::kElement;
   }
@@ -160,7 +155,7 @@ class GroupIterator : public Iterator {
     const auto taken = groups_.extract(group);
     for (const Element& element : taken.mapped().elements) budget_.Remove(element);
     reduce_.Start(pump,
-                  {Tensor::Scalar(taken.key()), DatasetOf(structure_, std::move(taken.mapped().elements))});
+                  {Tensor::Scalar(taken.key()), Dataset::Of(structure_, std::move(taken.mapped().elements))});
   }
 
   Structure structure_;
