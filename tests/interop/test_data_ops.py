@@ -1,7 +1,9 @@
 """Input pipelines yield on a Runnel task what they yield on a stock one, errors included."""
 
 import functools
+import os
 import re
+import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,8 +13,9 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.data.experimental.ops import distribute
 from tensorflow.python.data.ops import multi_device_iterator_ops
+from tensorflow.python.eager import context
 
-from cluster import TRIED_OPS, device, wait_until
+from cluster import RUNNEL, TRIED_OPS, device, wait_until
 from scenarios import Refused, Scenarios, hidden
 
 v1, raw, Dataset, AUTOTUNE = tf.compat.v1, tf.raw_ops, tf.data.Dataset, tf.data.AUTOTUNE
@@ -481,6 +484,37 @@ def test_a_multi_device_iterator_deals_in_turn(either_master):
             for _ in range(2):
                 session.run(iterator.initializer)
                 assert [drain(session, shard) for shard in reversed(shards)] == [[1, 3, 5], [0, 2, 4, 6]]
+
+
+def test_a_saved_model_reduces_a_pipeline(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec([None, 4, 3])])
+    def total(rows):
+        squares = Dataset.from_tensor_slices(rows).map(lambda row: row * row * model.scale, AUTOTUNE)
+        return {"sum": squares.batch(2).prefetch(1).reduce(0.0, lambda s, batch: s + tf.reduce_sum(batch))}
+
+    with context.eager_mode():
+        model = tf.Module()
+        model.scale = tf.Variable(2.0)
+        tf.saved_model.save(model, str(tmp_path / "model"), total)
+    np.save(tmp_path / "rows.npy", ROWS)
+    command = [RUNNEL, "run", "model", "--input", "rows=rows.npy", "--output", "sum=sum.npy"]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=60)
+    assert np.load(tmp_path / "sum.npy") == 2 * np.sum(ROWS**2)
+
+
+def test_a_closed_session_drops_its_iterators(cluster):
+    path = cluster.folder / "held.txt"
+    path.write_text("one\ntwo\n")
+    descriptors = Path(f"/proc/{cluster.processes['worker', 0].pid}/fd")
+
+    def is_open():
+        return any(os.path.realpath(link) == os.path.realpath(path) for link in descriptors.iterdir())
+
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.through("worker").session() as session:
+        lines = v1.data.make_one_shot_iterator(tf.data.TextLineDataset(str(path)))
+        assert session.run(lines.get_next()) == b"one"
+        assert is_open()
+    wait_until(lambda: not is_open())
 
 
 class Gates:

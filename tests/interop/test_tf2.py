@@ -79,7 +79,7 @@ class Tasks(contextlib.ExitStack):
 
 
 @pytest.mark.parametrize("runnel_jobs", ["ps", "worker", "ps worker"])
-@pytest.mark.parametrize("program", ["functions", "strategy_features", "faults"])
+@pytest.mark.parametrize("program", ["functions", "strategy_features", "datasets", "faults"])
 def test_program(program, runnel_jobs, tmp_path):
     with Tasks(tmp_path, runnel_jobs) as tasks:
         assert "DONE" in tasks.run_chief(HERE / "tf2_client.py", program, tmp_path)

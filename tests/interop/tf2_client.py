@@ -157,6 +157,26 @@ def strategy_features():
         coordinator.join()
 
 
+def datasets():
+    strategy, coordinator = strategy_and_coordinator()
+
+    def source():
+        return tf.data.Dataset.range(10).shuffle(10, seed=1, reshuffle_each_iteration=False).batch(4)
+
+    expected = [batch.numpy().tolist() for batch in source()]
+    with tf.device(WORKERS[0]):
+        remote = source().cache().map(lambda batch: batch + 0, tf.data.AUTOTUNE).prefetch(1)
+        assert [[batch.numpy().tolist() for batch in remote] for _ in range(2)] == [expected] * 2
+        assert len(remote) == 3
+
+    # This one travels to each worker as a graph, and is sharded there.
+    distributed = strategy.experimental_distribute_dataset(source().repeat())
+    batches = iter(coordinator.create_per_worker_dataset(distributed))
+    step = tf.function(lambda batches: next(batches))
+    for _ in range(7):
+        assert coordinator.schedule(step, (batches,)).fetch().tolist() in expected
+
+
 def faults():
     strategy, coordinator = strategy_and_coordinator()
     with strategy.scope():
