@@ -22,7 +22,7 @@ function(runnel_schemas name)
 endfunction()
 
 runnel_schemas(runnel_proto tensor graph model checkpoint example rewriter_config config event graph_transfer)
-runnel_schemas(runnel_proto_rpc cluster run worker master status collective channel collective_control eager)
+runnel_schemas(runnel_proto_rpc cluster run worker master status collective channel collective_control eager health)
 target_link_libraries(runnel_proto_rpc PUBLIC runnel_proto)
 runnel_schemas(runnel_proto_coordination coordination)
 target_link_libraries(runnel_proto_rpc PUBLIC runnel_proto_coordination)

@@ -6,11 +6,11 @@ case ${1:-} in
   build)
     packages=(g++ cmake ninja-build ccache mold pkg-config
       libabsl-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libnuma-dev
-      libprotobuf-dev protobuf-compiler libgrpc++-dev libucx-dev
+      libprotobuf-dev protobuf-compiler libgrpc++-dev libucx-dev prometheus-cpp-dev
       libdnnl-dev ocl-icd-opencl-dev libhwy-dev libeigen3-dev
       libisal-dev libsnappy-dev zlib1g-dev libleveldb-dev libfarmhash-dev libre2-dev libutf8proc-dev
       libjpeg62-turbo-dev libpng-dev libgif-dev
-      libgtest-dev libgmock-dev)
+      libgtest-dev libgmock-dev openssl)
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;
   lint) packages=(clang-format clang-tidy libomp-14-dev mypy) ;;

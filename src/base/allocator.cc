@@ -2,16 +2,17 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <array>
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "base/memory_limit.h"
 
 namespace runnel {
 namespace {
@@ -23,14 +24,8 @@ constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kSmallestHuge = 2 * kHugePage;
 constexpr int kClassesPerDoubling = 4;
 
-size_t MachineMemory() {
-  static const size_t bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  return bytes;
-}
-
 [[noreturn]] void ThrowOutOfMemory(size_t bytes) {
-  throw ResourceExhausted("cannot allocate ", bytes, " bytes on a machine with ", MachineMemory(),
-                          "; use smaller tensors");
+  throw ResourceExhausted("the system refuses to allocate ", bytes, " bytes; use smaller tensors");
 }
 
 // It starts on a huge page, so that all but its tail can lie on such pages.
@@ -74,7 +69,11 @@ class BlockCache {
   void* Take(const SizeClass& size) {
     const std::lock_guard lock(mutex_);
     std::vector<void*>& blocks = blocks_[size.index].blocks;
-    if (blocks.empty()) return nullptr;
+    if (blocks.empty()) {
+      // Idle blocks must not be what takes the process past its limit.
+      if (std::cmp_greater(MemoryInUse() + static_cast<int64_t>(bytes_), MemoryLimit())) FreeAll();
+      return nullptr;
+    }
     void* block = blocks.back();
     blocks.pop_back();
     bytes_ -= size.bytes;
@@ -123,14 +122,20 @@ BlockCache& Cache() {
 }  // namespace
 
 void* AllocateBlock(size_t bytes) {
-  if (bytes < kSmallestRecycled) return AllocateAligned(bytes);
-  if (bytes > MachineMemory()) ThrowOutOfMemory(bytes);
-  const SizeClass size(bytes);
-  void* recycled = Cache().Take(size);
-  return recycled != nullptr ? recycled : AllocateAligned(size.bytes);
+  ChargeMemory(bytes);
+  try {
+    if (bytes < kSmallestRecycled) return AllocateAligned(bytes);
+    const SizeClass size(bytes);
+    void* recycled = Cache().Take(size);
+    return recycled != nullptr ? recycled : AllocateAligned(size.bytes);
+  } catch (...) {
+    RefundMemory(bytes);
+    throw;
+  }
 }
 
 void FreeBlock(void* block, size_t bytes) {
+  RefundMemory(bytes);
   if (bytes < kSmallestRecycled) return FreeAligned(block, bytes);
   Cache().Give(block, SizeClass(bytes));
 }

@@ -4,6 +4,9 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/commands.h"
+#include "transport/access.h"
+
 namespace runnel {
 
 struct NamedFiles {
@@ -14,6 +17,9 @@ struct NamedFiles {
 // The values of a flag that takes NAME=FILE. A file that is left out is empty.
 NamedFiles SplitAssignments(const std::vector<std::string>& assignments, std::string_view flag,
                             bool needs_file);
+
+// Plain text if no file is named.
+Access ReadAccess(const TlsArguments& tls);
 
 // "12 B", "3.4 kB", "5.6 MB".
 std::string FormatBytes(double bytes);

@@ -89,8 +89,10 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
         !targets_.empty() || !in_model([&] { return ListSetupCalls(file, arguments.checkpoint); }).empty();
     if (has_own_state) message.set_isolate_session_state(true);
     if (arguments.config.empty()) message.set_allow_soft_placement(true);
-    session_ =
-        in_model([&] { return std::make_unique<RemoteSession>(arguments.target, file.graph, message); });
+    session_ = in_model([&] {
+      return std::make_unique<RemoteSession>(arguments.target, file.graph, message,
+                                             ReadAccess(arguments.tls));
+    });
     in_model([&] { session_->SetUp(file, arguments.checkpoint); });
     return;
   }

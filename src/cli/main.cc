@@ -27,6 +27,16 @@ void AddModelFlags(CLI::App& command, ModelArguments& arguments) {
       ->type_name("PREFIX");
 }
 
+void AddTlsFlags(CLI::App& command, TlsArguments& tls) {
+  command.add_option("--tls-cert", tls.certificate, "For mutual TLS: this side's certificate")
+      ->type_name("FILE")
+      ->envname("RUNNEL_TLS_CERT");
+  command.add_option("--tls-key", tls.key, "Its private key")->type_name("FILE")->envname("RUNNEL_TLS_KEY");
+  command.add_option("--tls-ca", tls.authority, "The authority that signs the other side's")
+      ->type_name("FILE")
+      ->envname("RUNNEL_TLS_CA");
+}
+
 void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
   AddModelFlags(command, arguments);
   command.add_option("--signature", arguments.signature, "The signature to run (default: serving_default)")
@@ -50,6 +60,7 @@ void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
                   "Run on the cluster of this master, with the model's own devices")
       ->type_name("grpc://HOST:PORT")
       ->envname(kTargetVariable);
+  AddTlsFlags(command, arguments.tls);
   command.add_option("--trace", arguments.trace, "Write a timeline of the last step, which Perfetto opens")
       ->type_name("FILE.json");
 }
@@ -207,14 +218,15 @@ void AddLaunch(CLI::App& app, LaunchArguments& arguments, int& exit_status) {
   launch.callback([&] { exit_status = Launch(arguments); });
 }
 
-void AddStatus(CLI::App& app, std::string& target) {
+void AddStatus(CLI::App& app, std::string& target, TlsArguments& tls) {
   CLI::App& status =
       *app.add_subcommand("status", "Show each task of a cluster: its sessions, memory and step rate");
   status.add_option("TARGET", target, "Any task, as grpc://HOST:PORT")
       ->type_name("")
       ->envname(kTargetVariable)
       ->required();
-  status.callback([&] { ShowStatus(target); });
+  AddTlsFlags(status, tls);
+  status.callback([&] { ShowStatus(target, tls); });
 }
 
 void AddServe(CLI::App& app, ServeArguments& arguments) {
@@ -237,9 +249,36 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
       .add_option("--transport", arguments.transport,
                   "What carries tensors to Runnel tasks on other hosts; ucx is for a trusted fabric")
       ->check(CLI::IsMember({"grpc", "ucx"}));
+  serve
+      .add_option("--listen", arguments.listen,
+                  "Where to listen (default: the task's address in the cluster)")
+      ->type_name("HOST:PORT");
+  AddTlsFlags(serve, arguments.tls);
+  serve
+      .add_option("--allow-from", arguments.allowed_callers,
+                  "The only addresses that may call, or that a client may have this task call")
+      ->type_name("CIDR,...")
+      ->delimiter(',');
+  serve
+      .add_option("--memory-limit", arguments.memory_limit,
+                  "What tensors may take (default: 90% of the cgroup's or the machine's memory)")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
+  const auto add_time = [&](const char* flag, double& seconds, double least, const char* help) {
+    serve.add_option(flag, seconds, help)->type_name("S")->check(CLI::Range(least, 1e9).description(""));
+  };
+  add_time("--peer-timeout", arguments.peer_timeout, 0.1, "When a silent peer counts as lost (default: 20)");
+  add_time("--start-timeout", arguments.start_timeout, 0,
+           "How long a session waits for a task to start (default: 1800; 0: for ever)");
+  add_time("--idle-timeout", arguments.idle_timeout, 0,
+           "When unused sessions and tensors are freed (default: 86400; 0: never)");
+  serve.add_option("--metrics", arguments.metrics, "Serve Prometheus metrics there, at /metrics")
+      ->type_name("HOST:PORT");
+  serve.add_option("--log-format", arguments.log_format, "The form of the lines on stderr")
+      ->check(CLI::IsMember({"text", "json"}));
   serve.footer(
       Cat("Without --cluster, the cluster and task come from TF_CONFIG. With neither, the cluster is\n",
-          kLocalCluster, ". Anyone who can reach the address can run graphs here.\n\n",
+          kLocalCluster, ". Without TLS or --allow-from, anyone who can reach it can run graphs here.\n\n",
           "Example:\n  runnel serve --cluster chief=10.0.0.1:2222 --cluster ps=10.0.0.2:2222 --job ps"));
   serve.callback([&] { Serve(arguments); });
 }
@@ -266,7 +305,7 @@ int Main(int argc, char** argv) {
   AddTrain(app, model, train);
   AddServe(app, serve);
   AddLaunch(app, launch, exit_status);
-  AddStatus(app, model.target);
+  AddStatus(app, model.target, model.tls);
   CLI11_PARSE(app, argc, argv);
   if (app.get_subcommands().empty()) {
     std::fputs(app.help().c_str(), stderr);

@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/memory_limit.h"
 #include "base/poller.h"
+#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/threads.h"
 #include "server/server.h"
@@ -29,10 +31,33 @@ void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 }
 
+ServerOptions OptionsOf(const ServeArguments& arguments, const Cluster& cluster,
+                        const proto::ConfigProto& config) {
+  ServerOptions options{.cluster = cluster,
+                        .files = FileAccess(arguments.allowed_folders),
+                        .config = config,
+                        .channel = {!arguments.avoids_shared_memory, arguments.transport == "ucx"},
+                        .access = ReadAccess(arguments.tls),
+                        .listen_address = arguments.listen,
+                        .metrics_address = arguments.metrics};
+  if (!arguments.allowed_callers.empty())
+    InContext([&] { options.access.ranges.emplace(arguments.allowed_callers); }, "--allow-from");
+  using Seconds = std::chrono::duration<double>;
+  // The rest of the time may pass before the peer is asked for a sign of life.
+  if (arguments.peer_timeout > 0)
+    options.peer_timeout =
+        std::chrono::ceil<std::chrono::milliseconds>(Seconds(arguments.peer_timeout * 0.75));
+  if (arguments.start_timeout >= 0) options.start_timeout = Seconds(arguments.start_timeout);
+  if (arguments.idle_timeout >= 0) options.idle_timeout = Seconds(arguments.idle_timeout);
+  return options;
+}
+
 }  // namespace
 
 void Serve(ServeArguments arguments) {
   ShortenSpinning();
+  if (arguments.log_format == "json") LogAsJson();
+  SetMemoryLimit(arguments.memory_limit);
   proto::ConfigProto config;
   ConfigureThreads(arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config, config));
   SetSpinning(!config.experimental().disable_thread_spinning());
@@ -49,10 +74,7 @@ void Serve(ServeArguments arguments) {
   arguments.allowed_folders.emplace_back(".");
   const Cluster cluster = ChooseCluster(arguments);
   {
-    const Server server({.cluster = cluster,
-                         .files = FileAccess(arguments.allowed_folders),
-                         .config = config,
-                         .channel = {!arguments.avoids_shared_memory, arguments.transport == "ucx"}});
+    const Server server(OptionsOf(arguments, cluster, config));
     LogInfo(Cat(cluster.task(), " is listening on ", server.address()));
     int signal = 0;
     sigwait(&stop_signals, &signal);

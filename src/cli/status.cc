@@ -1,16 +1,18 @@
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "client/cluster_status.h"
 
 namespace runnel {
 
-void ShowStatus(const std::string& target) {
-  const std::vector<TaskReport> reports = SurveyCluster(target);
+void ShowStatus(const std::string& target, const TlsArguments& tls) {
+  const std::vector<TaskReport> reports = SurveyCluster(target, ReadAccess(tls));
   size_t task_width = 0;
   size_t address_width = 0;
   for (const TaskReport& report : reports) {
@@ -30,14 +32,21 @@ void ShowStatus(const std::string& target) {
       continue;
     }
     const status::TaskStatus& status = *report.status;
-    print_row(report.task, report.address,
-              fmt::format("{:8}  {:11.1f}  {:8}  {:7.1f}  {:5.0f}", status.sessions_size(),
-                          static_cast<double>(status.resident_bytes()) / (1 << 20), status.steps(),
-                          report.steps_per_second, status.uptime_seconds()));
+    print_row(
+        report.task, report.address,
+        fmt::format("{:8}  {:11.1f}  {:8}  {:7.1f}  {:5.0f}", status.sessions_size() + status.contexts_size(),
+                    static_cast<double>(status.resident_bytes()) / (1 << 20), status.steps(),
+                    report.steps_per_second, status.uptime_seconds()));
     for (const auto& session : status.sessions()) {
       fmt::print("  session {} of {}, graphs: {}\n", session.handle(), session.master_task(),
                  session.graphs());
     }
+    for (const auto& context : status.contexts())
+      fmt::print("  eager context {}, functions: {}, tensors: {}\n", context.id(), context.functions(),
+                 context.tensors());
+    for (const auto& wait : status.waits())
+      fmt::print("  step {} has waited {:.0f} s for {}\n", wait.step_id(), wait.seconds(),
+                 absl::StrReplaceAll(absl::Utf8SafeCHexEscape(wait.nodes()), {{"\\'", "'"}}));
     for (const auto& path : status.paths()) {
       fmt::print("  {} by {}: {} bytes sent in {} frames, {} bytes received\n", absl::CHexEscape(path.task()),
                  path.name(), path.sent_bytes(), path.sent_frames(), path.received_bytes());

@@ -45,14 +45,14 @@ std::string NameOfStockTask(Connection& connection, const std::string& address) 
 
 }  // namespace
 
-std::vector<TaskReport> SurveyCluster(const std::string& target) {
-  Connection connection(kPatience);
+std::vector<TaskReport> SurveyCluster(const std::string& target, Access access) {
+  Connection connection(std::move(access), kPatience);
   const std::string address = AddressOfTarget(target);
   std::vector<TaskReport> reports{{.address = address}};
   Describe(connection, reports);
   if (!reports[0].failure.empty()) {
     throw Unavailable("nothing answers at ", address, ": ", reports[0].failure,
-                      "; check that the task is running");
+                      "; check that the task is running, and whether it wants TLS");
   }
   if (!reports[0].status)
     return {{InContext([&] { return NameOfStockTask(connection, address); }, address), address}};

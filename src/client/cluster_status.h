@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "proto/status.pb.h"
+#include "transport/access.h"
 
 namespace runnel {
 
@@ -20,6 +21,6 @@ struct TaskReport {
 
 // Asks the task at `target` for its cluster, and watches each task for a second. A stock task does not tell
 // its cluster, so it is reported alone.
-std::vector<TaskReport> SurveyCluster(const std::string& target);
+std::vector<TaskReport> SurveyCluster(const std::string& target, Access access);
 
 }  // namespace runnel

@@ -14,8 +14,8 @@ std::string AddressOfTarget(const std::string& target) {
   return target.substr(kScheme.size());
 }
 
-Connection::Connection(std::chrono::milliseconds patience)
-    : loop_(std::make_unique<grpc::CompletionQueue>()), client_(loop_, patience) {}
+Connection::Connection(Access access, std::chrono::milliseconds patience)
+    : loop_(std::make_unique<grpc::CompletionQueue>()), client_(loop_, patience, std::move(access)) {}
 
 std::future<grpc::ByteBuffer> Connection::Start(const std::string& address, const std::string& method,
                                                 const google::protobuf::MessageLite& request) {

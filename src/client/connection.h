@@ -16,7 +16,7 @@ std::string AddressOfTarget(const std::string& target);
 class Connection {
  public:
   // A task that gives no sign of life for `patience` counts as lost.
-  explicit Connection(std::chrono::milliseconds patience = std::chrono::seconds(15));
+  explicit Connection(Access access, std::chrono::milliseconds patience = std::chrono::seconds(15));
 
   // The future throws the call's error.
   std::future<grpc::ByteBuffer> Start(const std::string& address, const std::string& method,

@@ -10,8 +10,8 @@
 namespace runnel {
 
 RemoteSession::RemoteSession(const std::string& target, const GraphSpec& graph,
-                             const proto::ConfigProto& config)
-    : address_(AddressOfTarget(target)) {
+                             const proto::ConfigProto& config, Access access)
+    : address_(AddressOfTarget(target)), connection_(std::move(access)) {
   proto::CreateSessionRequest request;
   GraphToProto(graph, *request.mutable_graph_def());
   *request.mutable_config() = config;

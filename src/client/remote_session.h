@@ -19,7 +19,8 @@ class RemoteSession {
     std::vector<std::string> targets;
   };
 
-  RemoteSession(const std::string& target, const GraphSpec& graph, const proto::ConfigProto& config);
+  RemoteSession(const std::string& target, const GraphSpec& graph, const proto::ConfigProto& config,
+                Access access);
   RemoteSession(const RemoteSession&) = delete;
   RemoteSession& operator=(const RemoteSession&) = delete;
   ~RemoteSession();

@@ -75,6 +75,12 @@ Machine::Machine(const Plan& plan, MachinePool& pool) : plan_(plan), pool_(pool)
   frames_.resize(plan.blocks.size());
   async_contexts_.resize(plan.num_async_kernels);
   async_starts_.resize(plan.num_async_kernels);
+  awaited_.resize(plan.num_async_kernels);
+  SetListed(true);
+}
+
+Machine::~Machine() {
+  if (plan_.blocks[0].counts_inputs) SetListed(false);
 }
 
 void Machine::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, int depth,
@@ -128,9 +134,10 @@ std::vector<Tensor> Machine::TakeResults() {
 void Machine::Fail(Status status) {
   if (!status_.ok()) return;
   const bool is_outermost = context_.call_depth_ == 0;
-  if (status.code() == Code::kResourceExhausted && step_->observer != nullptr && current_ != nullptr &&
+  if (status.code() == Code::kResourceExhausted && current_ != nullptr &&
       current_->opcode == Opcode::kKernel) {
-    status = Status(status.code(), Cat(status.message(), step_->observer->OnOutOfMemory(slots_)));
+    const std::string report = step_->observer != nullptr ? step_->observer->OnOutOfMemory(slots_) : "";
+    status = Status(status.code(), Cat(status.message(), report.empty() ? DescribeLargestTensors() : report));
   }
   status_ = current_ == nullptr
                 ? status
@@ -341,7 +348,10 @@ void Machine::Advance() {
     {
       const std::lock_guard lock(mutex_);
       is_parked_ = completions_.empty();
-      if (is_parked_) return;
+      if (is_parked_) {
+        parked_at_ = std::chrono::steady_clock::now();
+        return;
+      }
       finished.swap(completions_);
       has_completions_.store(false, std::memory_order_relaxed);
     }
@@ -397,6 +407,7 @@ void Machine::StartAsync(uint32_t index, const Operand* operands) {
   static_cast<const AsyncKernel*>(instruction.kernel)->Start(context, [this, index](Status status) {
     Post(index, std::move(status));
   });
+  awaited_[instruction.argument] = &plan_.infos[index];
   ++waits_;
 }
 
@@ -414,8 +425,9 @@ void Machine::Post(uint32_t index, Status status) {
 
 void Machine::Collect(const Completion& completion) {
   --waits_;
-  if (!status_.ok()) return;
   const Instruction& instruction = plan_.instructions[completion.instruction];
+  awaited_[instruction.argument] = nullptr;
+  if (!status_.ok()) return;
   const Operand* operands = operands_.data() + instruction.first_operand;
   current_ = &instruction;
   try {

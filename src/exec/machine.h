@@ -3,10 +3,12 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "exec/arena.h"
 #include "exec/plan.h"
+#include "exec/waits.h"
 
 namespace runnel {
 
@@ -18,9 +20,13 @@ class MachinePool;
 class Machine {
  public:
   Machine(const Plan& plan, MachinePool& pool);
+  ~Machine();
 
   // It goes back to its pool just before it calls `done`.
   void Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, int depth, ResultsCallback done);
+
+  // From any thread.
+  std::optional<WaitingStep> DescribeWait(std::chrono::duration<double> least);
 
  private:
   struct FrameState {
@@ -36,6 +42,8 @@ class Machine {
   std::vector<Tensor> TakeResults();
   void Fail(Status status);
   void Finish();
+  void SetListed(bool is_listed);
+  std::string DescribeLargestTensors() const;
 
   // One instruction, however it is scheduled.
   bool IsLive(const Instruction& instruction, const Operand* operands) const;
@@ -84,6 +92,8 @@ class Machine {
   std::vector<FrameState> frames_;
   std::vector<KernelContext> async_contexts_;
   std::vector<StepObserver::Clock::time_point> async_starts_;
+  // Null for each kernel that is not under way.
+  std::vector<const InstructionInfo*> awaited_;
   int waits_ = 0;
   // By instruction: whether it was too brief, when last timed, to flush held writes for.
   std::vector<bool> is_brief_;
@@ -93,6 +103,7 @@ class Machine {
   std::vector<Completion> completions_;
   std::atomic<bool> has_completions_{false};
   bool is_parked_ = false;
+  std::chrono::steady_clock::time_point parked_at_;
 };
 
 // Idle machines, so that a warm step allocates nothing. Thread-safe.

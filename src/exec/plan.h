@@ -53,6 +53,8 @@ struct InstructionInfo {
   uint32_t block = 0;
   const Device* device = nullptr;
   std::vector<uint32_t> successors;
+  // The device that a _Recv waits for.
+  std::string sender;
 };
 
 struct Block {

@@ -48,6 +48,10 @@ void ShowInputs(KernelContext& c) {
   for (int index = 0; index < c.num_outputs(); ++index) c.SetOutput(index, c.input(index));
 }
 
+std::string SenderOf(const Node& node) {
+  return IsTransfer(node) && node.inputs.empty() ? node.attrs.String("send_device") : "";
+}
+
 class Planner {
  public:
   Planner(Graph& graph, const OpRegistry& ops, FunctionRuntime* functions, bool shows_free_nodes,
@@ -317,10 +321,11 @@ class Planner {
     const bool checks_liveness = may_skip && (any_dead(inputs) || any_dead(conditions));
     const int index = std::ssize(draft_.instructions);
     draft_.blocks[block_].instructions.push_back(index);
-    draft_.instructions.push_back({.code = {.opcode = opcode, .checks_liveness = checks_liveness},
-                                   .info = {node_->name, node_->op, static_cast<uint32_t>(block_), &device()},
-                                   .inputs = std::move(inputs),
-                                   .conditions = std::move(conditions)});
+    draft_.instructions.push_back(
+        {.code = {.opcode = opcode, .checks_liveness = checks_liveness},
+         .info = {node_->name, node_->op, static_cast<uint32_t>(block_), &device(), {}, SenderOf(*node_)},
+         .inputs = std::move(inputs),
+         .conditions = std::move(conditions)});
     return index;
   }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "formats/graph_bytes.h"
 #include "formats/tensor_proto.h"
+#include "graph/limits.h"
 
 namespace runnel {
 namespace {
@@ -71,6 +72,7 @@ Attr TakeAttr(proto::AttrValue& message) {
 }
 
 std::vector<NodeSpec> TakeNodes(Repeated<proto::NodeDef>& messages) {
+  CheckNodeCount(messages.size());
   std::vector<NodeSpec> nodes;
   nodes.reserve(messages.size());
   for (proto::NodeDef& message : messages) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/import.h"
+#include "graph/limits.h"
 #include "graph/lower.h"
 #include "optimize/optimizer.h"
 #include "placement/collective_order.h"
@@ -58,6 +59,7 @@ std::vector<size_t> FeedsOf(const Graph& graph, Node* fetch) {
 
 void SessionGraph::Extend(GraphSpec more) {
   size_before_extension_ = spec_.nodes.size();
+  CheckNodeCount(spec_.nodes.size() + more.nodes.size());
   for (NodeSpec& node : more.nodes) {
     const bool is_reserved = node.op == "_Arg" || node.op == "_Retval";
     if (is_reserved || !positions_.try_emplace(node.name, spec_.nodes.size()).second) {

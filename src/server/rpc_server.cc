@@ -8,6 +8,7 @@
 
 #include <optional>
 
+#include "base/log.h"
 #include "transport/rpc_status.h"
 
 namespace runnel {
@@ -57,6 +58,7 @@ void ServerCall::AnswerLocally(Status status, grpc::ByteBuffer reply) {
 
 void ServerCall::Reply(const grpc::ByteBuffer& bytes) {
   if (const auto exchange = TakeExchange()) {
+    ++exchange->server.answers_[0];
     exchange->stream->WriteAndFinish(bytes, {}, grpc::Status::OK, EventLoop::Tag([exchange](bool) {}));
   } else {
     AnswerLocally({}, bytes);
@@ -65,16 +67,23 @@ void ServerCall::Reply(const grpc::ByteBuffer& bytes) {
 
 void ServerCall::Fail(const Status& status) {
   if (const auto exchange = TakeExchange()) {
+    ++exchange->server.answers_.at(static_cast<int>(status.code()));
     exchange->stream->Finish(ToGrpcStatus(status), EventLoop::Tag([exchange](bool) {}));
   } else {
     AnswerLocally(status, {});
   }
 }
 
-RpcServer::RpcServer(const std::string& address) : service_(std::make_unique<grpc::AsyncGenericService>()) {
+void ServerCall::ReplyAndStayOpen(const grpc::ByteBuffer& bytes) {
+  if (const auto exchange = TakeExchange())
+    exchange->stream->Write(bytes, EventLoop::Tag([exchange](bool) { exchange->server.Park(exchange); }));
+}
+
+RpcServer::RpcServer(const std::string& address, Access access)
+    : access_(std::move(access)), service_(std::make_unique<grpc::AsyncGenericService>()) {
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
-  builder.SetMaxReceiveMessageSize(-1);
+  builder.AddListeningPort(address, access_.ServerCredentials(), &port_);
+  builder.SetMaxReceiveMessageSize(INT_MAX);
   // With SO_REUSEPORT a second server on the port would start, and take half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMs);
@@ -86,10 +95,12 @@ RpcServer::RpcServer(const std::string& address) : service_(std::make_unique<grp
   gpr_set_log_function([](gpr_log_func_args*) {});
   server_ = builder.BuildAndStart();
   if (server_ == nullptr) loop_.reset();
-  gpr_set_log_function(nullptr);
+  // Once each, since a stranger may fail any number of handshakes.
+  gpr_set_log_function([](gpr_log_func_args* line) { LogWarningOnce(Cat("gRPC: ", line->message)); });
   if (server_ == nullptr) {
     throw Unavailable("cannot listen on ", address,
-                      "; check that the host is this machine and the port is free");
+                      "; check that the host is this machine and the port is free",
+                      access_.tls ? ", and that the key is the certificate's" : "");
   }
 }
 
@@ -104,13 +115,20 @@ void RpcServer::Serve(Methods methods, StreamMethods stream_methods, Methods seq
 
 void RpcServer::Accept() {
   const auto exchange = std::make_shared<Exchange>(*this);
-  EventLoop::Event* const ended =
-      EventLoop::Tag([this, exchange](bool) { End(exchange->call, exchange->context->IsCancelled()); });
+  EventLoop::Event* const ended = EventLoop::Tag([this, exchange](bool) {
+    --open_count_;
+    End(exchange->call, exchange->context->IsCancelled());
+  });
   exchange->context->AsyncNotifyWhenDone(ended);
   const auto started = [this, exchange, ended](bool ok) {
     // gRPC never returns the first tag for a call that did not start.
     if (!ok) return delete ended;
     Accept();
+    ++open_count_;
+    if (const Status refusal = Capture([&] { Admit(*exchange); }); !refusal.ok()) {
+      if (Park(exchange)) exchange->call->Fail(refusal);
+      return;
+    }
     if (const auto found = stream_methods_.find(exchange->context->method()); found != stream_methods_.end())
       return DispatchStream(exchange, found->second);
     if (const auto found = sequences_.find(exchange->context->method()); found != sequences_.end())
@@ -120,6 +138,20 @@ void RpcServer::Accept() {
   };
   auto& queue = static_cast<grpc::ServerCompletionQueue&>(loop_->queue());
   service_->RequestCall(&*exchange->context, &*exchange->stream, &queue, &queue, EventLoop::Tag(started));
+}
+
+void RpcServer::Admit(const Exchange& exchange) const {
+  if (access_.ranges) access_.CheckCaller(exchange.context->peer());
+  if (open_count_ > kMostOpenCalls)
+    throw ResourceExhausted("this task has ", kMostOpenCalls, " calls open already; make fewer at once");
+}
+
+std::map<Code, int64_t> RpcServer::CountAnswers() const {
+  std::map<Code, int64_t> counts;
+  for (size_t code = 0; code < answers_.size(); ++code) {
+    if (code == 0 || answers_[code] > 0) counts[static_cast<Code>(code)] = answers_[code];
+  }
+  return counts;
 }
 
 bool RpcServer::Park(const std::shared_ptr<Exchange>& exchange) {

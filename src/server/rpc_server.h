@@ -2,6 +2,8 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -12,6 +14,7 @@
 #include <unordered_set>
 
 #include "base/cancellation.h"
+#include "transport/access.h"
 #include "transport/event_loop.h"
 #include "transport/rpc_stream.h"
 
@@ -35,11 +38,15 @@ class ServerCall {
 
   void Reply(const grpc::ByteBuffer& bytes);
   void Fail(const Status& status);
+  // The only message of a stream that lasts until the caller or the server ends it.
+  void ReplyAndStayOpen(const grpc::ByteBuffer& bytes);
 
   grpc::ByteBuffer request;
   // Fires when the caller gives up or vanishes, or the server stops.
   Cancellation cancellation;
   std::chrono::system_clock::time_point deadline = std::chrono::system_clock::time_point::max();
+  // What it keeps in use while it lives, so that this does not count as idle.
+  std::shared_ptr<const void> subject;
 
  private:
   friend class RpcServer;
@@ -64,9 +71,14 @@ class RpcServer {
   using StreamMethods = std::map<std::string, StreamHandler, std::less<>>;
 
   // Binds "HOST:PORT" and nothing else; port 0 takes a free one. Throws if it cannot.
-  explicit RpcServer(const std::string& address);
+  explicit RpcServer(const std::string& address, Access access = {});
   ~RpcServer();
 
+  static constexpr int64_t kMostOpenCalls = 100'000;
+
+  int64_t CountOpenCalls() const { return open_count_; }
+  // How many calls have ended with each code.
+  std::map<Code, int64_t> CountAnswers() const;
   int port() const { return port_; }
   EventLoop& loop() const { return *loop_; }
 
@@ -78,8 +90,11 @@ class RpcServer {
 
  private:
   friend struct Exchange;
+  friend class ServerCall;
 
   void Accept();
+  // Before any of the request is read.
+  void Admit(const Exchange& exchange) const;
   void Dispatch(const std::shared_ptr<Exchange>& exchange);
   void DispatchStream(const std::shared_ptr<Exchange>& exchange, const StreamHandler& handler);
   void ReadNextOfSequence(const std::shared_ptr<Exchange>& exchange, const Handler& handler);
@@ -88,6 +103,9 @@ class RpcServer {
   bool Park(const std::shared_ptr<Exchange>& exchange);
   void End(const std::shared_ptr<ServerCall>& call, bool cancelled);
 
+  const Access access_;
+  std::array<std::atomic<int64_t>, static_cast<int>(Code::kUnauthenticated) + 1> answers_{};
+  std::atomic<int64_t> open_count_{0};
   std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<grpc::AsyncGenericService> service_;
   std::unique_ptr<grpc::Server> server_;

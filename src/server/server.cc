@@ -1,11 +1,17 @@
 #include "server/server.h"
 
+#include "base/log.h"
+#include "base/memory_limit.h"
 #include "base/numa.h"
+#include "exec/waits.h"
 #include "server/channel_server.h"
 #include "server/coordination/coordination.h"
 #include "server/eager/eager_service.h"
 #include "server/eager/host.h"
 #include "server/master/master_service.h"
+#include "server/operations/health.h"
+#include "server/operations/housekeeper.h"
+#include "server/operations/metrics.h"
 #include "server/worker/worker_service.h"
 
 namespace runnel {
@@ -31,11 +37,22 @@ std::vector<int> DeviceNodes(const proto::ConfigProto& config) {
 
 Server::Server(ServerOptions options) {
   std::vector<int> devices = DeviceNodes(options.config);
-  const std::string& given = options.cluster.AddressOf(options.cluster.task());
-  PrepareForUcx(given.starts_with("127.") || given.starts_with("localhost:") || given.starts_with("[::1]:"));
-  rpc_server_ = std::make_unique<RpcServer>(given);
+  const bool is_guarded = options.access.tls || options.access.ranges;
+  Require(
+      !is_guarded || !options.channel.allows_ucx,
+      "UCX cannot check who calls, or encrypt; leave out either --transport ucx, or TLS and --allow-from");
+  const std::string& given = options.listen_address.empty()
+                                 ? options.cluster.AddressOf(options.cluster.task())
+                                 : options.listen_address;
+  Require(IsAddress(given), "'", given, "' is no address to listen on; write HOST:PORT");
+  for (const auto& task : options.cluster.addresses) options.access.known_addresses.insert(task.second);
+  PrepareForUcx(IsLoopback(given));
+  rpc_server_ = std::make_unique<RpcServer>(given, options.access);
   address_ = Cat(given.substr(0, given.rfind(':')), ":", rpc_server_->port());
-  client_ = std::make_shared<RpcClient>(rpc_server_->loop(), options.peer_timeout);
+  if (!is_guarded && !IsLoopback(given))
+    LogWarning(Cat("anyone who can reach ", address_,
+                   " can run graphs here; add --allow-from, or --tls-cert, --tls-key and --tls-ca"));
+  client_ = std::make_shared<RpcClient>(rpc_server_->loop(), options.peer_timeout, options.access);
   const auto peers = std::make_shared<Peers>(options.cluster.task(), options.channel, client_);
   worker_ = std::make_shared<WorkerService>(options.cluster, options.files, std::move(devices),
                                             options.config, peers);
@@ -46,22 +63,61 @@ Server::Server(ServerOptions options) {
   coordination_->Start(options.config, options.cluster, methods);
   master_ = std::make_shared<MasterService>(
       MasterHost{std::move(options.cluster), std::move(options.config), std::move(options.files),
-                 std::make_shared<WorkerClient>(worker_, methods, peers)});
+                 std::make_shared<WorkerClient>(worker_, methods, peers, options.start_timeout)});
   master_->AddMethods(methods);
   RpcServer::Methods sequences;
   eager_ = std::make_shared<EagerService>(worker_, peers, coordination_);
   eager_->AddMethods(methods, sequences);
+  methods[Cat(kStatusService, "Describe")] = [this](const Call& call) {
+    call->Reply(EncodeMessage(Describe()));
+  };
+  AddHealthMethods(methods);
   const RpcServer::Methods carried{*methods.find(Cat(kWorkerService, "RunGraph")),
                                    *methods.find(Cat(kEagerService, "RunComponentFunction"))};
   const auto host = std::make_shared<const ChannelServer::Host>(ChannelServer::Host{worker_, peers, carried});
   const auto open_channel = [host](std::shared_ptr<RpcStream> stream) {
     std::make_shared<ChannelServer>(std::move(stream), host)->Start();
   };
+  if (!options.metrics_address.empty())
+    metrics_ = std::make_unique<MetricsServer>(options.metrics_address, options.access,
+                                               [this] { return Describe(); });
+  housekeeper_ = std::make_unique<Housekeeper>(options.idle_timeout, options.long_wait,
+                                               [this, limit = options.idle_timeout] {
+                                                 master_->ExpireIdle(limit);
+                                                 worker_->ExpireIdle(limit);
+                                               });
   rpc_server_->Serve(std::move(methods), {{std::string(kOpenChannelMethod), open_channel}},
                      std::move(sequences));
 }
 
+int Server::metrics_port() const { return metrics_->port(); }
+
+status::TaskStatus Server::Describe() const {
+  constexpr size_t kMostWaits = 100;
+  status::TaskStatus task;
+  worker_->Describe(task);
+  eager_->Describe(task);
+  for (const WaitingStep& step : ListWaitingSteps(std::chrono::seconds(1))) {
+    if (task.waits_size() == kMostWaits) break;
+    status::TaskStatus::Wait& wait = *task.add_waits();
+    wait.set_step_id(step.id);
+    wait.set_seconds(step.time.count());
+    wait.set_nodes(step.nodes);
+  }
+  task.set_tensor_bytes(std::max<int64_t>(0, MemoryInUse()));
+  task.set_memory_limit_bytes(MemoryLimit());
+  task.set_open_calls(rpc_server_->CountOpenCalls());
+  for (const auto& [code, count] : rpc_server_->CountAnswers()) {
+    status::TaskStatus::Calls& calls = *task.add_calls();
+    calls.set_code(absl::StatusCodeToString(code));
+    calls.set_count(count);
+  }
+  return task;
+}
+
 Server::~Server() {
+  metrics_.reset();
+  housekeeper_.reset();
   coordination_->Stop();
   rpc_server_->Stop();
   eager_->Stop();

@@ -6,6 +6,8 @@
 
 #include "base/files.h"
 #include "proto/config.pb.h"
+#include "proto/status.pb.h"
+#include "transport/access.h"
 #include "transport/channel/options.h"
 #include "transport/cluster.h"
 
@@ -13,7 +15,9 @@ namespace runnel {
 
 class Coordination;
 class EagerService;
+class Housekeeper;
 class MasterService;
+class MetricsServer;
 class RpcClient;
 class RpcServer;
 class WorkerService;
@@ -26,6 +30,17 @@ struct ServerOptions {
   // It sets the task's devices, and the defaults of the sessions that it is master of.
   proto::ConfigProto config;
   ChannelOptions channel;
+  Access access;
+  // Where to listen, if not on the task's own address in the cluster.
+  std::string listen_address;
+  // Where to serve Prometheus, if anywhere.
+  std::string metrics_address;
+  // Zero turns either off. A session or a step that nothing uses for the first is freed, and a session waits
+  // for the second for a task that has not started.
+  std::chrono::duration<double> idle_timeout = std::chrono::hours(24);
+  std::chrono::duration<double> start_timeout = std::chrono::minutes(30);
+  // A step that waits for this long is logged.
+  std::chrono::duration<double> long_wait = std::chrono::seconds(30);
 };
 
 // One task of a cluster, both master and worker. It answers from construction, which throws if it cannot
@@ -38,6 +53,10 @@ class Server {
 
   // "HOST:PORT", with the port that was chosen if the cluster gave 0.
   const std::string& address() const { return address_; }
+  // Only with a metrics_address.
+  int metrics_port() const;
+
+  status::TaskStatus Describe() const;
 
  private:
   std::string address_;
@@ -47,6 +66,8 @@ class Server {
   std::shared_ptr<WorkerService> worker_;
   std::shared_ptr<MasterService> master_;
   std::shared_ptr<EagerService> eager_;
+  std::unique_ptr<MetricsServer> metrics_;
+  std::unique_ptr<Housekeeper> housekeeper_;
 };
 
 }  // namespace runnel

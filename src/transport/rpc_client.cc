@@ -19,16 +19,6 @@ constexpr int kProbesPerTimeout = 8;
 
 Status ShuttingDown() { return absl::UnavailableError("this task is shutting down"); }
 
-std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Otherwise a new channel would inherit the back-off of the one that it replaces.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
-}
-
 }  // namespace
 
 struct RpcClient::PendingCall {
@@ -54,8 +44,11 @@ struct RpcClient::Peer {
   bool probing = false;
 };
 
-RpcClient::RpcClient(EventLoop& loop, std::chrono::milliseconds peer_timeout)
-    : loop_(loop), peer_timeout_(peer_timeout), watcher_([this] { WatchPeers(); }) {}
+RpcClient::RpcClient(EventLoop& loop, std::chrono::milliseconds peer_timeout, Access access)
+    : loop_(loop),
+      peer_timeout_(peer_timeout),
+      access_(std::move(access)),
+      watcher_([this] { WatchPeers(); }) {}
 
 RpcClient::~RpcClient() { Stop(); }
 
@@ -77,8 +70,8 @@ void RpcClient::OpenStream(const std::string& address, const std::string& method
                            std::function<void(const std::shared_ptr<RpcStream>& stream)> started) {
   const auto call = std::make_shared<PendingCall>();
   call->is_waiting = std::move(is_waiting);
-  Peer* const peer = Enlist(address, *call);
-  if (peer == nullptr) return started(nullptr);
+  Peer* peer = nullptr;
+  if (!Capture([&] { peer = Enlist(address, *call); }).ok()) return started(nullptr);
   call->stream = grpc::GenericStub(call->channel).PrepareCall(&call->context, method, &loop_.queue());
   const auto finish = [this, peer, call](const RpcStream::OnEnd& on_end) {
     call->done = [on_end](const Status& status, grpc::ByteBuffer&) {
@@ -92,13 +85,34 @@ void RpcClient::OpenStream(const std::string& address, const std::string& method
   call->stream->StartCall(EventLoop::Tag([stream, started = std::move(started)](bool) { started(stream); }));
 }
 
+std::shared_ptr<grpc::Channel> RpcClient::Connect(const std::string& address) const {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Otherwise a new channel would inherit the back-off of the one that it replaces.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // The certificate must be for the name, even where the target is an address that it stands for.
+  arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address);
+  if (access_.tls) arguments.SetSslTargetNameOverride(HostOf(address));
+  return grpc::CreateCustomChannel(access_.TargetFor(address), access_.ChannelCredentials(), arguments);
+}
+
 RpcClient::Peer* RpcClient::Enlist(const std::string& address, PendingCall& call) {
-  const std::lock_guard lock(mutex_);
-  if (stopped_) return nullptr;
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<grpc::Channel> fresh;
+  if (const auto known = peers_.find(address);
+      !stopped_ && (known == peers_.end() || known->second->channel == nullptr)) {
+    // It may look a name up.
+    lock.unlock();
+    fresh = Connect(address);
+    lock.lock();
+  }
+  if (stopped_) throw Error(ShuttingDown());
   std::unique_ptr<Peer>& entry = peers_[address];
   if (entry == nullptr) entry = std::make_unique<Peer>();
   Peer* const peer = entry.get();
-  if (peer->channel == nullptr) peer->channel = Connect(address);
+  if (peer->channel == nullptr) peer->channel = std::move(fresh);
   call.channel = peer->channel;
   peer->calls.insert(&call);
   ++calls_in_progress_;
@@ -107,10 +121,10 @@ RpcClient::Peer* RpcClient::Enlist(const std::string& address, PendingCall& call
 
 void RpcClient::Start(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
                       const std::shared_ptr<PendingCall>& call) {
-  Peer* const peer = Enlist(address, *call);
-  if (peer == nullptr) {
+  Peer* peer = nullptr;
+  if (const Status refusal = Capture([&] { peer = Enlist(address, *call); }); !refusal.ok()) {
     if (call->cancellation != nullptr) call->cancellation->Unsubscribe(call->token);
-    return call->done(ShuttingDown(), call->reply);
+    return call->done(refusal, call->reply);
   }
   call->reader =
       grpc::GenericStub(call->channel).PrepareUnaryCall(&call->context, method, request, &loop_.queue());

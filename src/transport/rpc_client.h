@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "base/cancellation.h"
+#include "transport/access.h"
 #include "transport/event_loop.h"
 #include "transport/rpc_stream.h"
 
@@ -25,7 +26,7 @@ class RpcClient {
 
   // A call may wait for as long as its peer lives, so a peer that keeps one waiting is asked for a sign of
   // life, and has `peer_timeout` to give it. `loop` must live until Stop returns.
-  RpcClient(EventLoop& loop, std::chrono::milliseconds peer_timeout);
+  RpcClient(EventLoop& loop, std::chrono::milliseconds peer_timeout, Access access = {});
   ~RpcClient();
 
   // Calls `done` once, normally on the event loop; it must not throw. A peer that is down, or that has
@@ -33,7 +34,7 @@ class RpcClient {
   void Call(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
             Cancellation* cancellation, Done done);
 
-  // Gives `started` a stream, which it must read, or null if the client has stopped. The peer is asked for
+  // Gives `started` a stream, which it must read, or null if it cannot call. The peer is asked for
   // signs of life only while `is_waiting`.
   void OpenStream(const std::string& address, const std::string& method, std::function<bool()> is_waiting,
                   std::function<void(const std::shared_ptr<RpcStream>& stream)> started);
@@ -46,8 +47,9 @@ class RpcClient {
   struct Peer;
   struct PendingCall;
 
-  // Null if the client has stopped.
+  // Throws if the client has stopped, or may not call that address.
   Peer* Enlist(const std::string& address, PendingCall& call);
+  std::shared_ptr<grpc::Channel> Connect(const std::string& address) const;
   void Start(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
              const std::shared_ptr<PendingCall>& call);
   void Finish(Peer& peer, const std::shared_ptr<PendingCall>& call);
@@ -58,6 +60,7 @@ class RpcClient {
 
   EventLoop& loop_;
   const std::chrono::milliseconds peer_timeout_;
+  const Access access_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<std::string, std::unique_ptr<Peer>> peers_;

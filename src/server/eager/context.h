@@ -16,6 +16,7 @@ class EagerContext : public std::enable_shared_from_this<EagerContext> {
 
   EagerHost& host() const { return *host_; }
   const FunctionTable& functions() const { return functions_; }
+  const HandleTable& handles() const { return handles_; }
 
   // Each either throws, or calls `done` once, from any thread. They work on the calling thread until they
   // must wait, and take the request's tensors. The messages must live until `done`.

@@ -138,6 +138,17 @@ void EagerService::End(std::vector<Entry> entries, const Status& reason) {
   ReleaseCachedBlocks();
 }
 
+void EagerService::Describe(status::TaskStatus& response) {
+  response.set_steps(response.steps() + operations_);
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    status::TaskStatus::Context& context = *response.add_contexts();
+    context.set_id(id);
+    context.set_functions(entry.context->functions().size());
+    context.set_tensors(entry.context->handles().size());
+  }
+}
+
 void EagerService::Stop() {
   std::vector<Entry> ended;
   std::unique_lock lock(mutex_);
@@ -251,6 +262,7 @@ void EagerService::WaitQueueDone(const Call& call) {
 void EagerService::Enqueue(const Call& call) {
   auto request = TakeRequest<eager::EnqueueRequest>(*call);
   std::shared_ptr<EagerContext> context = Find(request.context_id());
+  for (const eager::QueueItem& item : request.queue()) operations_ += item.has_operation() ? 1 : 0;
   std::make_shared<Batch>(std::move(context), call, std::move(request))->Continue();
 }
 
@@ -261,6 +273,7 @@ void EagerService::RunComponentFunction(const Call& call) {
   };
   const auto messages =
       std::make_shared<Messages>(Messages{TakeRequest<eager::RunComponentFunctionRequest>(*call)});
+  ++operations_;
   Find(messages->request.context_id())
       ->RunComponent(messages->request, messages->response, {call, &call->cancellation},
                      [call, messages](Status status) {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/timer.h"
+#include "proto/status.pb.h"
 #include "server/rpc_server.h"
 
 namespace runnel {
@@ -25,6 +26,8 @@ class EagerService : public std::enable_shared_from_this<EagerService> {
   void AddMethods(RpcServer::Methods& methods, RpcServer::Methods& sequences);
   // Closes every context.
   void Stop();
+  // Adds to what the worker has said.
+  void Describe(status::TaskStatus& response);
 
  private:
   using Call = std::shared_ptr<ServerCall>;
@@ -63,6 +66,7 @@ class EagerService : public std::enable_shared_from_this<EagerService> {
   std::mutex change_mutex_;
   std::mutex mutex_;
   std::map<uint64_t, Entry> entries_;
+  std::atomic<int64_t> operations_{0};
 };
 
 }  // namespace runnel

@@ -39,6 +39,11 @@ void HandleTable::ExpectRelease(HandleId id) {
   expected_releases_.insert(id);
 }
 
+size_t HandleTable::size() const {
+  const std::lock_guard lock(mutex_);
+  return values_.size();
+}
+
 void HandleTable::Close() {
   std::map<HandleId, Argument> removed;
   const std::lock_guard lock(mutex_);

@@ -19,6 +19,7 @@ class HandleTable {
   // The client will release another task's variable here too, since stock keeps its shape.
   void ExpectRelease(HandleId id);
 
+  size_t size() const;
   // Drops everything, and keeps nothing from then on.
   void Close();
 

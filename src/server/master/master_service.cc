@@ -1,5 +1,6 @@
 #include "server/master/master_service.h"
 
+#include "base/log.h"
 #include "formats/graph_proto.h"
 
 namespace runnel {
@@ -66,11 +67,33 @@ void MasterService::AddMethods(RpcServer::Methods& methods) {
   add("ReleaseCallable", Runs::kOnLoop, &MasterService::ReleaseCallable);
 }
 
-std::shared_ptr<MasterSession> MasterService::FindSession(const std::string& handle) const {
+std::shared_ptr<MasterSession> MasterService::FindSession(ServerCall& call, const std::string& handle) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = sessions_.find(handle); found != sessions_.end()) return found->second;
+  if (const auto found = sessions_.find(handle); found != sessions_.end()) {
+    found->second.idleness.Use();
+    call.subject = found->second.session;
+    return found->second.session;
+  }
   throw Aborted("session '", handle, "' is not found on ", host_.cluster.task(),
-                ": it was closed or reset, or the task restarted; create a new session");
+                ": it was closed, reset or idle for too long, or the task restarted; create a new session");
+}
+
+void MasterService::ExpireIdle(std::chrono::duration<double> limit) {
+  std::vector<std::shared_ptr<MasterSession>> idle;
+  std::vector<std::shared_ptr<MasterSession>> kept;
+  std::unique_lock lock(mutex_);
+  for (auto next = sessions_.begin(); next != sessions_.end();) {
+    Entry& entry = next->second;
+    const bool has_expired = entry.idleness.HasLasted(limit, entry.session.use_count() > 1);
+    (has_expired ? idle : kept).push_back(entry.session);
+    next = has_expired ? sessions_.erase(next) : std::next(next);
+  }
+  lock.unlock();
+  for (const auto& session : kept) session->RemindTasks();
+  for (const auto& session : idle) {
+    LogInfo(Cat("session ", session->handle(), " has been idle for ", limit.count(), " s, and is closed"));
+    session->Close();
+  }
 }
 
 void MasterService::RefuseRepeat(int64_t request_id) {
@@ -94,14 +117,14 @@ void MasterService::CreateSession(const Call& call) {
     return call->Fail(status);
   }
   std::unique_lock lock(mutex_);
-  sessions_[session->handle()] = session;
+  sessions_[session->handle()] = {session};
   lock.unlock();
   call->Reply(EncodeMessage(response));
 }
 
 void MasterService::ExtendSession(const Call& call) {
   auto request = TakeRequest<proto::ExtendSessionRequest>(*call);
-  const auto session = FindSession(request.session_handle());
+  const auto session = FindSession(*call, request.session_handle());
   proto::ExtendSessionResponse response;
   response.set_new_graph_version(session->Extend(TakeGraphFromProto(*request.mutable_graph_def()),
                                                  request.current_graph_version(), session->Limit(call)));
@@ -111,7 +134,7 @@ void MasterService::ExtendSession(const Call& call) {
 void MasterService::PartialRunSetup(const Call& call) {
   const auto request = TakeRequest<proto::PartialRunSetupRequest>(*call);
   RefuseRepeat(request.request_id());
-  const auto session = FindSession(request.session_handle());
+  const auto session = FindSession(*call, request.session_handle());
   const StepRequest step{
       Names(request.feed()), Names(request.fetch()), Names(request.target()), {}, false, true};
   proto::PartialRunSetupResponse response;
@@ -130,7 +153,7 @@ void MasterService::RunStep(const Call& call) {
 
 void MasterService::StartStep(const Call& call, const proto::RunStepRequest& request, ReceivedTensors& fed) {
   RefuseRepeat(request.request_id());
-  const auto session = FindSession(request.session_handle());
+  const auto session = FindSession(*call, request.session_handle());
   const proto::RunOptions& options = request.options();
   const bool in_body = request.store_errors_in_response_body();
   const std::shared_ptr<Cancellation> limit = session->Limit(call, options.timeout_in_ms());
@@ -166,7 +189,7 @@ void MasterService::StartStep(const Call& call, const proto::RunStepRequest& req
 }
 
 void MasterService::CloseSession(const Call& call) {
-  const auto session = FindSession(TakeRequest<proto::CloseSessionRequest>(*call).session_handle());
+  const auto session = FindSession(*call, TakeRequest<proto::CloseSessionRequest>(*call).session_handle());
   std::unique_lock lock(mutex_);
   sessions_.erase(session->handle());
   lock.unlock();
@@ -183,7 +206,7 @@ void MasterService::ListDevices(const Call& call) {
     devices = roster.Devices();
   } else {
     std::shared_ptr<MasterSession> session;
-    const Status found = Capture([&] { session = FindSession(handle); });
+    const Status found = Capture([&] { session = FindSession(*call, handle); });
     Require(found.ok(), found.message());
     devices = session->ListDevices(*session->Limit(call));
   }
@@ -201,7 +224,7 @@ void MasterService::Reset(const Call& call) {
   std::unique_lock lock(mutex_);
   const auto sessions = std::exchange(sessions_, {});
   lock.unlock();
-  for (const auto& entry : sessions) entry.second->Close();
+  for (const auto& entry : sessions) entry.second.session->Close();
 
   proto::CleanupAllRequest cleanup;
   *cleanup.mutable_container() = request.container();
@@ -215,7 +238,7 @@ void MasterService::Reset(const Call& call) {
 void MasterService::MakeCallable(const Call& call) {
   const auto request = TakeRequest<proto::MakeCallableRequest>(*call);
   RefuseRepeat(request.request_id());
-  const auto session = FindSession(request.session_handle());
+  const auto session = FindSession(*call, request.session_handle());
   const proto::CallableOptions& options = request.options();
   if (!options.feed_devices().empty() || !options.fetch_devices().empty()) {
     throw Unimplemented(
@@ -240,7 +263,7 @@ void MasterService::RunCallable(const Call& call) {
                       ReceivedTensors::kUnnamed);
   call->request.Clear();
   RefuseRepeat(request.request_id());
-  const auto session = FindSession(request.session_handle());
+  const auto session = FindSession(*call, request.session_handle());
   const auto callable = session->FindCallable(request.handle());
   std::vector<Tensor> feeds;
   for (NamedTensor& feed : fed.Take("the tensor fed as")) feeds.push_back(std::move(feed.value));
@@ -253,7 +276,7 @@ void MasterService::RunCallable(const Call& call) {
 
 void MasterService::ReleaseCallable(const Call& call) {
   const auto request = TakeRequest<proto::ReleaseCallableRequest>(*call);
-  FindSession(request.session_handle())->RemoveCallable(request.handle());
+  FindSession(*call, request.session_handle())->RemoveCallable(request.handle());
   ReplyEmpty(*call);
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "server/idleness.h"
 #include "server/master/master_session.h"
 #include "server/recent_ids.h"
 #include "server/service.h"
@@ -16,8 +17,16 @@ class MasterService : public std::enable_shared_from_this<MasterService> {
   explicit MasterService(MasterHost host) : host_(std::move(host)) {}
 
   void AddMethods(RpcServer::Methods& methods);
+  // Closes the sessions that no call has used since `limit`, and tells the tasks of the others that those
+  // live on.
+  void ExpireIdle(std::chrono::duration<double> limit);
 
  private:
+  struct Entry {
+    std::shared_ptr<MasterSession> session;
+    Idleness idleness;
+  };
+
   // Each answers its call, now or later, or throws.
   void CreateSession(const Call& call);
   void ExtendSession(const Call& call);
@@ -32,12 +41,12 @@ class MasterService : public std::enable_shared_from_this<MasterService> {
 
   void StartStep(const Call& call, const proto::RunStepRequest& request, ReceivedTensors& fed);
   // Both throw ABORTED.
-  std::shared_ptr<MasterSession> FindSession(const std::string& handle) const;
+  std::shared_ptr<MasterSession> FindSession(ServerCall& call, const std::string& handle);
   void RefuseRepeat(int64_t request_id);
 
   const MasterHost host_;
   mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<MasterSession>> sessions_;
+  std::map<std::string, Entry> sessions_;
   RecentIds requests_;
 };
 

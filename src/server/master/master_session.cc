@@ -173,6 +173,10 @@ std::vector<proto::DeviceAttributes> MasterSession::ListDevices(Cancellation& ca
   return roster_.Devices();
 }
 
+void MasterSession::RemindTasks() {
+  if (const std::unique_lock lock(setup_mutex_, std::try_to_lock); lock) roster_.Remind();
+}
+
 void MasterSession::Close() {
   closed_->Cancel(absl::CancelledError("the step was cancelled, because its session was closed"));
   const std::lock_guard lock(setup_mutex_);

@@ -39,6 +39,8 @@ class MasterSession : public std::enable_shared_from_this<MasterSession> {
   int64_t Extend(GraphSpec more, int64_t version, const std::shared_ptr<Cancellation>& cancellation);
   std::vector<proto::DeviceAttributes> ListDevices(Cancellation& cancellation);
   void Close();
+  // Keeps a task that no step needs for a long time from taking the session for abandoned.
+  void RemindTasks();
 
   // Null unless Prepare has made it.
   std::shared_ptr<const RegisteredStep> FindStep(const StepRequest& request,

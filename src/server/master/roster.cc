@@ -97,6 +97,7 @@ void Roster::Join(const std::function<bool(const Member&)>& is_needed, Cancellat
 
 // The tasks of a cluster start in any order, so one that is down is asked again.
 void Roster::AwaitDevices(std::vector<Member*> absent, Cancellation& cancellation) {
+  const Clock::time_point began = Clock::now();
   Clock::time_point next_reminder = Clock::now() + kReminderInterval;
   while (!absent.empty()) {
     std::vector<WorkerClient::Request> requests;
@@ -126,6 +127,9 @@ void Roster::AwaitDevices(std::vector<Member*> absent, Cancellation& cancellatio
     if (cancellation.cancelled()) {
       throw Error(cancellation.reason().code(), Cat(cancellation.reason().message(), ", ", complaint));
     }
+    if (const auto limit = workers_->start_timeout(); limit.count() > 0 && Clock::now() - began > limit)
+      throw Unavailable("the session gave up after ", limit.count(), " s of ", complaint,
+                        ", or raise --start-timeout");
     if (Clock::now() < next_reminder) continue;
     LogWarning("a session is " + complaint);
     next_reminder = Clock::now() + kReminderInterval;
@@ -165,6 +169,15 @@ void Roster::CreateSessions(const std::vector<Member*>& members, Cancellation& c
   }
   for (const auto& reply : workers_->CallAll("CreateWorkerSession", requests, cancellation))
     ThrowIfError(reply.status);
+}
+
+void Roster::Remind() const {
+  proto::DeregisterGraphRequest request;
+  request.set_session_handle(session_->session_handle());
+  request.set_create_worker_session_called(true);
+  for (const Member& member : members_) {
+    if (member.may_have_session) workers_->Notify("DeregisterGraph", {member.task, EncodeMessage(request)});
+  }
 }
 
 void Roster::Leave() {

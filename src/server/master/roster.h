@@ -27,11 +27,14 @@ class Roster {
   // Best first: CPUs before other devices, and the master's own before the rest.
   std::vector<proto::DeviceAttributes> Devices() const;
 
-  // Both wait until the tasks answer, or throw an Error that names them when `cancellation` fires.
+  // Both wait until the tasks answer, or throw an Error that names them when `cancellation` fires or the
+  // workers' start_timeout is over.
   void JoinAll(Cancellation& cancellation);
   // The tasks on which a request may fall, unless the master's own task can meet it.
   void JoinFor(const std::set<std::string>& device_requests, Cancellation& cancellation);
 
+  // Uses the session on each of its tasks, to no effect and without waiting.
+  void Remind() const;
   // Ends the session on each task, without waiting.
   void Leave();
 

@@ -33,8 +33,14 @@ class WorkerClient {
   };
 
   WorkerClient(std::shared_ptr<WorkerService> local, RpcServer::Methods local_methods,
-               std::shared_ptr<Peers> peers)
-      : local_(std::move(local)), local_methods_(std::move(local_methods)), peers_(std::move(peers)) {}
+               std::shared_ptr<Peers> peers, std::chrono::duration<double> start_timeout)
+      : local_(std::move(local)),
+        local_methods_(std::move(local_methods)),
+        peers_(std::move(peers)),
+        start_timeout_(start_timeout) {}
+
+  // How long a session waits for a task that has not started. Zero means for ever.
+  std::chrono::duration<double> start_timeout() const { return start_timeout_; }
 
   uint64_t local_incarnation() const;
   CollectiveService& collectives() const;
@@ -62,6 +68,7 @@ class WorkerClient {
   const std::shared_ptr<WorkerService> local_;
   const RpcServer::Methods local_methods_;
   const std::shared_ptr<Peers> peers_;
+  const std::chrono::duration<double> start_timeout_;
 };
 
 }  // namespace runnel

@@ -32,7 +32,9 @@ std::map<std::string, SessionTable::Entry> SessionTable::List() const {
 std::shared_ptr<WorkerSession> SessionTable::Find(const std::string& handle) const {
   const std::lock_guard lock(mutex_);
   const auto found = sessions_.find(handle);
-  return found == sessions_.end() ? nullptr : found->second.session;
+  if (found == sessions_.end()) return nullptr;
+  found->second.idleness.Use();
+  return found->second.session;
 }
 
 SessionTable::Sessions SessionTable::Create(SessionRequest request) {
@@ -53,6 +55,19 @@ SessionTable::Sessions SessionTable::Create(SessionRequest request) {
   sessions_.try_emplace(request.handle,
                         Entry{std::make_shared<WorkerSession>(cluster, device, std::move(request.devices)),
                               request.master_task, request.master_incarnation});
+  return ended;
+}
+
+SessionTable::Sessions SessionTable::ExpireIdle(std::chrono::duration<double> limit,
+                                                const std::set<const void*>& busy) {
+  Sessions ended;
+  const std::lock_guard lock(mutex_);
+  std::erase_if(sessions_, [&](const auto& item) {
+    const Entry& entry = item.second;
+    if (!entry.idleness.HasLasted(limit, busy.contains(entry.session.get()))) return false;
+    ended.push_back(entry.session);
+    return true;
+  });
   return ended;
 }
 

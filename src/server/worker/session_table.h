@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "server/idleness.h"
 #include "server/worker/worker_session.h"
 
 namespace runnel {
@@ -32,6 +33,7 @@ class SessionTable {
     std::shared_ptr<WorkerSession> session;
     std::string master_task;
     int64_t master_incarnation = 0;
+    mutable Idleness idleness;
   };
 
   // The task has one CPU device for each of `numa_nodes`, in which -1 leaves a device unbound.
@@ -42,9 +44,10 @@ class SessionTable {
   // Null for an unknown handle.
   std::shared_ptr<WorkerSession> Find(const std::string& handle) const;
 
-  // Both return the sessions that they end. For Create, those are of an earlier run of the same master.
+  // These return the sessions that they end. For Create, those are of an earlier run of the same master.
   Sessions Create(SessionRequest request);
   Sessions Delete(const std::string& handle);
+  Sessions ExpireIdle(std::chrono::duration<double> limit, const std::set<const void*>& busy);
 
   std::map<std::string, Entry> List() const;
 

@@ -1,5 +1,8 @@
 #include "server/worker/step_table.h"
 
+#include "base/allocator.h"
+#include "base/log.h"
+
 namespace runnel {
 namespace {
 
@@ -15,6 +18,7 @@ StepPorts StepTable::Begin(int64_t step_id, int64_t request_id, const void* sess
   cleaned_steps_.Remove(step_id);
   Entry& entry = steps_[step_id];
   entry.session = session;
+  entry.idleness.Use();
   if (entry.inlets == nullptr) entry.inlets = std::make_shared<Inlets>(step_id, peers_);
   return {entry.mailbox, entry.inlets};
 }
@@ -61,6 +65,7 @@ std::shared_ptr<Mailbox> StepTable::BeginReceive(int64_t step_id, int64_t reques
   if (finished_requests_.Contains(request_id)) throw RepeatedRequest(request_id);
   Entry& entry = steps_[step_id];
   ++entry.receives;
+  entry.idleness.Use();
   return entry.mailbox;
 }
 
@@ -109,6 +114,30 @@ void StepTable::CleanSession(const void* session) {
 }
 
 void StepTable::CleanAll() { CleanSteps(nullptr, absl::UnavailableError("the task is shutting down")); }
+
+std::set<const void*> StepTable::ExpireIdle(std::chrono::duration<double> limit) {
+  std::set<const void*> busy_sessions;
+  std::vector<int64_t> idle_steps;
+  std::unique_lock lock(mutex_);
+  for (auto& [step_id, entry] : steps_) {
+    // Whatever runs the step, or waits for its tensors, holds its mailbox. A partial run's client may have
+    // gone.
+    const bool is_in_use = entry.partial_run == nullptr && entry.mailbox.use_count() > 1;
+    if (is_in_use) busy_sessions.insert(entry.session);
+    if (entry.idleness.HasLasted(limit, is_in_use)) idle_steps.push_back(step_id);
+  }
+  lock.unlock();
+  for (const int64_t step_id : idle_steps) Clean(step_id);
+  if (idle_steps.empty()) return busy_sessions;
+  LogInfo(Cat("steps that nobody cleaned up are freed: ", idle_steps.size()));
+  ReleaseCachedBlocks();
+  return busy_sessions;
+}
+
+size_t StepTable::size() {
+  const std::lock_guard lock(mutex_);
+  return steps_.size();
+}
 
 void StepTable::CleanSteps(const void* session, const Status& reason) {
   std::vector<Entry> removed;

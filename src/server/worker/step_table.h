@@ -4,8 +4,10 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "server/collectives/ledger.h"
+#include "server/idleness.h"
 #include "server/recent_ids.h"
 #include "transport/task_rendezvous.h"
 
@@ -43,6 +45,10 @@ class StepTable {
   void Clean(int64_t step_id);
   void CleanSession(const void* session);
   void CleanAll();
+  // Cleans the steps that nothing has worked on or waited for since `limit`. Returns the sessions of those in
+  // use.
+  std::set<const void*> ExpireIdle(std::chrono::duration<double> limit);
+  size_t size();
 
  private:
   struct Entry {
@@ -53,6 +59,7 @@ class StepTable {
     std::shared_ptr<CollectiveLedger> ledger;
     std::shared_ptr<Execution> partial_run;
     int64_t receives = 0;
+    Idleness idleness;
   };
 
   // With no session, every step.

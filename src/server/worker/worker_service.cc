@@ -6,11 +6,11 @@
 
 #include "base/allocator.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/timer.h"
 #include "exec/shared_functions.h"
 #include "formats/graph_proto.h"
 #include "formats/rewrite_config.h"
-#include "proto/status.pb.h"
 
 namespace runnel {
 namespace {
@@ -83,8 +83,6 @@ void WorkerService::AddMethods(RpcServer::Methods& methods) {
   add("CleanupAll", Runs::kOnPool, &WorkerService::CleanupAll);
   add("Logging", Runs::kOnLoop, &WorkerService::Logging);
   add("Tracing", Runs::kOnLoop, &WorkerService::Tracing);
-  methods[Cat(kStatusService, "Describe")] =
-      MakeHandler(shared_from_this(), &WorkerService::Describe, Runs::kOnLoop);
   pulls_->AddMethods(methods);
   parts_.collectives->AddMethods(methods);
 }
@@ -258,8 +256,13 @@ void WorkerService::Tracing(const Call& call) {
   if (call->cancellation.Subscribe(end) == Cancellation::kAlreadyCancelled) end({});
 }
 
-void WorkerService::Describe(const Call& call) {
-  status::TaskStatus response;
+void WorkerService::ExpireIdle(std::chrono::duration<double> limit) {
+  SessionTable::Sessions idle = sessions_.ExpireIdle(limit, steps().ExpireIdle(limit));
+  if (!idle.empty()) LogInfo(Cat("worker sessions that their masters have left are freed: ", idle.size()));
+  EndSessions(std::move(idle));
+}
+
+void WorkerService::Describe(status::TaskStatus& response) const {
   response.set_task(task_);
   for (const auto& [task, address] : sessions_.standing()->cluster()->addresses) {
     status::TaskStatus::Peer& peer = *response.add_cluster();
@@ -283,7 +286,7 @@ void WorkerService::Describe(const Call& call) {
   response.set_resident_bytes(ResidentBytes());
   response.set_steps(graphs_run_);
   response.set_uptime_seconds(std::chrono::duration<double>(Timer::Clock::now() - started_).count());
-  call->Reply(EncodeMessage(response));
+  response.set_open_steps(steps().size());
 }
 
 }  // namespace runnel

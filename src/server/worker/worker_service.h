@@ -4,6 +4,7 @@
 #include <chrono>
 #include <memory>
 
+#include "proto/status.pb.h"
 #include "server/graph_call.h"
 #include "server/service.h"
 #include "server/worker/pull_service.h"
@@ -22,6 +23,9 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
   void AddMethods(RpcServer::Methods& methods);
   // Cancels every step.
   void Stop() { steps().CleanAll(); }
+
+  void ExpireIdle(std::chrono::duration<double> limit);
+  void Describe(status::TaskStatus& response) const;
 
   const std::string& task() const { return task_; }
   uint64_t incarnation() const { return parts_.incarnation; }
@@ -49,7 +53,6 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
   void CleanupAll(const Call& call);
   void Logging(const Call& call);
   void Tracing(const Call& call);
-  void Describe(const Call& call);
 
   // Null, with the reason in `status`, if the request names an unknown session.
   template <class Request>

@@ -1,0 +1,86 @@
+#include "base/memory_limit.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <utility>
+
+#include "base/error.h"
+
+namespace runnel {
+namespace {
+
+constexpr int64_t kMostUnreported = 256 << 10;
+
+std::atomic<size_t> chosen_limit{0};
+std::atomic<int64_t> reported{0};
+thread_local int64_t unreported = 0;
+
+// What a thread leaves unreported would otherwise add up over the threads that come and go.
+void ReportAtThreadExit() {
+  thread_local const struct Reporter {
+    ~Reporter() { reported += std::exchange(unreported, 0); }
+  } reporter;
+}
+
+[[noreturn]] void Refuse(size_t bytes) {
+  throw ResourceExhausted("cannot allocate ", bytes, " bytes, since tensors take ",
+                          std::max<int64_t>(0, MemoryInUse()), " of the ", MemoryLimit(),
+                          " that they may; use smaller tensors, or raise --memory-limit");
+}
+
+// A group is bound by those above it too. "max", or a missing file, is no limit.
+size_t LeastLimit(const std::filesystem::path& mount, std::filesystem::path group, const char* file) {
+  size_t least = SIZE_MAX;
+  for (;; group = group.parent_path()) {
+    if (size_t limit = 0; std::ifstream(mount / group / file) >> limit) least = std::min(least, limit);
+    if (group.empty()) return least;
+  }
+}
+
+}  // namespace
+
+size_t AvailableMemory(const std::string& root) {
+  size_t least = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const auto group =
+        std::filesystem::path(line.substr(line.find(':', line.find(':') + 1) + 1)).relative_path();
+    if (line.starts_with("0::"))
+      least = std::min(least, LeastLimit(root + "/sys/fs/cgroup", group, "memory.max"));
+    if (line.find(":memory:") != std::string::npos)
+      least = std::min(least, LeastLimit(root + "/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+  }
+  return least;
+}
+
+void SetMemoryLimit(size_t bytes) { chosen_limit = bytes; }
+
+size_t MemoryLimit() {
+  if (const size_t chosen = chosen_limit.load(std::memory_order_relaxed); chosen != 0) return chosen;
+  static const size_t usual = AvailableMemory() / 10 * 9;
+  return usual;
+}
+
+int64_t MemoryInUse() { return reported.load(std::memory_order_relaxed); }
+
+void ChargeMemory(size_t bytes) {
+  if (bytes > INT64_MAX / 4 || (bytes > kMostUnreported && bytes > MemoryLimit())) Refuse(bytes);
+  if (unreported == 0) ReportAtThreadExit();
+  if ((unreported += static_cast<int64_t>(bytes)) <= kMostUnreported) return;
+  const int64_t news = std::exchange(unreported, 0);
+  if (std::cmp_less_equal(reported.fetch_add(news, std::memory_order_relaxed) + news, MemoryLimit())) return;
+  reported -= static_cast<int64_t>(bytes);
+  Refuse(bytes);
+}
+
+void RefundMemory(size_t bytes) {
+  if (unreported == 0) ReportAtThreadExit();
+  if ((unreported -= static_cast<int64_t>(bytes)) < -kMostUnreported)
+    reported.fetch_add(std::exchange(unreported, 0), std::memory_order_relaxed);
+}
+
+}  // namespace runnel

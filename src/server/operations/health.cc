@@ -1,0 +1,31 @@
+#include "server/operations/health.h"
+
+#include <set>
+
+#include "proto/health.pb.h"
+#include "server/service.h"
+
+namespace runnel {
+
+void AddHealthMethods(RpcServer::Methods& methods) {
+  std::set<std::string> services{""};
+  for (const auto& method : methods) services.insert(method.first.substr(1, method.first.rfind('/') - 1));
+  const auto answer = [services](ServerCall& call) {
+    health::Response response;
+    const bool is_known = services.contains(TakeRequest<health::Request>(call).service());
+    response.set_status(is_known ? health::Response::SERVING : health::Response::SERVICE_UNKNOWN);
+    return response;
+  };
+  methods["/grpc.health.v1.Health/Check"] = [answer](const Call& call) {
+    const health::Response response = answer(*call);
+    if (response.status() != health::Response::SERVING)
+      throw NotFound("this task has no such service; leave the name empty");
+    call->Reply(EncodeMessage(response));
+  };
+  // The status never changes, until the server stops and ends the call.
+  methods["/grpc.health.v1.Health/Watch"] = [answer](const Call& call) {
+    call->ReplyAndStayOpen(EncodeMessage(answer(*call)));
+  };
+}
+
+}  // namespace runnel

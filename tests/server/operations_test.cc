@@ -1,0 +1,219 @@
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <thread>
+
+#include "base/memory_limit.h"
+#include "proto/health.pb.h"
+#include "proto/master.pb.h"
+#include "server/test_worker.h"
+#include "transport/channel/channel_client.h"
+#include "transport/rpc_message.h"
+
+namespace runnel::test {
+namespace {
+
+using ::testing::HasSubstr;
+using namespace std::chrono_literals;
+
+template <class Condition>
+bool Eventually(const Condition& holds) {
+  for (int tries = 0; tries < 3000 && !holds(); ++tries) std::this_thread::sleep_for(10ms);
+  return holds();
+}
+
+// Throws the call's error.
+grpc::ByteBuffer CallOnce(const std::string& address, const std::string& method,
+                          const google::protobuf::MessageLite& request, Access access = {}) {
+  EventLoop loop(std::make_unique<grpc::CompletionQueue>());
+  RpcClient client(loop, 60s, std::move(access));
+  std::promise<std::pair<Status, grpc::ByteBuffer>> reply;
+  client.Call(address, method, EncodeMessage(request), nullptr,
+              [&](const Status& status, grpc::ByteBuffer& bytes) {
+                reply.set_value({status, bytes});
+              });
+  const auto [status, bytes] = reply.get_future().get();
+  ThrowIfError(status);
+  return bytes;
+}
+
+void GetStatus(const Server& server, Access access = {}) {
+  CallOnce(server.address(), Cat(kWorkerService, "GetStatus"), proto::Empty(), std::move(access));
+}
+
+ServerOptions Alone(Access access) {
+  return {.cluster = Cluster::FromFlags({"w=127.0.0.1:0"}, "", 0), .access = std::move(access)};
+}
+
+TEST(AddressRanges, HoldWhatTheirBitsSay) {
+  const AddressRanges ranges({"10.1.128.0/17", "192.168.0.7", "fd00:1::/32"});
+  for (const char* inside :
+       {"10.1.128.0", "10.1.255.255", "::ffff:10.1.200.1", "192.168.0.7", "fd00:1:ffff::1"})
+    EXPECT_TRUE(ranges.Contains(inside)) << inside;
+  for (const char* outside :
+       {"10.1.127.255", "10.2.128.0", "192.168.0.6", "fd00:2::", "::10.1.200.1", "host", ""})
+    EXPECT_FALSE(ranges.Contains(outside)) << outside;
+  EXPECT_FALSE(AddressRanges({"0.0.0.0/0"}).Contains("::1"));
+  for (const char* bad : {"", "10.0.0", "10.0.0.0/33", "10.0.0.0/-1", "10.0.0.0/", "::/129", "localhost"})
+    EXPECT_TRUE(Fails([&] { AddressRanges({bad}); }, Code::kInvalidArgument, "is not a range")) << bad;
+
+  const Access access{.ranges = AddressRanges({"::1", "10.0.0.0/8"})};
+  for (const char* peer :
+       {"ipv4:10.2.3.4:80", "ipv6:[::1]:80", "ipv6:%5B::1%5D:80", "ipv6:%5B::ffff:10.0.0.1%5D:80"})
+    access.CheckCaller(peer);
+  for (const char* peer : {"ipv4:11.2.3.4:80", "unix:/socket", ""})
+    EXPECT_TRUE(Fails([&] { access.CheckCaller(peer); }, Code::kPermissionDenied, "--allow-from"));
+}
+
+TEST(Access, RangesBoundWhoCallsAndWhoIsCalled) {
+  const Server closed(Alone({.ranges = AddressRanges({"127.0.0.2"})}));
+  for (const std::string& method : {Cat(kWorkerService, "GetStatus"), std::string(kOpenChannelMethod),
+                                    std::string("/tensorflow.eager.EagerService/StreamingEnqueue")})
+    EXPECT_TRUE(Fails([&] { CallOnce(closed.address(), method, proto::Empty()); }, Code::kPermissionDenied,
+                      "no calls from 127.0.0.1"));
+
+  const Server elsewhere({.cluster = Cluster::FromFlags({"w=127.0.0.2:0"}, "", 0)});
+  TestWorker guarded(0, "127.0.0.1:1", {.access = {.ranges = AddressRanges({"127.0.0.1"})}});
+  const std::string config =
+      Cat("config { isolate_session_state: true cluster_def { job { name: 'w' tasks { key: 0 value: '",
+          guarded.server->address(), "' } tasks { key: 1 value: '", elsewhere.address(),
+          "' } } } } target: 'grpc://", guarded.server->address(),
+          "' graph_def { node { name: 'n' op: 'NoOp' device: '/job:w/task:1' } }");
+  EXPECT_TRUE(Fails([&] { guarded.Call("CreateSession", config); }, Code::kPermissionDenied,
+                    "may not connect to " + elsewhere.address()));
+  EXPECT_EQ(elsewhere.Describe().calls(0).count(), 0);
+
+  ServerOptions with_ucx = Alone({.ranges = AddressRanges({"127.0.0.1"})});
+  with_ucx.channel.allows_ucx = true;
+  EXPECT_TRUE(Fails([&] { Server server(with_ucx); }, Code::kInvalidArgument, "UCX cannot check"));
+}
+
+TEST(Access, TlsLetsInOnlyTheAuthoritysOwn) {
+  const TemporaryFolder folder;
+  const auto identity = [&](const std::string& authority, const std::string& name) {
+    EXPECT_EQ(
+        std::system(
+            Cat("'" RUNNEL_DOCS "/../tools/make_certificates.sh' '", folder / authority, "' ", name).c_str()),
+        0);
+    return TlsIdentity::Read(folder / Cat(authority, "/", name, ".crt"),
+                             folder / Cat(authority, "/", name, ".key"), folder / "ours/ca.crt");
+  };
+  const Server server(Alone({identity("ours", "127.0.0.1")}));
+  const TlsIdentity client = identity("ours", "operator");
+  GetStatus(server, {client});
+  GetStatus(server, {client, AddressRanges({"127.0.0.1"})});
+  EXPECT_TRUE(Fails([&] { GetStatus(server); }, Code::kUnavailable, ""));
+  EXPECT_TRUE(Fails(
+      [&] {
+        GetStatus(server, {TlsIdentity{"", "", client.authority}});
+      },
+      Code::kUnavailable, ""));
+  EXPECT_TRUE(Fails([&] { GetStatus(server, {identity("theirs", "operator")}); }, Code::kUnavailable, ""));
+  EXPECT_TRUE(Fails([&] { GetStatus(Server(Alone({client})), {client}); }, Code::kUnavailable, ""));
+  EXPECT_TRUE(Fails(
+      [&] { TlsIdentity::Read(folder / "ours/ca.key", folder / "ours/ca.key", folder / "ours/ca.crt"); },
+      Code::kInvalidArgument, "ca.key' holds no CERTIFICATE"));
+}
+
+TEST(Health, KnowsTheServerAndItsServices) {
+  const Server server(Alone({}));
+  const auto check = [&](const char* service) {
+    health::Request request;
+    request.set_service(service);
+    grpc::ByteBuffer bytes = CallOnce(server.address(), "/grpc.health.v1.Health/Check", request);
+    health::Response response;
+    DecodeMessage(bytes, response);
+    return response.status();
+  };
+  for (const char* service : {"", "tensorflow.WorkerService", "tensorflow.eager.EagerService"})
+    EXPECT_EQ(check(service), health::Response::SERVING);
+  EXPECT_TRUE(Fails([&] { check("other"); }, Code::kNotFound, "no such service"));
+}
+
+TEST(Expiry, FreesWhatIsIdleAndKeepsWhatIsInUse) {
+  TestWorker peer(1, "127.0.0.1:1", {.idle_timeout = 1s});
+  TestWorker master(0, peer.server->address(), {.idle_timeout = 1s});
+  const auto open = [&](const std::string& nodes) {
+    proto::CreateSessionResponse response;
+    master.Start("CreateSession", Cat("graph_def { ", nodes, " }")).Get(response);
+    return Cat("session_handle: '", response.session_handle(), "' ");
+  };
+  const std::string floats = AttrText("component_types", "list { type: DT_FLOAT }");
+  const std::string queue = master.Node("queue", "FIFOQueueV2", floats) +
+                            master.Node("take", "QueueDequeueV2", "input: 'queue'" + floats);
+  const std::string left = open(peer.Constant("c", 1));
+  const std::string waiting = open(queue + peer.Constant("c", 1));
+  Cancellation gives_up;
+  Pending blocked = master.Start("RunStep", waiting + "fetch: 'take'", &gives_up);
+  peer.Call("CreateWorkerSession", "session_handle: 'of a dead master'");
+  peer.Run(peer.Register(peer.Constant("c", 1) + peer.Send("never fetched", "c")) + "step_id: 5");
+
+  ASSERT_TRUE(Eventually([&] {
+    return peer.server->Describe().sessions_size() == 1 && peer.server->Describe().open_steps() == 0;
+  }));
+  ASSERT_TRUE(Eventually([&] {
+    return master.server->Describe().sessions_size() == 1 && !master.server->Describe().waits().empty();
+  }));
+  EXPECT_THAT(master.server->Describe().waits(0).nodes(), HasSubstr("node 'take' (op QueueDequeueV2)"));
+  EXPECT_TRUE(
+      Fails([&] { master.Call("RunStep", left + "fetch: 'c'"); }, Code::kAborted, "idle for too long"));
+  master.Call("RunStep", waiting + "fetch: 'c'");
+
+  gives_up.Cancel(absl::CancelledError("enough"));
+  EXPECT_TRUE(Eventually([&] {
+    return master.server->Describe().sessions().empty() && peer.server->Describe().sessions().empty();
+  }));
+}
+
+TEST(Waits, ATaskThatNeverStartsIsGivenUp) {
+  TestWorker master(0, "127.0.0.1:1", {.start_timeout = 200ms});
+  EXPECT_TRUE(Fails(
+      [&] {
+        master.Call("CreateSession", "graph_def { node { name: 'n' op: 'NoOp' device: '/job:w/task:1' } }");
+      },
+      Code::kUnavailable, "waiting for /job:w/replica:0/task:1"));
+}
+
+TEST(MemoryLimit, FailsAStepAndListsItsLargestTensors) {
+  TestWorker worker;
+  const std::string floats = AttrText("T", "type: DT_FLOAT");
+  const auto fill = [&](const std::string& name, int elements, const std::string& after) {
+    const std::string sizes =
+        AttrText("dtype", "type: DT_INT32") +
+        AttrText("value",
+                 Cat("tensor { dtype: DT_INT32 tensor_shape { dim { size: 1 } } int_val: ", elements, " }"));
+    return worker.Node(name + "_size", "Const", sizes) +
+           worker.Node(name, "Fill", Cat("input: '", name, "_size' input: 'one' ", after, floats));
+  };
+  const std::string graph = worker.Register(
+      worker.Constant("one", 1) + fill("held", 1 << 22, "") + fill("last", 1 << 23, "input: '^held'") +
+      worker.Node("both", "IdentityN",
+                  "input: 'held' input: 'last'" + AttrText("T", "list { type: [DT_FLOAT, DT_FLOAT] }")) +
+      worker.Node("sum", "Unique", "input: 'both'" + floats) +
+      worker.Node("other", "L2Loss", "input: 'both:1'" + floats) +
+      worker.Node("late", "Mul", "input: 'held' input: 'other'" + floats));
+  const int64_t before = MemoryInUse();
+  SetMemoryLimit(before + (40 << 20));
+  EXPECT_TRUE(Fails([&] { worker.Run(graph + "step_id: 1"); }, Code::kResourceExhausted,
+                    "16777216 bytes, float[4194304], from node 'held'"));
+  SetMemoryLimit(0);
+  worker.Run(graph + "step_id: 2");
+}
+
+TEST(MemoryLimit, ComesFromTheTightestControlGroup) {
+  const TemporaryFolder root;
+  const auto write = [&](const std::string& path, const std::string& text) {
+    std::filesystem::create_directories(std::filesystem::path(root / path).parent_path());
+    WriteFileAtomically(root / path, text);
+  };
+  EXPECT_GT(AvailableMemory(root.path()), 9000);
+  write("proc/self/cgroup", "4:memory:/old\n0::/outer/inner\n");
+  write("sys/fs/cgroup/outer/inner/memory.max", "max\n");
+  write("sys/fs/cgroup/outer/memory.max", "9000\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 9000);
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 7000);
+}
+
+}  // namespace
+}  // namespace runnel::test
