@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -18,6 +19,9 @@ namespace runnel {
 namespace {
 
 namespace fs = std::filesystem;
+
+// A write past `ulimit -f` then fails like one to a full disk, and does not end the process.
+[[maybe_unused]] const auto kOldFileSizeHandler = std::signal(SIGXFSZ, SIG_IGN);
 
 bool IsWithin(const fs::path& path, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();

@@ -94,7 +94,7 @@ void WriteV1Checkpoint(const std::string& path, const std::vector<TensorToSave>&
             tensor.name, "' is saved twice; give each tensor its own name, and each part its own slice");
   }
   rows[""] = header.SerializeAsString();
-  WriteFileAtomically(PrepareToWrite(path, files), SerializeSortedTable(rows));
+  WriteFileAtomically(PrepareToReplace(path, files), SerializeSortedTable(rows));
 }
 
 }  // namespace runnel

@@ -1,5 +1,7 @@
 #include "formats/checkpoint_writer.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -67,40 +69,95 @@ void CopyAtomically(const std::string& from, const std::string& to) {
 // Gives a file a second name, replacing whatever had it. Some file systems have no hard links.
 void LinkOrCopy(const std::string& from, const std::string& to) {
   const std::string temporary = Cat(to, ".tempstate", RandomId());
-  if (link(from.c_str(), temporary.c_str()) != 0) return CopyAtomically(from, to);
+  if (linkat(AT_FDCWD, from.c_str(), AT_FDCWD, temporary.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    return CopyAtomically(from, to);
+  }
   const int failure = rename(temporary.c_str(), to.c_str()) == 0 ? 0 : errno;
   unlink(temporary.c_str());  // A rename onto the same file leaves both names.
   if (failure != 0) ThrowFileError(failure, "replace", to);
 }
 
+// The checked path of a folder's entry. If that is a symbolic link, it is the link that will be replaced or
+// removed, and not the other checkpoint that it leads to.
+std::string CheckedEntry(const fs::path& path, const FileAccess& files) {
+  files.Check(path.native());
+  return fs::path(files.Check(path.has_parent_path() ? path.parent_path().native() : ".")) / path.filename();
+}
+
+// Files that go at the end of the scope. What cannot be removed is left.
+struct Leftovers {
+  Leftovers() = default;
+  Leftovers(const Leftovers&) = delete;
+  Leftovers& operator=(const Leftovers&) = delete;
+  ~Leftovers() {
+    for (const std::string& path : paths) unlink(path.c_str());
+  }
+
+  std::vector<std::string> paths;
+};
+
+// Makes threads and processes take turns, where the file system has locks.
+class FolderLock {
+ public:
+  explicit FolderLock(const fs::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
+    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+    }
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() { close(descriptor_); }
+
+ private:
+  int descriptor_;
+};
+
+// A missing or damaged index leaves nothing to protect. One that merely cannot be opened may be sound.
+int LiveShards(const std::string& index_path) {
+  try {
+    return ReadShardCount(SortedTable(index_path));
+  } catch (const Error& error) {
+    const Code code = error.code();
+    if (code != Code::kNotFound && code != Code::kDataLoss && code != Code::kUnimplemented) throw;
+    return 0;
+  }
+}
+
 // Replaces the checkpoint at a prefix so that, whenever the process dies, the index on disk describes whole
 // data files. Their names hold the number of shards, so new files that would overwrite the live ones are
-// first published as part of a checkpoint with one more shard, which no entry uses.
+// first published as part of a checkpoint with one more shard, which is empty.
 class Replacement {
  public:
   Replacement(const std::string& prefix, int shards, const FileAccess& files)
-      : index_path_(PrepareToWrite(IndexPath(prefix), files)) {
-    int live_shards = 0;
-    // A missing or damaged index leaves nothing to protect.
-    Capture([&] { live_shards = ReadShardCount(SortedTable(index_path_)); }).IgnoreError();
-    staged_shards_ = live_shards == shards ? shards + 1 : shards;
-    for (int shard = 0; shard < shards; ++shard) {
-      staged_paths_.push_back(PrepareToWrite(DataPath(prefix, shard, staged_shards_), files));
-      final_paths_.push_back(PrepareToWrite(DataPath(prefix, shard, shards), files));
-    }
+      : index_path_(PrepareToReplace(IndexPath(prefix), files)), lock_(fs::path(index_path_).parent_path()) {
+    const int live_shards = LiveShards(files.Check(index_path_));
+    const auto paths_of = [&](int count) {
+      std::vector<std::string> paths;
+      paths.reserve(count);
+      for (int shard = 0; shard < count; ++shard)
+        paths.push_back(PrepareToReplace(DataPath(prefix, shard, count), files));
+      return paths;
+    };
+    final_paths_ = paths_of(shards);
+    staged_paths_ = paths_of(live_shards == shards ? shards + 1 : shards);
+    // A save that was cut short left its staged files live.
+    if (live_shards == shards + 1) superseded_paths_ = paths_of(live_shards);
+    unpublished_.paths = staged_paths_;
   }
 
   // Where to put a shard's data before Commit.
   const std::string& StagedPath(int shard) const { return staged_paths_[shard]; }
 
-  void Commit(CheckpointIndex index) const {
-    const int shards = std::exchange(index.shards, staged_shards_);
-    WriteFileAtomically(index_path_, SerializeCheckpointIndex(index));
-    if (shards == staged_shards_) return;
-    for (int shard = 0; shard < shards; ++shard) LinkOrCopy(staged_paths_[shard], final_paths_[shard]);
-    index.shards = shards;
-    WriteFileAtomically(index_path_, SerializeCheckpointIndex(index));
-    RemoveUnlessLive(staged_paths_);
+  void Commit(CheckpointIndex index) {
+    const bool has_extra_shard = staged_paths_.size() > final_paths_.size();
+    if (has_extra_shard) WriteFileAtomically(staged_paths_.back(), "");
+    Publish(index, staged_paths_);
+    if (has_extra_shard) {
+      superseded_paths_ = staged_paths_;
+      for (size_t shard = 0; shard < final_paths_.size(); ++shard)
+        LinkOrCopy(staged_paths_[shard], final_paths_[shard]);
+      Publish(index, final_paths_);
+    }
+    RemoveUnlessLive(superseded_paths_);
   }
 
   // After Commit. What cannot be removed is left.
@@ -109,28 +166,37 @@ class Replacement {
     std::set<fs::path> live{fs::weakly_canonical(index_path_, ignored)};
     for (const std::string& path : final_paths_) live.insert(fs::weakly_canonical(path, ignored));
     for (const std::string& path : paths) {
-      if (!live.contains(fs::weakly_canonical(path, ignored))) fs::remove(path, ignored);
+      if (!live.contains(fs::weakly_canonical(path, ignored))) unlink(path.c_str());
     }
   }
 
  private:
+  void Publish(CheckpointIndex& index, const std::vector<std::string>& data_paths) {
+    index.shards = static_cast<int>(data_paths.size());
+    WriteFileAtomically(index_path_, SerializeCheckpointIndex(index));
+    unpublished_.paths.clear();
+  }
+
   std::string index_path_;
-  int staged_shards_;
+  FolderLock lock_;
   std::vector<std::string> staged_paths_;
   std::vector<std::string> final_paths_;
+  std::vector<std::string> superseded_paths_;
+  // A save that fails gives its room back.
+  Leftovers unpublished_;
 };
 
 // The checkpoints that a merge takes in.
 struct MergeSources {
   void Add(const std::string& prefix, const std::string& index_path, const FileAccess& files) {
     Require(index_paths.insert(index_path).second, "checkpoint '", prefix, "' is listed twice");
-    CheckpointIndex part = ReadCheckpointIndex(index_path);
+    CheckpointIndex part = ReadCheckpointIndex(files.Check(index_path));
     for (auto& [key, entry] : part.entries) {
       if (entry.slices().empty()) entry.set_shard_id(entry.shard_id() + merged.shards);
       AddEntry(merged, key, entry);
     }
     for (int shard = 0; shard < part.shards; ++shard, ++merged.shards) {
-      data_paths.push_back(files.Check(DataPath(prefix, shard, part.shards)));
+      data_paths.push_back(CheckedEntry(DataPath(prefix, shard, part.shards), files));
       if (access(data_paths.back().c_str(), F_OK) != 0) ThrowFileError(errno, "merge", data_paths.back());
     }
   }
@@ -152,10 +218,19 @@ std::string PrepareToWrite(std::string_view path, const FileAccess& files) {
   return checked;
 }
 
+std::string PrepareToReplace(std::string_view path, const FileAccess& files) {
+  std::string entry = CheckedEntry(path, files);
+  PrepareToWrite(path, files);
+  return entry;
+}
+
 void WriteCheckpoint(const std::string& prefix, const std::vector<TensorToSave>& tensors,
                      const FileAccess& files) {
-  const Replacement replacement(prefix, 1, files);
-  AtomicFile data_file(replacement.StagedPath(0));
+  // The data is written under a name of its own, so that saves take turns only to publish it.
+  const std::string written = PrepareToWrite(Cat(prefix, ".tempstate", RandomId()), files);
+  Leftovers leftovers;
+  leftovers.paths = {written};
+  AtomicFile data_file(written);
   CheckpointIndex index;
   int64_t offset = 0;
   for (const TensorToSave& tensor : tensors) {
@@ -170,6 +245,10 @@ void WriteCheckpoint(const std::string& prefix, const std::vector<TensorToSave>&
     offset += stored.size;
   }
   data_file.Commit();
+  Replacement replacement(prefix, 1, files);
+  if (rename(written.c_str(), replacement.StagedPath(0).c_str()) != 0) {
+    ThrowFileError(errno, "replace", replacement.StagedPath(0));
+  }
   replacement.Commit(std::move(index));
 }
 
@@ -178,12 +257,12 @@ void MergeCheckpoints(std::span<const std::string> prefixes, const std::string& 
   MergeSources sources;
   std::error_code error;
   for (const std::string& prefix : prefixes) {
-    const std::string index_path = files.Check(IndexPath(prefix));
+    const std::string index_path = CheckedEntry(IndexPath(prefix), files);
     if (!options.allow_missing || fs::exists(index_path, error)) sources.Add(prefix, index_path, files);
   }
   Require(!sources.index_paths.empty(), "none of the checkpoints to merge into '", destination, "' exists");
 
-  const Replacement replacement(destination, sources.merged.shards, files);
+  Replacement replacement(destination, sources.merged.shards, files);
   for (int shard = 0; shard < sources.merged.shards; ++shard) {
     LinkOrCopy(sources.data_paths[shard], replacement.StagedPath(shard));
   }

@@ -37,5 +37,7 @@ void MergeCheckpoints(std::span<const std::string> prefixes, const std::string& 
 
 // Checks `path`, creates the folders above it, and returns the path to write.
 std::string PrepareToWrite(std::string_view path, const FileAccess& files);
+// The same, but a symbolic link is itself replaced, and what it leads to is kept.
+std::string PrepareToReplace(std::string_view path, const FileAccess& files);
 
 }  // namespace runnel

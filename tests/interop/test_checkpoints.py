@@ -1,12 +1,14 @@
 """Each of Runnel and stock TensorFlow restores what the other saved."""
 
+import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from cluster import device
+from cluster import RUNNEL, device
 
 CHIEF, PS, WORKER = map(device, ["chief", "ps", "worker"])
 V1_DTYPES = "half float32 float64 int8 int16 int32 int64 uint8 bool complex64 string"
@@ -114,3 +116,16 @@ def test_a_pattern_cannot_list_other_folders(session, cluster):
         restored = tf.raw_ops.Restore(file_pattern=".?/sec*", tensor_name="w", dt="float32")
     with pytest.raises(tf.errors.NotFoundError, match="no checkpoint"):
         session.run(restored)
+
+
+def test_stock_reads_what_an_interrupted_save_leaves(tmp_path):
+    """Each folder is what a kill or a full disk left, and its name ends with the version that Runnel read."""
+    command = [RUNNEL.with_name("durability_test"), "--gtest_filter=*AtAnyPoint*"]
+    subprocess.run(command, env=os.environ | {"KEEP_CHECKPOINTS_IN": str(tmp_path)}, check=True)
+    folders = list(tmp_path.iterdir())
+    assert len(folders) > 100
+    for folder in folders:
+        reader = tf.train.load_checkpoint(str(folder / "model"))
+        version = int(folder.name[-1])
+        for name in "ab":
+            assert list(reader.get_tensor(name)) == [version] * (40 + version), folder.name
