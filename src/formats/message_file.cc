@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "formats/byte_order_mark.h"
 
 namespace runnel {
 namespace {
@@ -20,7 +21,7 @@ constexpr int kMaxNesting = 100;  // The binary parser's own limit.
 // Enough of a file to tell its format.
 constexpr size_t kHeadBytes = 4096;
 constexpr int kChunkBytes = 256 << 10;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kIsUtf16 = "it is UTF-16 text; save it as UTF-8";
 
 struct ForeignFormat {
   size_t offset;
@@ -35,8 +36,12 @@ constexpr ForeignFormat kForeignFormats[] = {
     {4, "TFL3", "it is a TensorFlow Lite file; use the SavedModel that it was converted from"},
     {0, "\x93NUMPY", "it is a NumPy array; give it with --input NAME=FILE.npy"},
     {0, "{", "it looks like JSON; use protobuf's text or binary form"},
-    {0, "\xff\xfe", "it is UTF-16 text; save it as UTF-8"},
-    {0, "\xfe\xff", "it is UTF-16 text; save it as UTF-8"},
+    {0, "//", "its comments begin with //; begin them with #"},
+    {0, "/*", "its comments begin with /*; begin each line of them with #"},
+    {0, {"\xff\xfe\0\0", 4}, "it is UTF-32 text; save it as UTF-8"},
+    {0, {"\0\0\xfe\xff", 4}, "it is UTF-32 text; save it as UTF-8"},
+    {0, "\xff\xfe", kIsUtf16},
+    {0, "\xfe\xff", kIsUtf16},
 };
 
 // Text opens with a field name or a comment. The tags and lengths of a binary message are control bytes.
@@ -46,6 +51,16 @@ bool IsText(std::string_view head) {
   return (absl::ascii_islower(start[0]) || start[0] == '#') &&
          std::none_of(start.begin(), start.end(),
                       [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); });
+}
+
+// With no mark, it shows in the zero beside each of the first characters.
+bool IsUnmarkedUtf16(std::string_view head) {
+  std::string narrowed;
+  for (size_t at = 0; at + 1 < head.size() && at < 16; at += 2) {
+    if ((head[at] == 0) == (head[at + 1] == 0)) break;
+    narrowed += static_cast<char>(head[at] | head[at + 1]);
+  }
+  return narrowed.size() >= 2 && IsText(narrowed);
 }
 
 struct FirstError : pb::io::ErrorCollector {
@@ -104,9 +119,14 @@ void Parse(const InputFile& file, pb::Message& message, Respell respell) {
   for (const ForeignFormat& format : kForeignFormats) {
     Require(head.find(format.magic, format.offset) != format.offset, format.explanation);
   }
-  const bool has_mark = head.starts_with(kByteOrderMark);
+  const bool has_mark = head.starts_with(kUtf8Mark);
   const bool is_text = has_mark || IsText(head);
-  const size_t start = has_mark ? kByteOrderMark.size() : 0;
+  const size_t start = has_mark ? kUtf8Mark.size() : 0;
+  // The first comment would run to the end of the file.
+  const size_t comment = head.find('#');
+  Require(!is_text || comment == std::string::npos || head.find('\n') != std::string::npos ||
+              head.find('\r', comment) >= head.size() - 1,
+          "its lines end with a bare carriage return; save it with LF or CRLF line ends");
   if (is_text && respell != nullptr) {
     std::string text(file.size() - start, '\0');
     file.ReadAt(start, text.size(), text.data());
@@ -118,6 +138,7 @@ void Parse(const InputFile& file, pb::Message& message, Respell respell) {
   pb::io::CopyingInputStreamAdaptor stream(&chunks, kChunkBytes);
   const Status parsed = is_text ? ParseText(stream, message) : ParseBinary(stream, message);
   ThrowIfError(chunks.failure);
+  Require(parsed.ok() || is_text || !IsUnmarkedUtf16(head), kIsUtf16);
   ThrowIfError(parsed);
 }
 

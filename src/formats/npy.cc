@@ -89,6 +89,10 @@ Header TakeHeader(std::string_view& bytes) {
   std::memcpy(&length, bytes.data() + 8, length_bytes);
   bytes.remove_prefix(8 + length_bytes);
   if (length > bytes.size()) throw DataLoss("it ends inside its header; copy or save it again");
+  // The line feed that ended the header has been pushed into the data, and every element after it.
+  if (bytes.substr(0, length).ends_with('\r')) {
+    throw DataLoss("its line ends were changed to CRLF; copy it again as a binary file");
+  }
   Header header = ParseHeader(std::string(bytes.substr(0, length)));
   bytes.remove_prefix(length);
   return header;

@@ -8,6 +8,8 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "formats/byte_order_mark.h"
 
 namespace runnel {
 namespace {
@@ -102,19 +104,35 @@ void RecordFile::Skip(uint64_t count) {
   }
 }
 
-std::optional<std::string> RecordFile::ReadLine() {
-  if (offset_ == 0 && Peek(3) == "\xEF\xBB\xBF") Skip(3);
-  std::string line;
+bool RecordFile::AppendLine(std::string& line) {
+  if (const std::string_view mark = offset_ == 0 ? ExplainByteOrderMark(Peek(kUtf8Mark.size())) : "";
+      !mark.empty()) {
+    LogWarningOnce(Cat("'", path_, "' is read byte for byte, as in TensorFlow, but ", mark));
+  }
   for (bool has_ended = false; !has_ended;) {
-    if (Peek(1).empty()) return line.empty() ? std::nullopt : std::optional(std::move(line));
+    if (Peek(1).empty()) return false;
     const std::string_view rest = std::string_view(buffer_).substr(used_);
     const size_t length = std::min(rest.find('\n'), rest.size());
     has_ended = length < rest.size();
-    std::remove_copy(rest.begin(), rest.begin() + length, std::back_inserter(line), '\r');
+    line += rest.substr(0, length);
     CheckRecordSize(line.size(), path_);
     Skip(length + (has_ended ? 1 : 0));
   }
-  return line;
+  return true;
+}
+
+std::optional<std::string> RecordFile::ReadLine() {
+  std::string line;
+  const bool has_feed = AppendLine(line);
+  std::erase(line, '\r');
+  return has_feed || !line.empty() ? std::optional(std::move(line)) : std::nullopt;
+}
+
+std::optional<std::string> RecordFile::ReadLineWithInnerReturns() {
+  std::string line;
+  const bool has_feed = AppendLine(line);
+  if (line.ends_with('\r')) line.pop_back();
+  return has_feed || !line.empty() ? std::optional(std::move(line)) : std::nullopt;
 }
 
 std::optional<std::string> RecordFile::ReadTfRecord() {

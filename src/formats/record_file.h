@@ -27,11 +27,16 @@ class RecordFile {
   std::string_view Peek(uint64_t count);
   void Skip(uint64_t count);
 
-  // Both give nothing at the end of the file. A line comes without carriage returns or a byte-order mark.
+  // These give nothing at the end of the file. TensorFlow has two ways to read a line, and in both the first
+  // keeps its byte-order mark. Datasets drop every carriage return.
   std::optional<std::string> ReadLine();
+  // Vocabularies and readers drop only the one that ends a line.
+  std::optional<std::string> ReadLineWithInnerReturns();
   std::optional<std::string> ReadTfRecord();
 
  private:
+  // Returns whether a line feed ended the line.
+  bool AppendLine(std::string& line);
   std::string ReadChunk();
   // Returns false at the end of the file.
   bool Refill();

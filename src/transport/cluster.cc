@@ -1,14 +1,17 @@
 #include "transport/cluster.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/byte_order_mark.h"
 #include "proto/config.pb.h"
 
 namespace runnel {
@@ -28,11 +31,38 @@ int ParseIndex(const std::string& text) {
   return index;
 }
 
-Cluster ParseTfConfig(const std::string& json) {
+bool HasComment(std::string_view json) {
+  bool is_quoted = false;
+  for (size_t at = 0; at < json.size(); at += json[at] == '\\' ? 2 : 1) {
+    is_quoted ^= json[at] == '"';
+    if (!is_quoted && (json[at] == '#' || json[at] == '/')) return true;
+  }
+  return false;
+}
+
+Struct ParseJsonObject(std::string_view json) {
+  // A variable that was filled from a file has the file's mark.
+  if (json.starts_with(kUtf8Mark)) json.remove_prefix(kUtf8Mark.size());
+  Require(ExplainByteOrderMark(json).empty(), ExplainByteOrderMark(json));
   Struct root;
-  Require(google::protobuf::util::JsonStringToMessage(json, &root).ok(),
-          R"(it is not a JSON object; write {"cluster": {"worker": ["HOST:PORT"]}, )",
-          R"("task": {"type": "worker", "index": 0}})");
+  if (google::protobuf::util::JsonStringToMessage(std::string(json), &root).ok()) return root;
+  Require(!HasComment(json), "it has a comment, which JSON does not allow; remove it");
+  throw InvalidArgument(R"(it is not a JSON object; write {"cluster": {"worker": ["HOST:PORT"]}, )",
+                        R"("task": {"type": "worker", "index": 0}})");
+}
+
+// One from a list of hosts may bring along the list's line end or mark, which no message would show.
+std::string AddressIn(const Value& value) {
+  absl::string_view address = value.string_value();
+  absl::ConsumePrefix(&address, ToAbsl(kUtf8Mark));
+  address = absl::StripAsciiWhitespace(address);
+  Require(std::none_of(address.begin(), address.end(), absl::ascii_isspace), "the address '",
+          absl::CEscape(address), "' holds a space or a line end; remove it");
+  return std::string(address);
+}
+
+Cluster ParseTfConfig(const std::string& json) {
+  const Struct root = ParseJsonObject(json);
   Cluster cluster;
   const Value& jobs = Member(root, "cluster");
   Require(jobs.has_struct_value() || jobs.kind_case() == Value::KIND_NOT_SET,
@@ -42,10 +72,10 @@ Cluster ParseTfConfig(const std::string& json) {
             "' must be a list of addresses");
     int index = 0;
     for (const Value& address : job.second.list_value().values()) {
-      cluster.AddTask(job.first, index++, address.string_value());
+      cluster.AddTask(job.first, index++, AddressIn(address));
     }
     for (const auto& task : job.second.struct_value().fields()) {
-      cluster.AddTask(job.first, ParseIndex(task.first), task.second.string_value());
+      cluster.AddTask(job.first, ParseIndex(task.first), AddressIn(task.second));
     }
   }
   if (cluster.addresses.empty()) return cluster;

@@ -50,6 +50,49 @@ def text_readers(kind, version):
     return reading(kind, version, [b"h\na\r\n\nb\nc\nd", b"", b"h\n" + b"e" * 70_000 + b"\n"], **attrs)
 
 
+AS_SAVED = {
+    "empty": b"",
+    "clean": "7,1\nné,2\n".encode(),
+    "crlf": "7,1\r\nné,2\r\n".encode(),
+    "stray_cr": b"7\r7,1\r\r\n8,2\r",
+    "bare_cr": b"7,1\r8,2\r",
+    "mark": "7,1\r\nné,2\r\n".encode("utf-8-sig"),
+    "comment": b"# Why, 0\n7,1\n",
+    "blank": b"7,1\r\n\r\n8,2\n",
+    "latin1": "7,1\nné,2\n".encode("latin-1"),
+    "utf16": "7,1\r\n8,2\r\n".encode("utf-16"),
+}
+
+
+@scenario()
+def lines_as_saved():
+    return reading("TextLine", "V2", list(AS_SAVED.values()))
+
+
+@scenario(*AS_SAVED)
+def as_saved(spelling):
+    name = f"né {spelling}.txt"
+    Path(name).write_bytes(AS_SAVED[spelling])
+    with_last = tf.data.TextLineDataset(name).concatenate(tf.data.Dataset.from_tensors("9,9"))
+    lines = tf.data.experimental.get_single_element(with_last.batch(9))
+    steps = [lines]
+    # Stock's client cannot decode its own message about these bytes.
+    if spelling != "utf16":
+        steps += [tf.io.decode_csv(lines, [[""], [0]]), tf.io.decode_csv(lines[:1], [[0], [0]])]
+    for key_index in (-2, 0):
+        table = raw.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64, shared_name=f"{name}{key_index}")
+        fill = raw.InitializeTableFromTextFileV2(
+            table_handle=table, filename=name, key_index=key_index, value_index=-1, delimiter=","
+        )
+        words = tf.concat([lines, ["7", "77", "7\r7", "7\r7,1\r", "8", "né", "\ufeff7", "7,1"]], 0)
+        with tf.control_dependencies([fill]):
+            steps.append(raw.LookupTableFindV2(table_handle=table, keys=words, default_value=np.int64(-1)))
+    # These do not hold two counts.
+    if spelling not in ("empty", "utf16", "bare_cr"):
+        steps.append(tf.random.fixed_unigram_candidate_sampler([[1]], 1, 1, False, 2, name)[1])
+    return steps
+
+
 @scenario(("", ""), *[("V2", compression) for compression in COMPRESSORS])
 def tfrecord_reader(version, compression):
     with tf.io.TFRecordWriter("records") as writer:

@@ -1,19 +1,16 @@
 #include <cmath>
-#include <filesystem>
 
 #include "formats/record_file.h"
-#include "session/program.h"
 #include "support/dice.h"
 #include "support/op_harness.h"
-#include "support/specs.h"
 
 namespace runnel::test {
 namespace {
 
-std::vector<std::string> ReadAll(const std::string& path, std::optional<std::string> (RecordFile::*read)()) {
+std::vector<std::string> ReadAll(const std::string& path) {
   RecordFile file(path, Compression::kNone);
   std::vector<std::string> records;
-  while (std::optional<std::string> record = (file.*read)()) records.push_back(*record);
+  while (std::optional<std::string> record = file.ReadTfRecord()) records.push_back(*record);
   return records;
 }
 
@@ -28,7 +25,7 @@ TEST(RecordFiles, ComeBackWholeOrAreRefused) {
     }
     const auto read = [&] {
       WriteFileAtomically(folder / "f", bytes);
-      return ReadAll(folder / "f", &RecordFile::ReadTfRecord);
+      return ReadAll(folder / "f");
     };
     EXPECT_EQ(read(), records);
     if (dice.OneIn(2)) {
@@ -37,39 +34,6 @@ TEST(RecordFiles, ComeBackWholeOrAreRefused) {
       bytes.resize(bytes.size() - dice.Between(1, 15));
     }
     EXPECT_TRUE(Fails(read, Code::kDataLoss, folder / "f"));
-  }
-}
-
-TEST(RecordFiles, LinesAreReadAsPeopleSaveThem) {
-  const TemporaryFolder folder;
-  for (const char* text : {"x\n\ny\n", "x\n\ny", "x\r\n\r\ny\r\n", "\xEF\xBB\xBFx\n\ny\n"}) {
-    WriteFileAtomically(folder / "f", text);
-    EXPECT_EQ(ReadAll(folder / "f", &RecordFile::ReadLine), (std::vector<std::string>{"x", "", "y"}));
-  }
-}
-
-TEST(FileOps, KeepToTheAllowedFolders) {
-  const TemporaryFolder folder;
-  std::filesystem::create_directories(folder / "in/sub");
-  WriteFileAtomically(folder / "secret", "x");
-  const auto device = std::make_shared<Device>();
-  device->files = FileAccess({folder / "in"});
-  const Attr text = TypeList({DType::kString});
-  for (const char* target : {"match", "save", "log", "read"}) {
-    const Program program(
-        Lowered({Const("path", Strings({}, {folder / "secret"})),
-                 Const("pattern", Strings({}, {folder / "in/*/../../s*"})), Const("name", Strings({}, {"a"})),
-                 Const("one", 1), Op("match", "MatchingFiles", {"pattern"}),
-                 Op("saving", "Save", {"path", "name", "name"}, {{"T", text}}), Const("save", 0, {"^saving"}),
-                 Op("writer", "SummaryWriter"),
-                 Op("logging", "CreateSummaryFileWriter", {"writer", "path", "one", "one", "name"}),
-                 Const("log", 0, {"^logging"}), Op("queue", "FIFOQueueV2", {}, {{"component_types", text}}),
-                 Op("put", "QueueEnqueueV2", {"queue", "path"}, {{"Tcomponents", text}}),
-                 Op("reader", "TextLineReaderV2"), Op("read", "ReaderReadV2", {"reader", "queue", "^put"})},
-                {target}),
-        device, {});
-    EXPECT_TRUE(Fails([&] { program.Run(std::make_shared<Step>(), {}); }, Code::kPermissionDenied, "outside"))
-        << target;
   }
 }
 

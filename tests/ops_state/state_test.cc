@@ -113,7 +113,7 @@ TEST(Tables, ReadVocabulariesAsPeopleSaveThem) {
           {{"key_index", Int(-2)}, {"value_index", Int(-1)}});
     return table;
   };
-  for (const char* text : {"x\ny\n", "x\ny", "x\r\ny\r\n", "\xEF\xBB\xBFx\ny\n"}) {
+  for (const char* text : {"x\ny\n", "x\ny", "x\r\ny\r\n"}) {
     CheckOps({{"LookupTableFindV2",
                {load(text), Strings({3}, {"y", "x", "z"}), I64({}, {-1})},
                {},

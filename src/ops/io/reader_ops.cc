@@ -50,7 +50,8 @@ class Reader : public Monitor {
     name_ = name;
     position_ = 0;
     if (format_.kind == kFixedLength) file->Skip(format_.header);
-    while (format_.kind == kLines && position_ < format_.header && file->ReadLine()) ++position_;
+    while (format_.kind == kLines && position_ < format_.header && file->ReadLineWithInnerReturns())
+      ++position_;
     file_ = std::move(file);
   }
 
@@ -81,7 +82,7 @@ class Reader : public Monitor {
 
  private:
   std::optional<std::string> Next() {
-    if (format_.kind == kLines) return file_->ReadLine();
+    if (format_.kind == kLines) return file_->ReadLineWithInnerReturns();
     if (format_.kind == kTfRecords) return file_->ReadTfRecord();
     const uint64_t needed = static_cast<uint64_t>(format_.record_bytes) + format_.footer_bytes;
     const std::string_view bytes = file_->Peek(needed);

@@ -1,13 +1,11 @@
 // The samplers of classes behind sampled softmax and noise-contrastive losses.
-#include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
-
 #include <bit>
 #include <cfloat>
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "formats/record_file.h"
 #include "ops/arguments.h"
 #include "ops/random/family.h"
 #include "ops/random/random_kernel.h"
@@ -114,11 +112,12 @@ class LogUniformSampler : public Sampler {
 
 // Each line ends with a count, after a comma.
 std::vector<float> ReadCounts(const std::string& path, const FileAccess& files) {
-  const std::string text = ReadFile(files.Check(path));
+  RecordFile file(files.Check(path), Compression::kNone);
   std::vector<float> counts;
-  for (const absl::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), absl::ByAnyChar("\r\n"), absl::SkipEmpty())) {
-    counts.push_back(InContext([&] { return ParseNumber<float>(ToStd(line.substr(line.rfind(',') + 1))); },
+  while (const std::optional<std::string> line = file.ReadLineWithInnerReturns()) {
+    const std::string_view text = *line;
+    if (text.empty()) continue;
+    counts.push_back(InContext([&] { return ParseNumber<float>(text.substr(text.rfind(',') + 1)); },
                                "vocabulary '", path, "', entry ", counts.size() + 1));
   }
   return counts;

@@ -1,7 +1,7 @@
 // The ops of lookup tables. Each also has an older form, whose handle is a ref string.
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
+#include "formats/record_file.h"
 #include "ops/arguments.h"
 #include "ops/state/dense_table.h"
 #include "ops/state/family.h"
@@ -77,22 +77,24 @@ class InitializeFromTextFile : public Kernel {
     Require(table != nullptr && !table->layout().is_mutable, "only a HashTable can be filled from a file");
     if (table->is_initialized()) return;
     const std::string& path = WithRank(c.input(1), 0, "filename").scalar<std::string>();
-    const std::string text = ReadFile(c.device().files.Check(path));
-    InContext([&] { Fill(*table, ToAbsl(text)); }, "vocabulary '", path, "'");
+    RecordFile file(c.device().files.Check(path), Compression::kNone);
+    InContext([&] { Fill(*table, file); }, "vocabulary '", path, "'");
   }
 
  private:
-  void Fill(LookupTable& table, absl::string_view text) const {
-    absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
-    std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
-    if (lines.back().empty()) lines.pop_back();
+  void Fill(LookupTable& table, RecordFile& file) const {
+    if (vocab_size_ < 0 && file.Peek(1).empty())
+      throw OutOfRange("the file is empty; write a word on each line");
+    std::vector<std::string> lines;
+    while (std::optional<std::string> line = file.ReadLineWithInnerReturns())
+      lines.push_back(std::move(*line));
     Require(vocab_size_ <= std::ssize(lines), "Invalid vocab_size: it is ", vocab_size_,
             " but there are only ", lines.size(), " lines");
     const int64_t count = vocab_size_ >= 0 ? vocab_size_ : std::ssize(lines);
     Tensor keys(table.layout().key_dtype, {count});
     Tensor values(table.layout().value_dtype, {count});
     for (int64_t row = 0; row < count; ++row) {
-      const absl::string_view line = absl::StripSuffix(lines[row], "\r");
+      const absl::string_view line = lines[row];
       Require(!line.empty(), "line ", row + 1, " is empty (Invalid content); remove it");
       InContext(
           [&] {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "formats/byte_order_mark.h"
 #include "ops/text/family.h"
 #include "ops/text/parse_number.h"
 #include "tensor/dispatch.h"
@@ -79,9 +80,11 @@ class DecodeCsv : public Kernel {
     } else {
       field = text.substr(0, text.find(delimiter_));
       text.remove_prefix(field.size());
-      Require(field.find_first_of(quotes_ ? "\r\n\"" : "\r\n") == std::string::npos,
-              "Unquoted fields cannot have quotes/CRLFs inside; quote them, and strip each record's own line "
-              "end");
+      if (field.find_first_of(quotes_ ? "\r\n\"" : "\r\n") != std::string::npos) {
+        const std::string_view mark = ExplainByteOrderMark(field);
+        throw InvalidArgument("Unquoted fields cannot have quotes/CRLFs inside", mark.empty() ? "; " : ": ",
+                              mark.empty() ? "quote them, and strip each record's own line end" : mark);
+      }
     }
     if (!text.empty()) text.remove_prefix(1);
     return field;

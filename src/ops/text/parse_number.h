@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "formats/byte_order_mark.h"
 #include "tensor/dtype.h"
 
 namespace runnel {
@@ -25,8 +26,10 @@ T ParseNumber(std::string_view text) {
     const std::from_chars_result result = std::from_chars(digits.begin(), digits.end(), value);
     valid = result.ec == std::errc() && result.ptr == digits.end();
   }
-  Require(valid, "'", text.substr(0, 80), "' is not a valid ", kDTypeOf<T>);
-  return value;
+  if (valid) return value;
+  const std::string_view mark = ExplainByteOrderMark(text);
+  throw InvalidArgument("'", text.substr(0, 80), "' is not a valid ", kDTypeOf<T>, mark.empty() ? "" : ": ",
+                        mark);
 }
 
 }  // namespace runnel

@@ -148,7 +148,9 @@ class Folder {
 
   Editor& editor_;
   const PassOptions& options_;
-  const std::shared_ptr<const Device> device_ = std::make_shared<Device>();
+  // A master folds its clients' graphs, so this device may touch no file.
+  const std::shared_ptr<const Device> device_ =
+      std::make_shared<Device>(Device{.files = FileAccess(std::vector<std::string>())});
   double growth_ = 0;
 };
 
