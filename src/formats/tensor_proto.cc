@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <climits>
+#include <functional>
 
+#include "base/allocator.h"
 #include "formats/tensor_bytes.h"
 #include "formats/varint.h"
 
@@ -12,7 +14,22 @@ namespace {
 // Below this, a copy into aligned memory costs less than keeping a string alive.
 constexpr size_t kMinAdoptedBytes = 16 << 10;
 
-Tensor DecodeTensor(const proto::TensorProto& message, int depth);
+// Since a list's last value repeats, and a variant holds further lists, a short message can stand for more
+// than any one allocation shows.
+struct Decoding {
+  // Throws RESOURCE_EXHAUSTED if the whole value would not fit in memory, once each repeat is a copy.
+  void Charge(double more) const {
+    constexpr double kAlwaysFits = 1 << 20;
+    bytes += more;
+    if (bytes <= kAlwaysFits || bytes == more) return;
+    const Scratch<char> room(static_cast<size_t>(std::min(bytes, 0x1p62)));
+  }
+
+  double& bytes;
+  int depth = 0;
+};
+
+Tensor DecodeTensor(const proto::TensorProto& message, Decoding decoding);
 
 template <class Message>
 Message ParseMessage(std::string_view bytes, std::string_view what) {
@@ -55,16 +72,17 @@ std::string SerializeHandle(const ResourceHandle& handle) {
   return SerializeMessage(message);
 }
 
-Variant DecodeVariantMessage(const proto::VariantTensorDataProto& message, int depth) {
-  Require(depth < kMaxVariantDepth, "variants are nested more than ", kMaxVariantDepth, " deep");
+Variant DecodeVariantMessage(const proto::VariantTensorDataProto& message, Decoding decoding) {
+  Require(decoding.depth < kMaxVariantDepth, "variants are nested more than ", kMaxVariantDepth, " deep");
   if (message.type_name().empty()) return nullptr;
   EncodedVariant encoded{message.type_name(), message.metadata(), {}};
-  for (const auto& tensor : message.tensors()) encoded.tensors.push_back(DecodeTensor(tensor, depth + 1));
+  for (const auto& tensor : message.tensors())
+    encoded.tensors.push_back(DecodeTensor(tensor, {decoding.bytes, decoding.depth + 1}));
   return DecodeVariant(std::move(encoded));
 }
 
 // Strings, handles and variants share a layout: every length, then every element's bytes.
-Tensor DecodeObjectContent(DType dtype, const Shape& shape, std::string_view content, int depth) {
+Tensor DecodeObjectContent(DType dtype, const Shape& shape, std::string_view content, Decoding decoding) {
   std::string_view bodies = content;
   for (int64_t i = 0; i < shape.elements(); ++i) TakeVarint(bodies);
   Tensor tensor(dtype, shape);
@@ -77,7 +95,7 @@ Tensor DecodeObjectContent(DType dtype, const Shape& shape, std::string_view con
           DecodeHandle(ParseMessage<proto::ResourceHandleProto>(body, "resource handle"));
     } else {
       tensor.mutable_data<Variant>()[i] =
-          DecodeVariantMessage(ParseMessage<proto::VariantTensorDataProto>(body, "variant"), depth);
+          DecodeVariantMessage(ParseMessage<proto::VariantTensorDataProto>(body, "variant"), decoding);
     }
   }
   Require(bodies.empty(), "a ", dtype, shape, " tensor has ", bodies.size(), " bytes too many");
@@ -111,12 +129,12 @@ Tensor DecodePlainContent(DType dtype, const Shape& shape, std::string_view cont
 }
 
 // Each element is `parts` values of type T. The last element repeats, and none at all means zeros.
-template <class T, class List, class Convert>
-void FillFromList(Tensor& tensor, const List& list, int parts, const Convert& convert) {
+template <class T, class List>
+void FillFromList(Tensor& tensor, const List& list, int parts = 1) {
   T* const out = static_cast<T*>(tensor.mutable_raw());
   const int64_t wanted = tensor.elements() * parts;
   const int64_t given = std::min<int64_t>(list.size() / parts * parts, wanted);
-  for (int64_t i = 0; i < given; ++i) out[i] = convert(list[static_cast<int>(i)]);
+  for (int64_t i = 0; i < given; ++i) out[i] = static_cast<T>(list[static_cast<int>(i)]);
   if (given == 0 || parts == 1) {
     std::fill(out + given, out + wanted, given == 0 ? T() : T(out[given - 1]));
   } else {
@@ -124,12 +142,26 @@ void FillFromList(Tensor& tensor, const List& list, int parts, const Convert& co
   }
 }
 
-template <class T, class List>
-void FillFromList(Tensor& tensor, const List& list, int parts = 1) {
-  FillFromList<T>(tensor, list, parts, [](const auto& value) { return static_cast<T>(value); });
+size_t WireSize(const std::string& text) { return text.size(); }
+size_t WireSize(const google::protobuf::MessageLite& message) { return message.ByteSizeLong(); }
+
+// For elements that own memory.
+template <class T, class List, class Convert>
+void FillFromObjects(Tensor& tensor, const List& list, Decoding decoding, const Convert& convert) {
+  const std::span<T> out = tensor.mutable_span<T>();
+  const size_t given = std::min<size_t>(list.size(), out.size());
+  if (given == 0) return;
+  for (size_t i = 0; i + 1 < given; ++i) out[i] = convert(list[static_cast<int>(i)]);
+  const auto& last = list[static_cast<int>(given - 1)];
+  const double before = decoding.bytes;
+  out[given - 1] = convert(last);
+  if (given == out.size()) return;
+  decoding.Charge((decoding.bytes - before + static_cast<double>(WireSize(last))) *
+                  static_cast<double>(out.size() - given));
+  std::fill(out.begin() + given, out.end(), out[given - 1]);
 }
 
-void FillFromLists(Tensor& tensor, const proto::TensorProto& message, int depth) {
+void FillFromLists(Tensor& tensor, const proto::TensorProto& message, Decoding decoding) {
   switch (tensor.dtype()) {
     case DType::kFloat:
       return FillFromList<float>(tensor, message.float_val());
@@ -151,12 +183,13 @@ void FillFromLists(Tensor& tensor, const proto::TensorProto& message, int depth)
     case DType::kBool:
       return FillFromList<bool>(tensor, message.bool_val());
     case DType::kString:
-      return FillFromList<std::string>(tensor, message.string_val());
+      return FillFromObjects<std::string>(tensor, message.string_val(), decoding, std::identity());
     case DType::kResource:
-      return FillFromList<ResourceHandle>(tensor, message.resource_handle_val(), 1, DecodeHandle);
+      return FillFromObjects<ResourceHandle>(tensor, message.resource_handle_val(), decoding, DecodeHandle);
     case DType::kVariant:
-      return FillFromList<Variant>(tensor, message.variant_val(), 1,
-                                   [&](const auto& value) { return DecodeVariantMessage(value, depth); });
+      return FillFromObjects<Variant>(tensor, message.variant_val(), decoding, [&](const auto& value) {
+        return DecodeVariantMessage(value, decoding);
+      });
     default:  // Every narrower or quantised integer.
       if (PlainSize(tensor.dtype()) == 1) return FillFromList<uint8_t>(tensor, message.int_val());
       if (PlainSize(tensor.dtype()) == 2) return FillFromList<uint16_t>(tensor, message.int_val());
@@ -164,7 +197,7 @@ void FillFromLists(Tensor& tensor, const proto::TensorProto& message, int depth)
   }
 }
 
-Tensor DecodeTensor(const proto::TensorProto& message, int depth) {
+Tensor DecodeTensor(const proto::TensorProto& message, Decoding decoding) {
   const DType dtype = DTypeFromProto(message.dtype());
   Require(dtype != DType::kInvalid, "a tensor has no dtype");
   if (dtype > DType::kUInt64) {
@@ -175,10 +208,11 @@ Tensor DecodeTensor(const proto::TensorProto& message, int depth) {
   if (shape.elements() == 0) return {dtype, shape};
   if (!content.empty()) {
     return IsPlain(dtype) ? DecodePlainContent(dtype, shape, content)
-                          : DecodeObjectContent(dtype, shape, content, depth);
+                          : DecodeObjectContent(dtype, shape, content, decoding);
   }
   Tensor tensor(dtype, shape);
-  FillFromLists(tensor, message, depth);
+  decoding.Charge(static_cast<double>(tensor.byte_size()));
+  FillFromLists(tensor, message, decoding);
   return tensor;
 }
 
@@ -225,7 +259,10 @@ void ShapeToProto(const PartialShape& shape, proto::TensorShapeProto& message) {
   for (const int64_t size : shape.dims) message.add_dim()->set_size(size);
 }
 
-Tensor TensorFromProto(const proto::TensorProto& message) { return DecodeTensor(message, 0); }
+Tensor TensorFromProto(const proto::TensorProto& message) {
+  double bytes = 0;
+  return DecodeTensor(message, {bytes});
+}
 
 Tensor TakeTensorFromProto(proto::TensorProto& message) {
   const DType dtype = DTypeFromProto(message.dtype());
@@ -285,7 +322,8 @@ std::string SerializeVariant(const Variant& value) {
 }
 
 Variant ParseVariant(std::string_view bytes) {
-  return DecodeVariantMessage(ParseMessage<proto::VariantTensorDataProto>(bytes, "variant"), 0);
+  double decoded_bytes = 0;
+  return DecodeVariantMessage(ParseMessage<proto::VariantTensorDataProto>(bytes, "variant"), {decoded_bytes});
 }
 
 void CheckBools(const Tensor& tensor) {

@@ -110,5 +110,29 @@ TEST(GraphDef, RoundTripsEveryKindOfAttribute) {
   EXPECT_EQ(after.DebugString(), before);
 }
 
+TEST(TensorProto, RepeatsCountAgainstMemory) {
+  const auto repeated = [](proto::DataType dtype, int64_t count) {
+    proto::TensorProto message;
+    message.set_dtype(dtype);
+    ShapeToProto(Shape{count}, *message.mutable_tensor_shape());
+    return message;
+  };
+  // Each stands for at least 2^40 bytes.
+  std::vector<proto::TensorProto> messages{repeated(proto::DT_STRING, 1 << 18),
+                                           repeated(proto::DT_RESOURCE, 1 << 18),
+                                           repeated(proto::DT_FLOAT, 1 << 10)};
+  messages[0].add_string_val(std::string(1 << 22, 'x'));
+  messages[1].add_resource_handle_val()->set_name(std::string(1 << 22, 'x'));
+  for (int level = 0; level < 3; ++level) {
+    proto::TensorProto outer = repeated(proto::DT_VARIANT, 1 << 10);
+    outer.add_variant_val()->set_type_name("test.Box");
+    *outer.mutable_variant_val(0)->add_tensors() = messages[2];
+    messages[2] = outer;
+  }
+  for (const proto::TensorProto& message : messages) {
+    EXPECT_EQ(Capture([&] { TensorFromProto(message); }).code(), Code::kResourceExhausted) << message.dtype();
+  }
+}
+
 }  // namespace
 }  // namespace runnel::test
