@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-data ops-page lint sanitize check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-data ops-page lint sanitize fuzz check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel
@@ -58,8 +58,15 @@ sanitize: configure
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize --output-on-failure -j 2
 
+# FUZZ_SECONDS is the time for each target, and FUZZ_TARGETS names some.
+fuzz: all
+	tools/install_packages.sh fuzz
+	cmake --preset fuzz
+	cmake --build build-fuzz --target fuzzers
+	tools/fuzz.sh $(FUZZ_TARGETS)
+
 # The long runs repeat the tests in shuffled orders, which gives races time to show.
-check-all: test lint sanitize interop
+check-all: test lint sanitize interop fuzz
 	GTEST_REPEAT=20 GTEST_SHUFFLE=1 GTEST_RANDOM_SEED=1 ctest --test-dir build --output-on-failure -j 2
 	git rev-parse HEAD > .ci/linted
 
@@ -68,4 +75,4 @@ configure:
 	cmake --preset release $(CMAKE_FLAGS)
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-fuzz

@@ -19,10 +19,15 @@ function(runnel_schemas name)
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf)
   # Generated code is long and flat: more optimisation only slows the build.
   target_compile_options(${name} PRIVATE -O1)
+  if(RUNNEL_FUZZ)
+    # The parsers to be fuzzed are our own.
+    target_compile_options(${name} PRIVATE -O0 -fno-sanitize=all)
+  endif()
 endfunction()
 
 runnel_schemas(runnel_proto tensor graph model checkpoint example rewriter_config config event graph_transfer)
-runnel_schemas(runnel_proto_rpc cluster run worker master status collective channel collective_control eager health)
-target_link_libraries(runnel_proto_rpc PUBLIC runnel_proto)
+runnel_schemas(runnel_proto_rpc cluster run worker master status collective collective_control eager health)
+runnel_schemas(runnel_proto_channel channel)
+target_link_libraries(runnel_proto_rpc PUBLIC runnel_proto runnel_proto_channel)
 runnel_schemas(runnel_proto_coordination coordination)
 target_link_libraries(runnel_proto_rpc PUBLIC runnel_proto_coordination)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whatever is missing of the Debian 12 packages for `build` or `hexagon`, or of the tools for `lint`.
+# Installs whatever is missing of the Debian 12 packages for `build`, `hexagon` or `fuzz`, or of the tools for `lint`.
 set -euo pipefail
 
 case ${1:-} in
@@ -13,9 +13,10 @@ case ${1:-} in
       libgtest-dev libgmock-dev openssl)
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;
+  fuzz) packages=(clang-14 libclang-rt-14-dev libomp-14-dev llvm-14) ;;
   lint) packages=(clang-format clang-tidy libomp-14-dev mypy) ;;
   *)
-    echo "usage: $0 build|hexagon|lint" >&2
+    echo "usage: $0 build|hexagon|fuzz|lint" >&2
     exit 2
     ;;
 esac

@@ -95,6 +95,7 @@ class V2Source : public CheckpointSource {
 class V1Source : public CheckpointSource {
  public:
   void AddFile(const std::string& path) {
+    const google::protobuf::LogSilencer no_second_message;
     File& file = files_.emplace_back(path);
     if (!file.header.ParseFromString(file.table.Get("")) || !file.header.has_meta()) {
       file.table.ThrowDamaged("bad header");
@@ -144,6 +145,7 @@ class V1Source : public CheckpointSource {
   };
 
   static Tensor Load(const Place& place, const TensorSlice& slice) {
+    const google::protobuf::LogSilencer no_second_message;
     proto::SavedTensorSlices row;
     if (!row.ParseFromString(place.table->Get(SliceKey(place.meta->name(), slice))) || !row.has_data()) {
       place.table->ThrowDamaged("bad slice");

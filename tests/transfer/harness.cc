@@ -1,5 +1,9 @@
 #include "transfer/harness.h"
 
+#include <cstdlib>
+
+#include "base/files.h"
+#include "base/hash.h"
 #include "support/dice.h"
 #include "transfer/lowering/lower.h"
 
@@ -35,6 +39,11 @@ std::vector<Tensor> RunTables(const Tables& tables, const std::string& device,
                               const std::vector<Tensor>& inputs) {
   const TemporaryFolder folder;
   WriteGti(folder / "tables.gti", tables);
+  // The fuzzer's seeds.
+  if (const char* const kept = std::getenv("KEEP_TABLES_IN")) {  // NOLINT(concurrency-mt-unsafe)
+    const std::string bytes = ReadFile(folder / "tables.gti");
+    WriteFileAtomically(Cat(kept, "/lowered-", WireHash(bytes)), bytes);
+  }
   Cancellation never;
   return OpenDestination(device)->Load(CheckedTables(ReadGti(folder / "tables.gti")))->Run(inputs, never);
 }

@@ -1,0 +1,38 @@
+file(GLOB targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_fuzzer.cc)
+
+if(NOT RUNNEL_FUZZ)
+  # Never built: it gives the linter a command for each file.
+  add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL harness.cc ${targets})
+  target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(fuzz_sources PRIVATE runnel_transfer runnel_transport)
+  return()
+endif()
+
+# The parsers' own layers also hold kernels and services, which would take most of the build's time.
+set(src ${PROJECT_SOURCE_DIR}/src)
+file(GLOB parsers CONFIGURE_DEPENDS
+  ${src}/formats/checkpoint_*.cc ${src}/formats/tensor_*.cc ${src}/transfer/rules/*.cc)
+foreach(file
+    formats/graph_proto formats/gti formats/message_file formats/model_file formats/npy formats/record_file
+    formats/sorted_table exec/offsets transfer/check transfer/image transfer/op_table transfer/destinations/host
+    transfer/destinations/inputs transport/slices transport/mailbox transport/rendezvous_key transport/channel/inbox transport/channel/outbox
+    transport/channel/tensor_message)
+  list(APPEND parsers ${src}/${file}.cc)
+endforeach()
+add_library(fuzzed_parsers STATIC ${parsers})
+pkg_check_modules(FUZZED_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal zlib)
+target_include_directories(fuzzed_parsers PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(fuzzed_parsers PUBLIC runnel_graph runnel_device runnel_proto runnel_proto_channel
+  PkgConfig::FUZZED_LIBRARIES ${LEVELDB} ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization)
+
+add_library(fuzz_harness OBJECT harness.cc)
+target_link_libraries(fuzz_harness PUBLIC fuzzed_parsers)
+
+add_custom_target(fuzzers)
+foreach(source ${targets})
+  cmake_path(GET source STEM target)
+  add_executable(${target} ${source})
+  target_link_libraries(${target} PRIVATE fuzz_harness)
+  target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers ${target})
+endforeach()
