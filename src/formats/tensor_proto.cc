@@ -4,7 +4,7 @@
 #include <climits>
 #include <functional>
 
-#include "base/allocator.h"
+#include "base/memory_limit.h"
 #include "formats/tensor_bytes.h"
 #include "formats/varint.h"
 
@@ -19,10 +19,10 @@ constexpr size_t kMinAdoptedBytes = 16 << 10;
 struct Decoding {
   // Throws RESOURCE_EXHAUSTED if the whole value would not fit in memory, once each repeat is a copy.
   void Charge(double more) const {
-    constexpr double kAlwaysFits = 1 << 20;
     bytes += more;
-    if (bytes <= kAlwaysFits || bytes == more) return;
-    const Scratch<char> room(static_cast<size_t>(std::min(bytes, 0x1p62)));
+    if (bytes <= static_cast<double>(MemoryLimit())) return;
+    throw ResourceExhausted("with its repeated values a tensor takes ", bytes,
+                            " bytes, over the memory limit of ", MemoryLimit(), "; make it smaller");
   }
 
   double& bytes;

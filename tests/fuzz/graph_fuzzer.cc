@@ -52,7 +52,7 @@ constexpr std::string_view kLastNodes[] = {
 class ListedOps : public SignatureSource {
  public:
   ListedOps() {
-    const char* const path = std::getenv("FUZZ_SIGNATURES");  // NOLINT(concurrency-mt-unsafe)
+    const char* const path = std::getenv("FUZZ_SIGNATURES");
     Expect(path != nullptr, "FUZZ_SIGNATURES is set");
     const std::string texts = ReadFile(path);
     for (const absl::string_view text : absl::StrSplit(texts, absl::ByChar('\0'), absl::SkipEmpty())) {

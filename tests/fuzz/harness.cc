@@ -8,14 +8,14 @@
 
 #include "base/allocator.h"
 #include "base/hash.h"
+#include "base/memory_limit.h"
 #include "formats/tensor_bytes.h"
 
 namespace runnel {
 
-// These take the place of the program's allocator, whose recycled blocks would hide overruns. The machine
-// that they stand for is small, so that a few bytes which describe a huge tensor cost no time.
+// These take the place of the program's allocator, whose recycled blocks would hide overruns.
 void* AllocateBlock(size_t bytes) {
-  if (bytes > 4 << 20) throw ResourceExhausted("there is no room for ", bytes, " bytes");
+  if (bytes > MemoryLimit()) throw ResourceExhausted("there is no room for ", bytes, " bytes");
   return operator new (bytes, std::align_val_t{64});
 }
 
@@ -85,9 +85,10 @@ uint8_t TakeChoice(std::string_view& input) {
 }  // namespace fuzz
 }  // namespace runnel
 
-// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  const char* const folder = std::getenv("FUZZ_SEED_FOLDER");  // NOLINT(concurrency-mt-unsafe)
+  // So that a few bytes which describe a huge tensor cost no time.
+  runnel::SetMemoryLimit(4 << 20);
+  const char* const folder = std::getenv("FUZZ_SEED_FOLDER");
   if (folder == nullptr) return 0;
   int number = 0;
   for (const std::string& seed : runnel::fuzz::Seeds()) {
@@ -107,4 +108,3 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   return 0;
 }
-// NOLINTEND(readability-identifier-naming)

@@ -40,7 +40,7 @@ std::vector<Tensor> RunTables(const Tables& tables, const std::string& device,
   const TemporaryFolder folder;
   WriteGti(folder / "tables.gti", tables);
   // The fuzzer's seeds.
-  if (const char* const kept = std::getenv("KEEP_TABLES_IN")) {  // NOLINT(concurrency-mt-unsafe)
+  if (const char* const kept = std::getenv("KEEP_TABLES_IN")) {
     const std::string bytes = ReadFile(folder / "tables.gti");
     WriteFileAtomically(Cat(kept, "/lowered-", WireHash(bytes)), bytes);
   }
