@@ -73,6 +73,10 @@ TEST(Datasets, RefuseWhatCouldNotFit) {
          return Apply("ShuffleDataset", Endless(), {kHuge, 1, 2});
        },
        "the shuffle buffer would take"},
+      {[] {
+         return Apply("SkipDataset", Calling("InterleaveDataset", "count", Endless(), {kHuge, 1}), {kHuge});
+       },
+       "lower its cycle_length"},
       {[] { return Calling("FlatMapDataset", "recur", Range(0, 1)); }, "nest more than"},
       {[] {
          Tensor dataset = Range(0, 1);

@@ -8,6 +8,7 @@ namespace {
 
 // How many inner datasets may be open before the cycle reaches them.
 constexpr int64_t kMostOpenedAhead = 256;
+constexpr size_t kLongestCycle = 1 << 16;
 
 // The elements of the dataset that a function makes of one element.
 class Expansion : public Iterator {
@@ -62,7 +63,7 @@ class InterleaveIterator : public Iterator {
     if (lanes_) OpenAhead(pump);
     // The cycle grows as it is first walked, since its length may be far more than there are inputs.
     for (size_t waiting = 0; !cycle_.empty() || HasMoreInputs();) {
-      if (place_ == cycle_.size()) cycle_.emplace_back();
+      if (place_ == cycle_.size()) Grow();
       const Pull filled = cycle_[place_] ? Pull::kElement : Fill(pump);
       if (filled == Pull::kEnd) {
         cycle_.erase(cycle_.begin() + static_cast<int64_t>(place_));
@@ -87,6 +88,13 @@ class InterleaveIterator : public Iterator {
   }
 
   bool HasMoreInputs() const { return input_ || !ahead_.empty(); }
+
+  void Grow() {
+    if (cycle_.size() == kLongestCycle) {
+      throw ResourceExhausted("an interleave has ", kLongestCycle, " datasets open; lower its cycle_length");
+    }
+    cycle_.emplace_back();
+  }
 
   void MoveOn(bool may_grow) {
     taken_ = 0;
