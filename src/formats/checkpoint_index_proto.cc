@@ -25,6 +25,7 @@ int ReadShardCount(const SortedTable& index) {
 }
 
 proto::BundleEntryProto ParseEntry(const SortedTable& index, std::string_view value, int shards) {
+  const google::protobuf::LogSilencer no_second_message;
   proto::BundleEntryProto entry;
   if (!entry.ParseFromArray(value.data(), static_cast<int>(value.size())) || entry.shard_id() < 0 ||
       entry.shard_id() >= shards || entry.offset() < 0 || entry.size() < 0) {
