@@ -46,6 +46,9 @@ bench-data: runnel
 bench-ps: runnel
 	$(WITH_TENSORFLOW) benchmarks/parameter_server.py $(FLAGS)
 
+bench-growth: runnel
+	$(WITH_TENSORFLOW) benchmarks/growth.py
+
 ops-page: all
 	build/list_signatures --page > docs/ops.md
 
@@ -66,6 +69,8 @@ fuzz: all
 	tools/fuzz.sh $(FUZZ_TARGETS)
 
 # The long runs repeat the tests in shuffled orders, which gives races time to show.
+check-all: export CHAOS_FAULTS = 200
+check-all: export SOAK_STEPS = 100000
 check-all: test lint sanitize interop fuzz
 	GTEST_REPEAT=20 GTEST_SHUFFLE=1 GTEST_RANDOM_SEED=1 ctest --test-dir build --output-on-failure -j 2
 	git rev-parse HEAD > .ci/linted

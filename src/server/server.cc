@@ -81,11 +81,12 @@ Server::Server(ServerOptions options) {
   if (!options.metrics_address.empty())
     metrics_ = std::make_unique<MetricsServer>(options.metrics_address, options.access,
                                                [this] { return Describe(); });
-  housekeeper_ = std::make_unique<Housekeeper>(options.idle_timeout, options.long_wait,
-                                               [this, limit = options.idle_timeout] {
-                                                 master_->ExpireIdle(limit);
-                                                 worker_->ExpireIdle(limit);
-                                               });
+  housekeeper_ = std::make_unique<Housekeeper>(
+      std::vector<Housekeeper::Chore>{
+          {options.idle_timeout, [this](auto limit) { master_->ExpireIdle(limit); }},
+          {options.idle_timeout, [this](auto limit) { worker_->ExpireIdle(limit); }},
+          {options.start_timeout, [this](auto limit) { worker_->steps().GiveUpUnbegun(limit); }}},
+      options.long_wait);
   rpc_server_->Serve(std::move(methods), {{std::string(kOpenChannelMethod), open_channel}},
                      std::move(sequences));
 }

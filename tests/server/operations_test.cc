@@ -165,13 +165,73 @@ TEST(Expiry, FreesWhatIsIdleAndKeepsWhatIsInUse) {
   }));
 }
 
-TEST(Waits, ATaskThatNeverStartsIsGivenUp) {
+TEST(Waits, ATaskOrAStepThatNeverStartsIsGivenUp) {
   TestWorker master(0, "127.0.0.1:1", {.start_timeout = 200ms});
   EXPECT_TRUE(Fails(
       [&] {
         master.Call("CreateSession", "graph_def { node { name: 'n' op: 'NoOp' device: '/job:w/task:1' } }");
       },
       Code::kUnavailable, "waiting for /job:w/replica:0/task:1"));
+  EXPECT_TRUE(Fails([&] { master.Call("RecvTensor", "step_id: 4 rendezvous_key: " + master.Key("edge")); },
+                    Code::kAborted, "step 4 has not begun"));
+}
+
+TEST(BadGraphs, AreRefusedByNameOnMasterAndWorkerAlike) {
+  TestWorker task;
+  const std::string floats = AttrText("T", "type: DT_FLOAT");
+  const auto culprit = [&](const std::string& op, const std::string& rest) {
+    return task.Node("culprit", op, rest);
+  };
+  const auto fill = [&](const std::string& sizes) {
+    return task.Node(
+               "sizes", "Const",
+               AttrText("dtype", "type: DT_INT64") +
+                   AttrText("value",
+                            Cat("tensor { dtype: DT_INT64 tensor_shape { dim { size: 2 } } int64_val: [",
+                                sizes, "] }"))) +
+           culprit("Fill", "input: 'sizes' input: 'one'" + floats + AttrText("index_type", "type: DT_INT64"));
+  };
+  const auto recursion = [&](const std::string& op, const std::string& attrs) {
+    return Cat(culprit(op, "input: 'one'" + attrs),
+               "library { function { signature { name: 'f' input_arg { name: 'x' type: DT_FLOAT } "
+               "output_arg { name: 'output' type: DT_FLOAT } } ret { key: 'output' value: 'again:output:0' } "
+               "node_def { name: 'again' input: 'x' op: '",
+               op, "'", attrs, " } } }");
+  };
+  const std::string call = AttrText("f", "func { name: 'f' }") + AttrText("Tin", "list { type: DT_FLOAT }") +
+                           AttrText("Tout", "list { type: DT_FLOAT }");
+  const std::vector<std::pair<std::string, Code>> rows = {
+      {culprit("Neg", "input: 'culprit'" + floats), Code::kInvalidArgument},
+      {culprit("Neg", "input: 'nowhere'" + floats), Code::kInvalidArgument},
+      {culprit("Mul", "input: 'one'" + floats), Code::kInvalidArgument},
+      {culprit("NoSuchOp", ""), Code::kUnimplemented},
+      {culprit("Neg", "input: 'one'" + AttrText("T", "i: 3")), Code::kInvalidArgument},
+      {culprit("Const",
+               AttrText("dtype", "type: DT_FLOAT") + AttrText("value",
+                                                              "tensor { dtype: DT_FLOAT tensor_shape { dim { "
+                                                              "size: 100 } } tensor_content: '12345678' }")),
+       Code::kInvalidArgument},
+      {fill("1048576, 1048576"), Code::kResourceExhausted},
+      {fill("4294967296, 4294967296"), Code::kInvalidArgument},
+      {recursion("f", ""), Code::kResourceExhausted},
+      {recursion("PartitionedCall", call), Code::kResourceExhausted},
+  };
+  for (const auto& [nodes, code] : rows) {
+    const std::string graph =
+        task.Constant("one", 1) +
+        task.Node("sink", "CheckNumerics", "input: 'culprit'" + floats + AttrText("message", "s: ''")) +
+        nodes;
+    EXPECT_TRUE(Fails(
+        [&] { task.Run(task.Register(graph) + Cat("step_id: ", std::hash<std::string>()(graph) >> 1)); },
+        code, "culprit"))
+        << nodes;
+    const auto on_master = [&] {
+      proto::CreateSessionResponse session;
+      task.Start("CreateSession", Cat("graph_def { ", graph, " }")).Get(session);
+      task.Call("RunStep", Cat("session_handle: '", session.session_handle(), "' fetch: 'sink'"));
+    };
+    EXPECT_TRUE(Fails(on_master, code, "culprit")) << nodes;
+  }
 }
 
 TEST(MemoryLimit, FailsAStepAndListsItsLargestTensors) {

@@ -18,12 +18,8 @@ constexpr size_t kMostLoggedAtOnce = 8;
 
 }  // namespace
 
-Housekeeper::Housekeeper(std::chrono::duration<double> idle_timeout, std::chrono::duration<double> long_wait,
-                         std::function<void()> expire)
-    : idle_timeout_(idle_timeout),
-      long_wait_(long_wait),
-      expire_(std::move(expire)),
-      thread_([this] { Work(); }) {}
+Housekeeper::Housekeeper(std::vector<Chore> chores, std::chrono::duration<double> long_wait)
+    : chores_(std::move(chores)), long_wait_(long_wait), thread_([this] { Work(); }) {}
 
 Housekeeper::~Housekeeper() {
   std::unique_lock lock(mutex_);
@@ -37,22 +33,20 @@ void Housekeeper::Work() {
   const auto after = [](std::chrono::duration<double> time) {
     return Clock::now() + std::chrono::duration_cast<Clock::duration>(time);
   };
-  Clock::time_point next_log = after(long_wait_);
-  Clock::time_point next_expiry =
-      idle_timeout_.count() > 0 ? after(idle_timeout_ / kChecksPerTimeout) : Clock::time_point::max();
+  const auto next_check = [&](const Chore& chore) {
+    return chore.timeout.count() > 0 ? after(chore.timeout / kChecksPerTimeout) : Clock::time_point::max();
+  };
+  // The last is for the log.
+  std::vector<Clock::time_point> due(chores_.size() + 1, after(long_wait_));
+  std::ranges::transform(chores_, due.begin(), next_check);
   std::unique_lock lock(mutex_);
-  while (!stopping_.wait_until(lock, std::min(next_log, next_expiry), [&] { return is_stopping_; })) {
-    const Status status = Capture([&] {
-      if (Clock::now() >= next_log) {
-        next_log = after(long_wait_);
-        LogWaits();
-      }
-      if (Clock::now() >= next_expiry) {
-        next_expiry = after(idle_timeout_ / kChecksPerTimeout);
-        expire_();
-      }
-    });
-    if (!status.ok()) LogWarning(Cat("cannot free what is idle: ", status.message()));
+  while (!stopping_.wait_until(lock, std::ranges::min(due), [&] { return is_stopping_; })) {
+    const size_t index = std::min_element(due.begin(), due.end()) - due.begin();
+    const bool logs = index == chores_.size();
+    due[index] = logs ? after(long_wait_) : next_check(chores_[index]);
+    const Status status =
+        Capture([&] { logs ? LogWaits() : chores_[index].enforce(chores_[index].timeout); });
+    if (!status.ok()) LogWarning(Cat("cannot enforce a timeout: ", status.message()));
   }
 }
 

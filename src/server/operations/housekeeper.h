@@ -5,24 +5,28 @@
 #include <functional>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 namespace runnel {
 
-// A task's chores, on a thread of their own: it has what is idle freed, and logs the steps that wait long.
+// A task's chores, on a thread of their own: it enforces timeouts, and logs the steps that wait long.
 class Housekeeper {
  public:
-  // `expire` is called several times in each `idle_timeout`, and never if that is zero.
-  Housekeeper(std::chrono::duration<double> idle_timeout, std::chrono::duration<double> long_wait,
-              std::function<void()> expire);
+  // Something to do several times in each `timeout`, and never if that is zero.
+  struct Chore {
+    std::chrono::duration<double> timeout;
+    std::function<void(std::chrono::duration<double> timeout)> enforce;
+  };
+
+  Housekeeper(std::vector<Chore> chores, std::chrono::duration<double> long_wait);
   ~Housekeeper();
 
  private:
   void Work();
   void LogWaits() const;
 
-  const std::chrono::duration<double> idle_timeout_;
+  const std::vector<Chore> chores_;
   const std::chrono::duration<double> long_wait_;
-  const std::function<void()> expire_;
   std::mutex mutex_;
   std::condition_variable stopping_;
   bool is_stopping_ = false;

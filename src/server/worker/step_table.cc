@@ -134,6 +134,21 @@ std::set<const void*> StepTable::ExpireIdle(std::chrono::duration<double> limit)
   return busy_sessions;
 }
 
+void StepTable::GiveUpUnbegun(std::chrono::duration<double> limit) {
+  std::vector<std::pair<int64_t, std::shared_ptr<Mailbox>>> late;
+  std::unique_lock lock(mutex_);
+  absl::erase_if(steps_, [&](auto& step) {
+    if (!step.second.unbegun.HasLasted(limit, step.second.session != nullptr)) return false;
+    late.emplace_back(step.first, step.second.mailbox);
+    return true;
+  });
+  lock.unlock();
+  for (const auto& [step_id, mailbox] : late)
+    mailbox->Close(
+        Aborted("step ", step_id, " has not begun on this task in ", limit.count(), " s; run a new step")
+            .status());
+}
+
 size_t StepTable::size() {
   const std::lock_guard lock(mutex_);
   return steps_.size();

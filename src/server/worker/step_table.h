@@ -48,6 +48,8 @@ class StepTable {
   // Cleans the steps that nothing has worked on or waited for since `limit`. Returns the sessions of those in
   // use.
   std::set<const void*> ExpireIdle(std::chrono::duration<double> limit);
+  // Fails the receives for steps that have not begun within `limit`.
+  void GiveUpUnbegun(std::chrono::duration<double> limit);
   size_t size();
 
  private:
@@ -60,6 +62,7 @@ class StepTable {
     std::shared_ptr<Execution> partial_run;
     int64_t receives = 0;
     Idleness idleness;
+    Idleness unbegun;
   };
 
   // With no session, every step.

@@ -1,0 +1,183 @@
+"""A task as its operator sees it, and as a stock client does when things go wrong."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import pytest
+import tensorflow.compat.v1 as tf
+
+from cluster import RUNNEL, Cluster, device, free_addresses, wait_until
+
+ROOT = Path(__file__).parents[2]
+PS, WORKER = device("ps"), device("worker")
+
+
+@pytest.fixture(autouse=True)
+def graph():
+    with tf.Graph().as_default():
+        yield
+
+
+def runnel(*arguments):
+    return subprocess.run([RUNNEL, *map(str, arguments)], capture_output=True, text=True, timeout=120)
+
+
+def resident_mb(cluster):
+    pages = (Path(f"/proc/{task.pid}/statm").read_text().split()[1] for task in cluster.processes.values())
+    return sum(map(int, pages)) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def pulled(floats):
+    with tf.device(PS):
+        source = tf.random.uniform([floats], 1, 1)
+    with tf.device(WORKER):
+        return tf.reduce_sum(source)
+
+
+@pytest.mark.parametrize("flags, path", [((), "shared memory"), (["--no-shared-memory"], "gRPC stream")])
+def test_a_cluster_trains_over_tls(tmp_path, flags, path):
+    subprocess.run([ROOT / "tools/make_certificates.sh", tmp_path / "tls", "127.0.0.1"], check=True)
+    files = {"cert": "127.0.0.1.crt", "key": "127.0.0.1.key", "ca": "ca.crt"}
+    tls = [f"--tls-{role}={tmp_path}/tls/{name}" for role, name in files.items()]
+    with Cluster(tmp_path, [*tls, "--allow-from=127.0.0.1", *flags], ps=1, worker=2) as cluster:
+        train = ["train", ROOT / "examples/digits/training.meta", "--init=init", "--step=train", "--steps=50"]
+        assert runnel(*train, "--output=loss", "--target", cluster.target, *tls).returncode == 0
+        assert f"by {path}" in runnel("status", cluster.target, *tls).stdout
+        assert "whether it wants TLS" in runnel("status", cluster.target).stderr
+
+
+def test_health_metrics_and_json_logs(tmp_path):
+    (address,) = free_addresses(1)
+    with Cluster(tmp_path, ["--metrics", address, "--log-format=json"], worker=1) as cluster:
+        channel = grpc.insecure_channel(cluster.jobs["worker"][0])
+        serving = b"\x08\x01"
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=10) == serving
+        watch = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=60)
+        assert next(watch) == serving
+        with cluster.session() as session:
+            session.run(tf.Variable(tf.random.uniform([1 << 20])).initializer)
+            page = (
+                urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                .open(f"http://{address}/metrics")
+                .read()
+                .decode()
+            )
+        metrics = {name: float(value) for name, value in re.findall(r"^runnel_(\S+) (\S+)$", page, re.M)}
+        assert metrics["sessions"] == metrics["steps_total"] == 1 and metrics["tensor_bytes"] >= 4 << 20
+        assert metrics['calls_total{code="OK"}'] >= 3 and metrics["open_calls"] >= 1
+        documented = (ROOT / "docs/operating.md").read_text()
+        assert all(f"`{name.partition('{')[0]}" in documented for name in metrics)
+
+        cluster.processes["worker", 0].terminate()
+        with pytest.raises(grpc.RpcError, match="shutting down"):
+            next(watch)
+        assert cluster.processes["worker", 0].wait() == 0
+        lines = [json.loads(line) for line in cluster.log("worker").splitlines()]
+        assert lines[-1]["level"] == "info" and lines[-1]["message"].endswith("is stopping on SIGTERM")
+
+
+def test_metrics_keep_to_the_allowed_addresses(tmp_path):
+    (address,) = free_addresses(1)
+    with (
+        Cluster(tmp_path, ["--metrics", address, "--allow-from=127.0.0.2"], worker=1),
+        pytest.raises(OSError),
+    ):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://{address}/metrics", timeout=10
+        )
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_waiting_step_is_shown_and_a_stopping_master_answers_it(tmp_path, stop):
+    with Cluster(tmp_path, worker=1) as cluster, ThreadPoolExecutor() as threads:
+        channel = grpc.insecure_channel(cluster.jobs["worker"][0])
+        tf.FIFOQueue(1, "float32").dequeue(name="starved")
+        # The calls are made by hand, since a stock session cannot be closed once its master has gone.
+        definition = tf.get_default_graph().as_graph_def().SerializeToString()
+        create = b"\n" + bytes([len(definition) & 127 | 128, len(definition) >> 7]) + definition
+        handle = channel.unary_unary("/tensorflow.MasterService/CreateSession")(create)[:18]
+        step = threads.submit(
+            channel.unary_unary("/tensorflow.MasterService/RunStep"), handle + b"\x1a\x07starved"
+        )
+        wait_until(
+            lambda: "for node 'starved' (op QueueDequeueV2)" in runnel("status", cluster.target).stdout
+        )
+        cluster.processes["worker", 0].send_signal(stop)
+        assert step.exception().code() == grpc.StatusCode.UNAVAILABLE
+        assert cluster.processes["worker", 0].wait() == 0
+
+
+def test_a_frozen_peer_is_lost_and_a_busy_one_is_not(tmp_path):
+    total, turns = pulled(1 << 20), tf.placeholder("int32", [])
+    with tf.device(PS):
+        slow = tf.while_loop(
+            lambda i, _: i < turns, lambda i, x: (i + 1, tf.sin(x)), [0, tf.ones([1 << 20])]
+        )[0]
+    with Cluster(tmp_path, ["--peer-timeout=2"], ps=1, worker=1) as cluster, cluster.session() as session:
+        assert session.run(total) == 1 << 20
+        for count in (4**power for power in range(5, 12)):
+            began = time.monotonic()
+            assert session.run(slow, {turns: count}) == count
+            if time.monotonic() - began > 3:
+                break
+
+        before = resident_mb(cluster)
+        cluster.processes["ps", 0].send_signal(signal.SIGSTOP)
+        with pytest.raises(tf.errors.DeadlineExceededError, match="/job:ps"):
+            session.run(total, options=tf.RunOptions(timeout_in_ms=1000))
+        for _ in range(50):
+            with pytest.raises((tf.errors.DeadlineExceededError, tf.errors.UnavailableError)):
+                session.run(total, options=tf.RunOptions(timeout_in_ms=20))
+        with pytest.raises(tf.errors.UnavailableError, match="/job:ps"):
+            session.run(total)
+        cluster.processes["ps", 0].send_signal(signal.SIGCONT)
+        assert session.run(total) == 1 << 20
+        assert resident_mb(cluster) - before < 100
+
+
+def test_an_oversized_step_fails_alone_and_closing_gives_memory_back(tmp_path):
+    size = tf.placeholder("int64", [])
+    kept = tf.Variable(tf.random.uniform([50 << 20]))
+    total = tf.reduce_sum(tf.random.uniform([size]))
+    with Cluster(tmp_path, ["--memory-limit=512MiB"], worker=1) as cluster:
+        with cluster.session() as session:
+            before = resident_mb(cluster)
+            session.run(kept.initializer)
+            for floats in (100 << 20, 2 << 30, 1 << 40):
+                with pytest.raises(tf.errors.ResourceExhaustedError, match="--memory-limit"):
+                    session.run(total, {size: floats})
+            assert session.run(total, {size: 50 << 20}) > 0 and resident_mb(cluster) > before + 190
+        wait_until(lambda: resident_mb(cluster) < before + 20)
+
+
+def test_64_clients_lose_no_update_and_memory_stays_flat(tmp_path):
+    clients, rounds = 64, 5
+    steps = -(-int(os.environ.get("SOAK_STEPS", "10000")) // (clients * rounds))
+    with tf.device(PS):
+        counts = tf.Variable(tf.zeros([256], "int64"), use_resource=True)
+    with tf.device(WORKER):
+        add = counts.assign_add(tf.random.uniform([256], 1, 2, "int64"), read_value=False)
+    with Cluster(tmp_path, ps=1, worker=1) as cluster, ThreadPoolExecutor(clients) as threads:
+
+        def client(_):
+            with cluster.session(add.graph, isolate_session_state=False) as session:
+                for _ in range(steps):
+                    session.run(add)
+
+        with cluster.session(isolate_session_state=False) as owner:
+            owner.run(counts.initializer)
+            memory = []
+            for _ in range(rounds):
+                list(threads.map(client, range(clients)))
+                memory.append(round(resident_mb(cluster), 1))
+            print(f"{steps * clients * rounds} steps; MiB after each fifth: {memory}")
+            assert set(owner.run(counts)) == {steps * clients * rounds}
+            assert memory[-1] - memory[1] < 16
