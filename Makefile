@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-data ops-page lint sanitize fuzz check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data ops-page lint sanitize fuzz check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel

@@ -10,8 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-USERS, FILMS, TASTES = 200, 300, 4
-BATCH, STEPS_A_CALL, CALLS_AN_EPOCH, EPOCHS = 128, 25, 8, 6
+# With spare width, training does not stick in a local minimum.
+USERS, FILMS, TASTES, WIDTH = 200, 300, 4, 8
+BATCH, STEPS_A_CALL, CALLS_AN_EPOCH, EPOCHS = 256, 25, 12, 8
 NOISE = 0.1
 
 
@@ -26,13 +27,13 @@ def ratings(count: int, seed: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
 def build_model() -> keras.Model:
     inputs = {name: keras.Input((), dtype="int64", name=name) for name in ("user", "film")}
-    likes = keras.layers.Embedding(USERS, TASTES)(inputs["user"])
-    traits = keras.layers.Embedding(FILMS, TASTES)(inputs["film"])
+    likes = keras.layers.Embedding(USERS, WIDTH)(inputs["user"])
+    traits = keras.layers.Embedding(FILMS, WIDTH)(inputs["film"])
     return keras.Model(inputs, keras.layers.Dense(1)(likes * traits)[:, 0])
 
 
 def training_batches() -> tf.data.Dataset:
-    examples = tf.data.Dataset.from_tensor_slices(ratings(40_000, seed=1))
+    examples = tf.data.Dataset.from_tensor_slices(ratings(200_000, seed=1))
     return examples.shuffle(10_000).repeat().batch(BATCH).prefetch(2)
 
 
@@ -62,7 +63,7 @@ def main() -> None:
             strategy.run(step, next(batches))
 
     evaluate = tf.function(loss_of)
-    held_out = tf.nest.map_structure(tf.constant, ratings(5_000, seed=2))
+    held_out = tf.nest.map_structure(tf.constant, ratings(20_000, seed=2))
     batches = iter(coordinator.create_per_worker_dataset(training_batches))
     for epoch in range(EPOCHS):
         for _ in range(CALLS_AN_EPOCH):

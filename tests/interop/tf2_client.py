@@ -40,7 +40,7 @@ def strategy_and_coordinator():
 
 
 def agrees_everywhere(body, *values):
-    """`body` gets a device and variables. Its variables go to the ps tasks, and each task in turn drives it."""
+    """`body` gets a device and variables. Those go to the ps tasks, and each task in turn drives it."""
     expected = tf.function(body)(CHIEF, *map(tf.Variable, values))
     for caller, helper in [(CHIEF, WORKERS[1]), (WORKERS[0], WORKERS[1]), (WORKERS[0], WORKERS[0])]:
         variables = []

@@ -206,7 +206,9 @@ TEST(RandomGraphs, KeepTheirAnswersThroughEachPass) {
 }
 
 // In this graph a cheap node reads a ref variable, and the gradient needs its result after an update.
-TEST(RandomGraphs, RecomputeNothingFromARefVariable) { EXPECT_GT(CheckSeed(5852, RewriteConfig::Default().steps, false), 0); }
+TEST(RandomGraphs, RecomputeNothingFromARefVariable) {
+  EXPECT_GT(CheckSeed(5852, RewriteConfig::Default().steps, false), 0);
+}
 
 TEST(RandomGraphs, KeepTheirAnswersThroughAllPassesAndFusion) {
   const char* wanted = std::getenv("RANDOM_GRAPHS");
