@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensor/tensor.h"
@@ -22,7 +23,8 @@ struct Tables {
     int32_t id = 0;
     int32_t port = 0;
 
-    friend auto operator<=>(const Edge&, const Edge&) = default;
+    friend bool operator==(Edge, Edge) = default;
+    friend bool operator<(Edge a, Edge b) { return std::pair(a.id, a.port) < std::pair(b.id, b.port); }
   };
 
   struct Node {

@@ -174,7 +174,7 @@ TEST_F(Eager, APackedHandleGivesEachTaskItsMember) {
     function.insert(function.find("input: 'v'"), Cat("device: '", DeviceOf(task), "' "));
     const std::string packed =
         "op_inputs { remote_handle { op_id: 3 device: '/job:w/replica:0/task:0/device:COMPOSITE:0' } }";
-    Enqueue(0, function + Op(4, Cat("f", task), "is_function: true " + packed + Number(2)));
+    Enqueue(0, Cat(function, Op(4, Cat("f", task), Cat("is_function: true ", packed, Number(2)))));
     EXPECT_EQ(Fetch(0, Handle(4)), 20 * (task + 1));
   }
 }

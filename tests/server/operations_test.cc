@@ -218,9 +218,9 @@ TEST(BadGraphs, AreRefusedByNameOnMasterAndWorkerAlike) {
   };
   for (const auto& [nodes, code] : rows) {
     const std::string graph =
-        task.Constant("one", 1) +
-        task.Node("sink", "CheckNumerics", "input: 'culprit'" + floats + AttrText("message", "s: ''")) +
-        nodes;
+        Cat(task.Constant("one", 1),
+            task.Node("sink", "CheckNumerics", Cat("input: 'culprit'", floats, AttrText("message", "s: ''"))),
+            nodes);
     EXPECT_TRUE(Fails(
         [&] { task.Run(task.Register(graph) + Cat("step_id: ", std::hash<std::string>()(graph) >> 1)); },
         code, "culprit"))

@@ -18,10 +18,10 @@ std::string Canonical(const FunctionSpec& function) {
 
 }  // namespace
 
-void FunctionTable::Add(FunctionSpec function) {
+void FunctionTable::Add(FunctionSpec&& function) {
   const std::string name = function.signature.name;
   ++registrations_[name].count;
-  library_.try_emplace(name, std::move(function));
+  if (!library_.contains(name)) library_[name] = std::move(function);
 }
 
 void FunctionTable::Register(FunctionSpec function, FunctionLibrary callees) {
@@ -33,10 +33,10 @@ void FunctionTable::Register(FunctionSpec function, FunctionLibrary callees) {
           "a different function with the name '", name, "' is already registered; remove that first");
   const bool is_new = found == library_.end();
   Add(std::move(function));
-  for (auto& [callee_name, callee] : callees) {
-    if (!is_new || callee_name == name) continue;
-    Add(std::move(callee));
-    registrations_[name].brought.push_back(callee_name);
+  for (auto& callee : callees) {
+    if (!is_new || callee.first == name) continue;
+    Add(std::move(callee.second));
+    registrations_[name].brought.push_back(callee.first);
   }
 }
 

@@ -35,7 +35,7 @@ class FunctionTable {
   using Callees = std::map<std::pair<std::string, std::string>, std::shared_ptr<const Callee>>;
 
   // These need the lock.
-  void Add(FunctionSpec function);
+  void Add(FunctionSpec&& function);
   void Release(const std::string& name, Callees& dropped);
 
   const std::shared_ptr<const EagerHost> host_;

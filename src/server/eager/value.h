@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -15,7 +15,9 @@ struct HandleId {
   int64_t operation = 0;
   int32_t output = 0;
 
-  friend auto operator<=>(const HandleId&, const HandleId&) = default;
+  friend bool operator<(HandleId a, HandleId b) {
+    return std::pair(a.operation, a.output) < std::pair(b.operation, b.output);
+  }
 };
 
 // An operation with this id gives its results to its caller, and no task keeps them.

@@ -3,6 +3,7 @@
 #include <map>
 #include <string_view>
 
+#include "base/text.h"
 #include "transfer/lowering/lower.h"
 #include "transfer/table_builder.h"
 
