@@ -94,9 +94,8 @@ def main() -> None:
             with tf.Graph().as_default(), two_tasks() as (target, growth):
                 results.append((case(target, size), growth()))
         (short, small), (long, large) = results
-        print(
-            f"| {label} | {usual:,} to {10 * usual:,} | {short:.2f} to {long:.2f} | {small:.0f} to {large:.0f} |"
-        )
+        sizes = f"{usual:,} to {10 * usual:,}"
+        print(f"| {label} | {sizes} | {short:.2f} to {long:.2f} | {small:.0f} to {large:.0f} |")
 
 
 if __name__ == "__main__":

@@ -9,9 +9,8 @@ import sys
 import time
 from collections.abc import Iterator
 
-from tasks import free_addresses, running
-
 from compare import RUNNEL
+from tasks import free_addresses, running
 
 TASKS = [("ps", 0), ("ps", 1), ("worker", 0), ("worker", 1)]
 ROLES = {"stock": (), "Runnel ps": ("ps",), "Runnel ps and workers": ("ps", "worker")}

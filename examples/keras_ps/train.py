@@ -1,7 +1,7 @@
 """Trains a Keras model under ParameterServerStrategy. Nothing in it knows whether its tasks are Runnel's.
 
-It is the chief of the cluster in TF_CONFIG, and saves a checkpoint into the folder that its argument names, which
-every task must reach. run.sh starts such a cluster.
+It is the chief of the cluster in TF_CONFIG, and saves a checkpoint into the folder that its argument names,
+which every task must reach. run.sh starts such a cluster.
 """
 
 import sys

@@ -1,7 +1,7 @@
-"""Trains while its tasks are killed, frozen and cut off. test_chaos.py runs it in a network namespace of its own.
+"""Trains while its tasks are killed, frozen and cut off. test_chaos.py gives it a network namespace.
 
-The master stays up, since TensorFlow's client waits for ever on one that dies. The session has no timeouts, so only
-Runnel's own limits end a wait.
+The master stays up, since TensorFlow's client waits for ever on one that dies. The session has no timeouts,
+so only Runnel's own limits end a wait.
 """
 
 import collections
