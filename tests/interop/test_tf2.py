@@ -101,7 +101,7 @@ def test_the_keras_example_reaches_stocks_loss(tmp_path):
         return float(re.findall(r"held-out loss (\S+)", said)[-1])
 
     with Tasks(tmp_path, "") as tasks:
-        stocks = last_loss("\n".join(tasks.run_chief(EXAMPLE / "train.py", "stock")))
+        stocks = last_loss("\n".join(tasks.run_chief(EXAMPLE / "ratings.py", "stock")))
     environment = {**os.environ, "RUNNEL": str(RUNNEL), "PYTHON": sys.executable}
     ours = last_loss(
         subprocess.check_output([EXAMPLE / "run.sh"], cwd=tmp_path, env=environment, text=True, timeout=180)
