@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import ops
 
 PS, WORKERS = (
     [f"/job:{job}/replica:0/task:{task}/device:CPU:0" for task in (0, 1)] for job in ("ps", "worker")
@@ -98,7 +99,22 @@ def functions():
 
     agrees_everywhere(with_a_pipeline, 3.0, 0.0)
 
+    with tf.device(PS[0]):
+        near = tf.Variable(1.0)
+    with tf.device(PS[1]):
+        far = tf.Variable(2.0)
+    packed = ops.pack_eager_tensors([near.handle, far.handle])
+
+    @tf.function
+    def read_members():
+        values = []
+        for device in PS:
+            with tf.device(device):
+                values.append(tf.raw_ops.ReadVariableOp(resource=packed, dtype=tf.float32))
+        return values[0] + 10 * values[1]
+
     with tf.device(WORKERS[0]):
+        close(read_members(), 21)
         tf.random.set_seed(1)
         remote = [tf.random.uniform([2], seed=2) for _ in range(2)]
     close(remote, [tf.random.uniform([2], seed=2) for _ in range(2)])
@@ -111,7 +127,19 @@ def unsupported_ops():
         for sample in (tf.math.sobol_sample, tf.function(tf.math.sobol_sample)):
             with pytest.raises(tf.errors.UnimplementedError, match="SobolSample"):
                 sample(2, 3).numpy()
-        close(kept * 2, 6)
+        with pytest.raises(tf.errors.OpError, match="CollectiveReduceV2"):
+            tf.function(
+                lambda: tf.raw_ops.CollectiveReduceV2(
+                    input=kept,
+                    group_size=2,
+                    group_key=1,
+                    instance_key=1,
+                    ordering_token=[],
+                    merge_op="Add",
+                    final_op="Id",
+                )
+            )().numpy()
+        close(tf.function(lambda x: x * 2, jit_compile=True)(kept), 6)
 
 
 def strategy_features():
