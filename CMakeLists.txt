@@ -3,6 +3,12 @@ project(Runnel VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layer.cmake)
+include(CTest)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(absl REQUIRED)
 
 # Each layer may include only the layers that it links, which all stand above it here.
 foreach(layer proto device src/base src/tensor src/compute src/graph src/shapes src/exec src/formats src/ops src/rewrite
@@ -11,7 +17,6 @@ foreach(layer proto device src/base src/tensor src/compute src/graph src/shapes 
   add_subdirectory(${layer})
 endforeach()
 
-include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

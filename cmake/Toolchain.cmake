@@ -29,8 +29,3 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these inside the standard library's own string and variant code.
   list(APPEND RUNNEL_WARNINGS -Wno-restrict -Wno-maybe-uninitialized)
 endif()
-
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(absl REQUIRED)

@@ -10,6 +10,8 @@
 
 namespace runnel {
 
+class Destination;
+
 // Where a session's kernels run, and the state that they can reach.
 struct Device {
   std::string name = "/job:localhost/replica:0/task:0/device:CPU:0";
@@ -20,6 +22,8 @@ struct Device {
   std::shared_ptr<Resources> session_resources = std::make_shared<Resources>();
   FileAccess files;
   int numa_node = -1;
+  // For a GPU: it takes what it can of the nodes that are placed here, and the host runs the rest.
+  std::shared_ptr<const Destination> destination;
   // A task's first device holds the others, each with state of its own.
   std::vector<Device> siblings;
 

@@ -54,6 +54,11 @@ void Resources::ClearContainer(std::string_view container) {
   }
 }
 
+void Resources::Forget(std::string_view container, std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  slots_.erase({std::string(container), std::string(name), 0});
+}
+
 void ThrowMissingResource(const ResourceHandle& handle, std::string_view kind, bool wrong_kind) {
   if (wrong_kind) {
     throw InvalidArgument("resource '", handle.name, "' in container '", handle.container, "' is no ", kind,

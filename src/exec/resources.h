@@ -52,6 +52,8 @@ class Resources {
   std::shared_ptr<ResourceSlot> FindSlot(std::string_view container, std::string_view name,
                                          uint64_t type_hash) const;
   void ClearContainer(std::string_view container);
+  // For a name that will never be used again. Whoever holds its resource keeps it.
+  void Forget(std::string_view container, std::string_view name);
 
  private:
   mutable std::mutex mutex_;

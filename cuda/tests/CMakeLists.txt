@@ -1,0 +1,15 @@
+find_package(GTest REQUIRED)
+
+add_library(runnel_cuda_twin_kernels STATIC twin.cc)
+target_link_libraries(runnel_cuda_twin_kernels PUBLIC runnel_cuda_plan)
+add_library(runnel_cuda_twin MODULE twin_engine.cc)
+target_link_libraries(runnel_cuda_twin PRIVATE runnel_cuda_twin_kernels)
+
+add_executable(cuda_test case_builder.cc cases.cc plan_test.cc)
+target_compile_options(cuda_test PRIVATE -O0)
+target_link_libraries(cuda_test PRIVATE runnel_cuda_twin_kernels GTest::gtest_main)
+if(TARGET runnel_cuda_runtime)
+  target_sources(cuda_test PRIVATE gpu_test.cc)
+  target_link_libraries(cuda_test PRIVATE runnel_cuda_runtime)
+endif()
+add_test(NAME cuda COMMAND cuda_test --gtest_brief=1)
