@@ -40,6 +40,21 @@ def loop(x: tf.Tensor) -> tf.Tensor:
     return tf.while_loop(lambda turn, _: turn < 10_000, lambda turn, y: (turn + 1, x * y + x), (0, x))[1]
 
 
+def settle_batch_norms(network: keras.Model, batch: np.ndarray) -> None:
+    """With their initial statistics, they shrink the activations to nothing."""
+    for layer in network.layers:
+        if isinstance(layer, layers.BatchNormalization):
+            layer.momentum = 0
+    network(batch, training=True)
+
+
+def save_model(folder: Path, network: keras.Model, spec: tf.TensorSpec) -> None:
+    module = tf.Module()
+    module.weights = [variable.value for variable in network.variables]
+    signature = tf.function(lambda x: {"y": network(x)}, input_signature=[spec])
+    tf.saved_model.save(module, str(folder / "model"), signatures=signature)
+
+
 def keras_model(
     build: Callable[[], keras.Model], example: Callable[[], np.ndarray], archives: bool = False
 ) -> Writer:
@@ -48,11 +63,7 @@ def keras_model(
     def write(folder: Path) -> None:
         keras.utils.set_random_seed(0)
         network, x = build(), example()
-        # With their initial statistics, batch norms shrink the activations to nothing.
-        for layer in network.layers:
-            if isinstance(layer, layers.BatchNormalization):
-                layer.momentum = 0
-        network(np.concatenate([x, example(), example()]), training=True)
+        settle_batch_norms(network, np.concatenate([x, example(), example()]))
         spec = tf.TensorSpec(x.shape, x.dtype, name="x")
         if archives:
             archive = keras.export.ExportArchive()
@@ -60,10 +71,7 @@ def keras_model(
             archive.add_endpoint("serve", lambda x: {"y": network(x)}, [spec])
             archive.write_out(str(folder / "model"), verbose=False)
         else:
-            module = tf.Module()
-            module.weights = [variable.value for variable in network.variables]
-            signature = tf.function(lambda x: {"y": network(x)}, input_signature=[spec])
-            tf.saved_model.save(module, str(folder / "model"), signatures=signature)
+            save_model(folder, network, spec)
         np.save(folder / "x.npy", x)
 
     return write

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "transfer/destinations/destination.h"
+#include "transfer/destinations/table_destination.h"
 #include "transfer/image.h"
 
 namespace runnel {

@@ -10,7 +10,9 @@
 
 namespace runnel {
 
-// Part of a graph that is loaded on another device. An `_RunnelOffloaded` node finds it among its session's
+class StepObserver;
+
+// Part of a graph that is loaded on another device. An `_RunnelOffloaded` node takes it from its session's
 // resources, where no graph can put one. Thread-safe.
 class OffloadedPart : public Resource {
  public:
@@ -18,6 +20,11 @@ class OffloadedPart : public Resource {
   static constexpr std::string_view kContainer = "_offloaded";
 
   virtual std::vector<Tensor> Run(std::span<const Tensor> inputs, Cancellation& cancellation) = 0;
+  // For a device that can tell what it did, and when.
+  virtual std::vector<Tensor> RunObserved(std::span<const Tensor> inputs, Cancellation& cancellation,
+                                          StepObserver& /*observer*/) {
+    return Run(inputs, cancellation);
+  }
 };
 
 }  // namespace runnel

@@ -39,7 +39,8 @@ constexpr IdlePass kIdlePasses[] = {
 
 void LogIdle(const IdlePass& pass) {
   LogWarningOnce(
-      Cat("the pass ", pass.name, " has no effect: Runnel computes on CPUs, in the graph's dtypes"));
+      Cat("the pass ", pass.name,
+          " has no effect: Runnel computes in the graph's dtypes, unless --gpu-precision says otherwise"));
 }
 
 Rewriter::Toggle ToggleOf(const Rewriter& rewriter, Pass pass) {

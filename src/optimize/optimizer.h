@@ -13,6 +13,8 @@ struct OptimizeOptions {
   RewriteConfig config;
   // This process will run the graph, and fuse it in its own way. Otherwise stock TensorFlow might run it.
   bool runs_here = false;
+  // Even so, another device will take much of it, before any of it is fused.
+  bool offloads = false;
   // It is the body of a function that is being called, so its library cannot grow.
   bool is_function_body = false;
   // What the feeds declare, by index. Unless something checks that, only an aggressive pass believes it.

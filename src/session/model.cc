@@ -81,9 +81,10 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
                          .argument_shapes = FedShapes(interface_),
                          .owns_variables = true};
   if (options.destination != nullptr) {
+    device->destination = options.destination;
     program.before_fusion = [&](Graph& optimised) {
-      Report(Offload(optimised, program.argument_shapes, options.destination, *device), *options.destination,
-             *device, options.log_placement);
+      Report(Offload(optimised, program.argument_shapes, *device, *device), *options.destination, *device,
+             options.log_placement);
     };
   }
   program_ = std::make_unique<Program>(std::move(graph), device, program);

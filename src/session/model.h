@@ -11,8 +11,6 @@
 
 namespace runnel {
 
-class Destination;
-
 struct ModelOptions {
   // Takes the place of a SavedModel's own.
   std::string checkpoint;

@@ -5,7 +5,7 @@
 
 #include "exec/device.h"
 #include "graph/graph.h"
-#include "transfer/destinations/destination.h"
+#include "transfer/destination.h"
 
 namespace runnel {
 
@@ -17,9 +17,10 @@ struct NodePlacement {
   std::string why_not;
 };
 
-// Replaces the largest parts of a lowered graph that the destination can run with `_RunnelOffloaded` nodes,
-// and puts them in `host`'s session. Returns what became of each node.
+// Of the nodes that a lowered graph places on `device`, which is `first` or a sibling, replaces the largest
+// parts that its destination can run with `_RunnelOffloaded` nodes, and puts the parts in its session.
+// Returns what became of each node.
 std::vector<NodePlacement> Offload(Graph& graph, const std::vector<PartialShape>& arguments,
-                                   const std::shared_ptr<const Destination>& destination, const Device& host);
+                                   const Device& first, const Device& device);
 
 }  // namespace runnel

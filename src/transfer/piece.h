@@ -1,38 +1,27 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
-#include "transfer/destinations/destination.h"
-#include "transfer/lowering/lower.h"
+#include "transfer/destination.h"
 
 namespace runnel {
 
-// A copy of some nodes of a graph, which can be lowered for any shapes of what they read.
+// A copy of some nodes as a graph of its own, which can be lowered for any shapes of what they read.
 class Piece {
  public:
-  // `nodes` has producers first. `uses` and `facts` are those of their graph.
-  Piece(std::span<Node* const> nodes, const std::vector<std::vector<Use>>& uses, const GraphFacts& facts);
+  // `originals` has producers first.
+  Piece(std::span<Node* const> originals, const OffloadSurvey& survey);
 
-  // In the original graph. Constants are no inputs.
-  const std::vector<Endpoint>& inputs() const { return inputs_; }
-  const std::vector<Endpoint>& outputs() const { return outputs_; }
+  // In the original graph, and valid only while that is being split. Constants are no inputs.
+  std::vector<Endpoint> inputs;
+  std::vector<Endpoint> outputs;
 
-  // Also gives the outputs' true shapes.
-  Tables Lower(const std::vector<PartialShape>& input_shapes, std::vector<Shape>& output_shapes);
-
- private:
-  std::vector<Endpoint> inputs_;
-  std::vector<Endpoint> outputs_;
-  Graph copy_;
-  std::vector<Node*> nodes_;
-  std::vector<NamedEndpoint> arguments_;
-  std::vector<NamedEndpoint> results_;
+  Graph graph;
+  // In `graph`: the copies of the nodes, an _Arg for each input, and what each output's _Retval reads.
+  std::vector<Node*> nodes;
+  std::vector<Node*> arguments;
+  std::vector<Endpoint> results;
 };
-
-// Loads the piece on the destination for each set of shapes that a step brings. Its outputs have their true
-// shapes.
-std::shared_ptr<OffloadedPart> LoadOnDemand(Piece piece, std::shared_ptr<const Destination> destination);
 
 }  // namespace runnel

@@ -10,7 +10,7 @@
 namespace runnel::test {
 
 bool HasHexagon() {
-  return Capture([] { OpenDestination("hexagon"); }).ok();
+  return Capture([] { OpenTableDestination("hexagon"); }).ok();
 }
 
 std::vector<std::string> Devices() {
@@ -45,7 +45,9 @@ std::vector<Tensor> RunTables(const Tables& tables, const std::string& device,
     WriteFileAtomically(Cat(kept, "/lowered-", WireHash(bytes)), bytes);
   }
   Cancellation never;
-  return OpenDestination(device)->Load(CheckedTables(ReadGti(folder / "tables.gti")))->Run(inputs, never);
+  return OpenTableDestination(device)
+      ->Load(CheckedTables(ReadGti(folder / "tables.gti")))
+      ->Run(inputs, never);
 }
 
 Tensor Padded(const Tensor& tensor) { return tensor.Reshaped(PaddedToFour(tensor.shape())); }

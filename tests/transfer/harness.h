@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "support/graph_builder.h"
-#include "transfer/destinations/destination.h"
+#include "transfer/destinations/table_destination.h"
 
 namespace runnel::test {
 

@@ -22,7 +22,8 @@ class Split {
     Graph graph = builder.graph.Clone();
     Prune(graph);
     const auto host = std::make_shared<Device>();
-    for (const NodePlacement& placement : Offload(graph, shapes, OpenDestination(device), *host)) {
+    host->destination = OpenTableDestination(device);
+    for (const NodePlacement& placement : Offload(graph, shapes, *host, *host)) {
       if (placement.has_moved) moved += placement.op + " ";
     }
     for (const Node* node : graph.nodes()) parts += node->op == "_RunnelOffloaded" ? 1 : 0;

@@ -10,13 +10,17 @@ class Offloaded : public Kernel {
     const auto slot = setup.device.session_resources->FindSlot(OffloadedPart::kContainer, setup.node_name, 0);
     part_ = slot != nullptr ? std::dynamic_pointer_cast<OffloadedPart>(slot->Get()) : nullptr;
     if (part_ == nullptr)
-      throw FailedPrecondition("nothing was offloaded under its name; only --device makes this op");
+      throw FailedPrecondition("nothing was offloaded under its name; only Runnel itself makes this op");
+    setup.device.session_resources->Forget(OffloadedPart::kContainer, setup.node_name);
   }
 
   void Run(KernelContext& c) const override {
     std::vector<Tensor> inputs(c.num_inputs());
     for (int index = 0; index < c.num_inputs(); ++index) inputs[index] = c.TakeInput(index);
-    std::vector<Tensor> outputs = part_->Run(inputs, c.step().cancellation);
+    Step& step = c.step();
+    std::vector<Tensor> outputs = step.observer != nullptr
+                                      ? part_->RunObserved(inputs, step.cancellation, *step.observer)
+                                      : part_->Run(inputs, step.cancellation);
     for (int index = 0; index < c.num_outputs(); ++index) c.SetOutput(index, std::move(outputs.at(index)));
   }
 

@@ -275,7 +275,7 @@ void SimplifyArithmetic(Editor& editor, const PassOptions& options) {
       return;
     if (Rules(editor, node, options.is_aggressive).Apply()) return;
     // Runnel's own kernels scale the weights as they pack them, which needs no second copy.
-    if (!options.run.runs_here) FoldScaleIntoWeights(editor, node);
+    if (!options.run.runs_here || options.run.offloads) FoldScaleIntoWeights(editor, node);
   });
 }
 

@@ -1,8 +1,8 @@
 #include "transfer/destinations/hexagon.h"
 
 #include "device/hexagon/protocol.h"
-#include "transfer/destinations/destination.h"
 #include "transfer/destinations/hexagon_program.h"
+#include "transfer/destinations/table_destination.h"
 
 namespace runnel {
 

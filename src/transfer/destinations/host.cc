@@ -1,6 +1,6 @@
 #include "transfer/destinations/host.h"
 
-#include "transfer/destinations/destination.h"
+#include "transfer/destinations/table_destination.h"
 
 namespace runnel {
 

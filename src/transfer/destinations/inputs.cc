@@ -1,5 +1,5 @@
 #include "base/error.h"
-#include "transfer/destinations/destination.h"
+#include "transfer/destinations/table_destination.h"
 
 namespace runnel {
 

@@ -1,4 +1,4 @@
-#include "transfer/destinations/destination.h"
+#include "transfer/destinations/table_destination.h"
 
 #include "transfer/destinations/hexagon.h"
 #include "transfer/destinations/host.h"
@@ -24,7 +24,7 @@ class DryRun : public OffloadedPart {
 };
 
 template <class Part>
-class ImageDestination : public Destination {
+class ImageDestination : public TableDestination {
  public:
   explicit ImageDestination(std::string_view device_type) : device_type_(device_type) {}
 
@@ -39,12 +39,12 @@ class ImageDestination : public Destination {
 
 }  // namespace
 
-std::unique_ptr<Destination> OpenDestination(std::string_view name) {
-  if (name == "nop") return std::make_unique<ImageDestination<DryRun>>("NOP");
-  if (name == "cpu") return std::make_unique<ImageDestination<HostPart>>("HOST_EXECUTOR");
+std::shared_ptr<const TableDestination> OpenTableDestination(std::string_view name) {
+  if (name == "nop") return std::make_shared<ImageDestination<DryRun>>("NOP");
+  if (name == "cpu") return std::make_shared<ImageDestination<HostPart>>("HOST_EXECUTOR");
   Require(name == "hexagon", "there is no device '", name, "'; choose cpu, hexagon or nop");
   HexagonPart::RequireTools();
-  return std::make_unique<ImageDestination<HexagonPart>>("HEXAGON");
+  return std::make_shared<ImageDestination<HexagonPart>>("HEXAGON");
 }
 
 }  // namespace runnel
