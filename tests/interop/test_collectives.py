@@ -242,6 +242,17 @@ def test_a_missing_member_is_named(replicas):
     assert step_all(replicas) == [3, 3, 3]
 
 
+def test_a_missing_member_is_given_up_without_any_timeout(tmp_path):
+    with Cluster(tmp_path, ["--start-timeout=3"], served("worker"), worker=3) as cluster:
+        replicas = [Replica(cluster, task) for task in range(3)]
+        assert step_all(replicas) == [3, 3, 3]
+        for error in step_all(replicas[:2]):
+            assert isinstance(error, tf.errors.DeadlineExceededError)
+            assert f"has not begun on {WORKERS[2]}" in error.message and "--start-timeout" in error.message
+        for replica in replicas:
+            replica.session.close()
+
+
 def test_a_steps_timeout_names_the_member(trio):
     with pytest.raises(tf.errors.DeadlineExceededError, match="none from /job:worker/replica:0/task:2"):
         values = [noise(3, rank) for rank in range(2)]

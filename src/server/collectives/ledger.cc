@@ -8,7 +8,7 @@
 
 namespace runnel {
 
-void CollectiveLedger::Add(const std::shared_ptr<const Entry>& entry) {
+void CollectiveLedger::Add(const std::shared_ptr<Entry>& entry) {
   const std::lock_guard lock(mutex_);
   if (entries_.size() == entries_.capacity()) {
     std::erase_if(entries_, [](const auto& earlier) { return earlier.expired(); });
@@ -17,15 +17,23 @@ void CollectiveLedger::Add(const std::shared_ptr<const Entry>& entry) {
   entries_.push_back(entry);
 }
 
+std::vector<std::weak_ptr<CollectiveLedger::Entry>> CollectiveLedger::CopyEntries() const {
+  const std::lock_guard lock(mutex_);
+  return entries_;
+}
+
 std::string CollectiveLedger::DescribeWait() const {
-  std::unique_lock lock(mutex_);
-  const auto entries = entries_;
-  lock.unlock();
-  for (const auto& weak : entries) {
+  for (const auto& weak : CopyEntries()) {
     const auto entry = weak.lock();
     if (std::string text = entry != nullptr ? entry->DescribeWait() : ""; !text.empty()) return text;
   }
   return "";
+}
+
+void CollectiveLedger::GiveUpAfter(std::chrono::duration<double> limit) const {
+  for (const auto& weak : CopyEntries()) {
+    if (const auto entry = weak.lock()) entry->GiveUpAfter(limit);
+  }
 }
 
 bool CollectiveLedger::NoteFailure(const Status& status) {

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -19,11 +20,15 @@ class CollectiveLedger {
     virtual ~Entry() = default;
     // Empty once it has ended.
     virtual std::string DescribeWait() const = 0;
+    // For one thread, which calls it several times in each `limit`.
+    virtual void GiveUpAfter(std::chrono::duration<double> limit) = 0;
   };
 
-  void Add(const std::shared_ptr<const Entry>& entry);
+  void Add(const std::shared_ptr<Entry>& entry);
   // That of the oldest entry that still waits.
   std::string DescribeWait() const;
+  // Fails those that have no timeout of their own and have waited for `limit`.
+  void GiveUpAfter(std::chrono::duration<double> limit) const;
 
   // The step's first failure here. It returns whether this is the one.
   bool NoteFailure(const Status& status);
@@ -37,9 +42,11 @@ class CollectiveLedger {
  private:
   using Uses = std::vector<std::pair<std::string, int64_t>>;
 
+  std::vector<std::weak_ptr<Entry>> CopyEntries() const;
+
   mutable std::mutex mutex_;
   Status failure_;
-  std::vector<std::weak_ptr<const Entry>> entries_;
+  std::vector<std::weak_ptr<Entry>> entries_;
   // For each set of keys, how often each device has begun it.
   absl::flat_hash_map<std::string, Uses> uses_;
 };

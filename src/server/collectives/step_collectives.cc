@@ -9,6 +9,7 @@
 #include "formats/tensor_proto.h"
 #include "server/collectives/member_links.h"
 #include "server/collectives/roll_call.h"
+#include "server/idleness.h"
 
 namespace runnel {
 namespace {
@@ -53,15 +54,15 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
 
   void Start(Cancellation& cancellation, Rendezvous::Received done) {
     const auto self = shared_from_this();
-    setting_->ledger->Add(self);
     end_ = Cancellable(cancellation, [self, done = std::move(done)](const Status& status) {
       self->has_ended_ = true;
       if (!status.ok()) self->Abandon(status);
       done(status, status.ok() ? std::move(self->result_) : Tensor());
     });
+    setting_->ledger->Add(self);
     if (call_.group.timeout_seconds > 0) {
       timer_.emplace(std::chrono::duration<double>(call_.group.timeout_seconds), [weak = weak_from_this()] {
-        if (const auto late = weak.lock()) late->OnTimeout();
+        if (const auto late = weak.lock()) late->OnTimeout(late->call_.group.timeout_seconds, "");
       });
     }
     Guarded([&] { JoinGroup(); });
@@ -76,6 +77,12 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
       return Cat(head, " for the leader ", setting_->leader, " to hear from every member");
     const std::vector<std::string> joined = setting_->service->own_leader().Joined(call_.group.key);
     return Cat(head, ", since ", DescribeIncompleteGroup(call_.group, *setting_->cluster, joined));
+  }
+
+  void GiveUpAfter(std::chrono::duration<double> limit) override {
+    if (call_.group.timeout_seconds > 0 || !age_.HasLasted(limit, false)) return;
+    age_.Use();
+    OnTimeout(limit.count(), ", or raise --start-timeout");
   }
 
  private:
@@ -240,11 +247,13 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
     if (--open_parts_ == 0) End({});
   }
 
-  void OnTimeout() {
+  void OnTimeout(double seconds, const char* other_remedy) {
     if (has_ended_) return;
-    const auto fail = [self = shared_from_this(), wait = DescribeWait()](const std::string& clause) {
-      self->Fail(DeadlineExceeded("Collective has timed out after ", self->call_.group.timeout_seconds,
-                                  " s: ", clause.empty() ? wait : clause, "; check that every member runs it")
+    const auto fail = [self = shared_from_this(), wait = DescribeWait(), seconds,
+                       other_remedy](const std::string& clause) {
+      self->Fail(DeadlineExceeded("Collective has timed out after ", seconds,
+                                  " s: ", clause.empty() ? wait : clause, "; check that every member runs it",
+                                  other_remedy)
                      .status());
     };
     std::unique_lock lock(mutex_);
@@ -277,6 +286,7 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
   const CollectiveCall call_;
   const std::shared_ptr<Cancellation> stop_ = std::make_shared<Cancellation>();
   std::optional<Timer> timer_;
+  Idleness age_;
   // It lets go of this object when it is first called.
   StatusCallback end_;
   std::string keys_;

@@ -281,7 +281,7 @@ void MasterSession::Run(std::shared_ptr<const RegisteredStep> step, std::vector<
     return Start(std::move(call), cancellation, std::move(done));
   }
   workers_->collectives().AskForStepId(
-      key, cluster_, group_leader_, cancellation,
+      key, cluster_, group_leader_, LimitCall({cancellation}, workers_->start_timeout()),
       [self = shared_from_this(), call = std::move(call), cancellation, done = std::move(done)](Status status,
                                                                                                 int64_t id) {
         const auto start = [self, call, cancellation, done, id]() mutable {

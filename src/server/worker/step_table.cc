@@ -136,13 +136,16 @@ std::set<const void*> StepTable::ExpireIdle(std::chrono::duration<double> limit)
 
 void StepTable::GiveUpUnbegun(std::chrono::duration<double> limit) {
   std::vector<std::pair<int64_t, std::shared_ptr<Mailbox>>> late;
+  std::vector<std::shared_ptr<CollectiveLedger>> ledgers;
   std::unique_lock lock(mutex_);
   absl::erase_if(steps_, [&](auto& step) {
+    if (step.second.ledger != nullptr) ledgers.push_back(step.second.ledger);
     if (!step.second.unbegun.HasLasted(limit, step.second.session != nullptr)) return false;
     late.emplace_back(step.first, step.second.mailbox);
     return true;
   });
   lock.unlock();
+  for (const auto& ledger : ledgers) ledger->GiveUpAfter(limit);
   for (const auto& [step_id, mailbox] : late)
     mailbox->Close(
         Aborted("step ", step_id, " has not begun on this task in ", limit.count(), " s; run a new step")

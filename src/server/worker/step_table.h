@@ -48,7 +48,8 @@ class StepTable {
   // Cleans the steps that nothing has worked on or waited for since `limit`. Returns the sessions of those in
   // use.
   std::set<const void*> ExpireIdle(std::chrono::duration<double> limit);
-  // Fails the receives for steps that have not begun within `limit`.
+  // Fails the receives for steps that have not begun within `limit`, and the collectives that a member keeps
+  // waiting for as long.
   void GiveUpUnbegun(std::chrono::duration<double> limit);
   size_t size();
 
