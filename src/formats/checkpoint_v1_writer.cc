@@ -94,7 +94,9 @@ void WriteV1Checkpoint(const std::string& path, const std::vector<TensorToSave>&
             tensor.name, "' is saved twice; give each tensor its own name, and each part its own slice");
   }
   rows[""] = header.SerializeAsString();
-  WriteFileAtomically(PrepareToReplace(path, files), SerializeSortedTable(rows));
+  const std::string checked = PrepareToReplace(path, files);
+  WriteFileAtomically(checked, SerializeSortedTable(rows));
+  FlushFolderOf(checked);
 }
 
 }  // namespace runnel

@@ -173,8 +173,10 @@ class Replacement {
  private:
   void Publish(CheckpointIndex& index, const std::vector<std::string>& data_paths) {
     index.shards = static_cast<int>(data_paths.size());
+    FlushFolderOf(index_path_);
     WriteFileAtomically(index_path_, SerializeCheckpointIndex(index));
     unpublished_.paths.clear();
+    FlushFolderOf(index_path_);
   }
 
   std::string index_path_;
@@ -213,8 +215,13 @@ std::string PrepareToWrite(std::string_view path, const FileAccess& files) {
   std::error_code error;
   if (fs::is_directory(checked, error)) ThrowFileError(EISDIR, "write", path);
   if (!checked.has_parent_path()) return checked;
+  std::vector<fs::path> new_folders;
+  for (fs::path folder = checked.parent_path(); folder.has_relative_path() && !fs::exists(folder, error);
+       folder = folder.parent_path())
+    new_folders.push_back(folder);
   fs::create_directories(checked.parent_path(), error);
   if (error) ThrowFileError(error.value(), "create the folder of", path);
+  for (const fs::path& folder : new_folders) FlushFolderOf(folder);
   return checked;
 }
 
@@ -222,6 +229,15 @@ std::string PrepareToReplace(std::string_view path, const FileAccess& files) {
   std::string entry = CheckedEntry(path, files);
   PrepareToWrite(path, files);
   return entry;
+}
+
+void FlushFolderOf(const std::string& path) {
+  const int folder = open(fs::absolute(path).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int failure = folder < 0 || fsync(folder) != 0 ? errno : 0;
+  if (folder >= 0) close(folder);
+  // A folder may be writable but not readable, and some file systems cannot flush one.
+  if (failure != 0 && failure != EACCES && failure != EINVAL)
+    ThrowFileError(failure, "flush the folder of", path);
 }
 
 void WriteCheckpoint(const std::string& prefix, const std::vector<TensorToSave>& tensors,

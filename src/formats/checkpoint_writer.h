@@ -39,5 +39,7 @@ void MergeCheckpoints(std::span<const std::string> prefixes, const std::string& 
 std::string PrepareToWrite(std::string_view path, const FileAccess& files);
 // The same, but a symbolic link is itself replaced, and what it leads to is kept.
 std::string PrepareToReplace(std::string_view path, const FileAccess& files);
+// Until then, a power cut may undo the renames in that folder, in any order.
+void FlushFolderOf(const std::string& path);
 
 }  // namespace runnel

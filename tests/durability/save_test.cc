@@ -146,6 +146,35 @@ TEST(Save, AFullDiskAtAnyPointIsAnErrorAndLeavesTheOldOrTheNew) {
   }
 }
 
+// A power cut may keep any of a folder's changes since its last flush, so an index must be alone among them.
+TEST(Save, APowerCutCannotReorderAnIndexAndItsData) {
+  for (const Overwrite& row : kOverwrites) {
+    const TemporaryFolder folder;
+    const fs::path root = fs::canonical(folder.path());
+    const fs::path home = root / "new";
+    for (const Save save : {row.first, row.second}) {
+      ArrangeFault(Fault::kNone, 0, row.has_links);
+      bool is_home_flushed = fs::exists(home);
+      std::set<fs::path> unflushed;
+      bool is_name_unflushed = false;
+      for (const auto& [kind, path] : RecordChanges([&] { save(home / "model", 1); })) {
+        is_home_flushed |= path == root;
+        if (path == home) {
+          unflushed.clear();
+          is_name_unflushed = false;
+        }
+        if (kind == FolderChange::kFlush || fs::path(path).parent_path() != home) continue;
+        unflushed.insert(path);
+        EXPECT_TRUE(unflushed.size() == 1 || !unflushed.contains(home / "model.index"))
+            << row.name << ": " << path;
+        is_name_unflushed |= kind == FolderChange::kName;
+      }
+      EXPECT_TRUE(!is_name_unflushed && is_home_flushed) << row.name;
+    }
+  }
+  ArrangeFault(Fault::kNone, 0, true);
+}
+
 TEST(Save, TheOpsReportALimitOnTheSizeOfFiles) {
   for (const char* op : {"SaveV2", "SaveSlices"}) {
     const TemporaryFolder folder;

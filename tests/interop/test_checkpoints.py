@@ -2,13 +2,14 @@
 
 import os
 import re
+import resource
 import subprocess
 
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from cluster import RUNNEL, device
+from cluster import RUNNEL, Cluster, device
 
 CHIEF, PS, WORKER = map(device, ["chief", "ps", "worker"])
 V1_DTYPES = "half float32 float64 int8 int16 int32 int64 uint8 bool complex64 string"
@@ -116,6 +117,31 @@ def test_a_pattern_cannot_list_other_folders(session, cluster):
         restored = tf.raw_ops.Restore(file_pattern=".?/sec*", tensor_name="w", dt="float32")
     with pytest.raises(tf.errors.NotFoundError, match="no checkpoint"):
         session.run(restored)
+
+
+@pytest.mark.parametrize("master", ["chief", "worker"])
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_save_that_finds_no_room_fails_the_client_and_keeps_the_last(tmp_path, master, sharded):
+    prefix = str(tmp_path / "model")
+    with tf.Graph().as_default(), Cluster(tmp_path) as cluster, cluster.through(master).session() as session:
+        with tf.device(PS):
+            weights = tf.Variable(tf.ones([1 << 18]), name="weights")
+            saver, double = tf.train.Saver(sharded=sharded), weights.assign(weights * 2)
+
+        def saved():
+            return set(tf.train.load_variable(prefix, "weights"))
+
+        session.run(weights.initializer)
+        saver.save(session, prefix)
+        session.run(double)
+        ps, (usual, most) = cluster.processes["ps", 0].pid, resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(ps, resource.RLIMIT_FSIZE, (1 << 19, most))
+        with pytest.raises(tf.errors.OutOfRangeError, match=f"cannot write '{prefix}.*File too large"):
+            saver.save(session, prefix)
+        assert saved() == {1}
+        resource.prlimit(ps, resource.RLIMIT_FSIZE, (usual, most))
+        saver.save(session, prefix)
+        assert saved() == {2}
 
 
 def test_stock_reads_what_an_interrupted_save_leaves(tmp_path):
