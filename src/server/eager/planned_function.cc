@@ -1,9 +1,10 @@
 #include "server/eager/planned_function.h"
 
 #include <algorithm>
-#include <mutex>
+#include <atomic>
 
 #include "base/hash.h"
+#include "server/worker/tied_step.h"
 
 namespace runnel {
 
@@ -135,18 +136,7 @@ void StartComponent(const EagerHost& host, const Program& program, int64_t step_
   step->id = step_id;
   step->rendezvous = host.MakeRendezvous(ports);
   step->numa_node = host.device->numa_node;
-  const Cancellation::Token token =
-      ports.mailbox->closed().Subscribe([step](const Status& reason) { step->cancellation.Cancel(reason); });
-  if (token == Cancellation::kAlreadyCancelled) return done(ports.mailbox->closed().reason(), {});
-  program.Start(
-      step, std::move(arguments),
-      [mailbox = ports.mailbox, token, done = std::move(done)](const Status& status,
-                                                               std::vector<Tensor> results) {
-        mailbox->closed().Unsubscribe(token);
-        if (!status.ok()) mailbox->Close(status);
-        done(status, std::move(results));
-      },
-      depth);
+  StartTiedStep(program, step, ports.mailbox, std::move(arguments), std::move(done), depth);
 }
 
 }  // namespace runnel

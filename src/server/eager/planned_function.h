@@ -39,8 +39,7 @@ class PlannedFunction : public std::enable_shared_from_this<PlannedFunction> {
   size_t result_count_ = 0;
 };
 
-// Runs one component of a step on this task. It stops when the step's mailbox closes, and closes it when it
-// fails, so that the other tasks do not wait for tensors that will never come.
+// Runs one component of a step on this task, tied to the step's mailbox.
 void StartComponent(const EagerHost& host, const Program& program, int64_t step_id, const StepPorts& ports,
                     std::vector<Tensor> arguments, int depth, ResultsCallback done);
 

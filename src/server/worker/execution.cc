@@ -1,6 +1,7 @@
 #include "server/worker/execution.h"
 
 #include "base/timer.h"
+#include "server/worker/tied_step.h"
 
 namespace runnel {
 
@@ -27,13 +28,8 @@ void Execution::Start(int64_t step_id, std::shared_ptr<Rendezvous> rendezvous,
   step->numa_node = graph_->main_device().numa_node;
   if (recorder_) step->observer = &*recorder_;
   if (tracing_) start_micros_ = MicrosSince1970();
-  const Cancellation::Token token =
-      mailbox_->closed().Subscribe([step](const Status& reason) { step->cancellation.Cancel(reason); });
-  if (token == Cancellation::kAlreadyCancelled) return Finish(mailbox_->closed().reason());
-  program_.Start(step, {}, [self = shared_from_this(), token](const Status& status, const auto&) {
-    self->mailbox_->closed().Unsubscribe(token);
-    self->Finish(status);
-  });
+  StartTiedStep(program_, step, mailbox_, {},
+                [self = shared_from_this()](const Status& status, const auto&) { self->Finish(status); });
 }
 
 void Execution::Finish(const Status& status) {
@@ -47,7 +43,6 @@ void Execution::Finish(const Status& status) {
   const std::vector<Done> waiting = std::exchange(waiting_, {});
   lock.unlock();
   for (const Done& done : waiting) done(status);
-  if (!status.ok()) mailbox_->Close(status);
 }
 
 void Execution::WhenDone(Done done) {

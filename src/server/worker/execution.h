@@ -12,8 +12,7 @@
 
 namespace runnel {
 
-// One run of a registered graph. It stops when the step's mailbox closes, and closes it when it fails, so
-// that the other tasks do not wait for tensors that will never come. Thread-safe.
+// One run of a registered graph, tied to its step's mailbox. Thread-safe.
 class Execution : public std::enable_shared_from_this<Execution> {
  public:
   using Done = std::function<void(const Status& status)>;
