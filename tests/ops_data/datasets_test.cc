@@ -1,4 +1,5 @@
 #include "base/files.h"
+#include "base/memory_limit.h"
 #include "formats/record_file.h"
 #include "ops/data/dataset.h"
 #include "pipelines.h"
@@ -95,6 +96,14 @@ TEST(Datasets, RefuseWhatCouldNotFit) {
   for (const auto& test : cases) {
     EXPECT_TRUE(Fails([&] { Values(test.first()); }, Code::kResourceExhausted, test.second));
   }
+}
+
+TEST(Datasets, KeepTheirBuffersToTheMemoryLimit) {
+  const auto shuffle = [] { return Values(Apply("ShuffleDataset", Endless(), {20'000, 1, 2})); };
+  SetMemoryLimit(1 << 20);
+  EXPECT_TRUE(Fails(shuffle, Code::kResourceExhausted, "half of the 1048576 bytes"));
+  SetMemoryLimit(0);
+  EXPECT_EQ(shuffle().size(), 100);
 }
 
 std::string FirstRecord(const std::string& path, int64_t offset, const std::string& allowed_folder) {

@@ -1,7 +1,8 @@
 #include "ops/data/iterator.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <unistd.h>
+
+#include "base/memory_limit.h"
 
 namespace runnel::data {
 
@@ -40,10 +41,11 @@ size_t ByteSize(const Element& element) {
 }
 
 void BufferBudget::Add(const Element& element, int64_t still_to_come) {
-  static const size_t most_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
+  const size_t most_bytes = MemoryLimit() / 2;
   const size_t bytes = bytes_ + ByteSize(element);
   if (bytes > most_bytes || static_cast<size_t>(still_to_come) > most_bytes / sizeof(Tensor)) {
-    throw ResourceExhausted(buffer_, " would take more than half of this machine's memory; make it smaller");
+    throw ResourceExhausted(buffer_, " would take more than half of the ", MemoryLimit(),
+                            " bytes that tensors may take; make it smaller, or raise --memory-limit");
   }
   bytes_ = bytes;
 }
