@@ -1,7 +1,6 @@
 """An embedding model under ParameterServerStrategy, from one stock client, on stock and on Runnel tasks."""
 
 import contextlib
-import json
 import os
 import statistics
 import subprocess
@@ -10,17 +9,12 @@ import time
 from collections.abc import Iterator
 
 from compare import RUNNEL
-from tasks import free_addresses, running
+from tasks import SERVE_STOCK, free_addresses, running, tf_config
 
 TASKS = [("ps", 0), ("ps", 1), ("worker", 0), ("worker", 1)]
 ROLES = {"stock": (), "Runnel ps": ("ps",), "Runnel ps and workers": ("ps", "worker")}
 ROWS, WIDTH, IDS, HIDDEN, BATCH = 100_000, 32, 8, 64, 128
 STEPS_A_CALL, CALLS, ROUNDS = 100, 12, 3
-SERVE_STOCK = """
-import os, json, tensorflow as tf
-config = json.loads(os.environ["TF_CONFIG"])
-tf.distribute.Server(config["cluster"], config["task"]["type"], config["task"]["index"], "grpc").join()
-"""
 
 
 def train() -> None:
@@ -89,19 +83,15 @@ def cluster(runnel_jobs: tuple[str, ...], flags: list[str]) -> Iterator[dict[str
     """Yields the client's environment."""
     addresses = free_addresses(5)
     jobs = {"chief": addresses[:1], "ps": addresses[1:3], "worker": addresses[3:]}
-
-    def tf_config(job: str, index: int) -> str:
-        return json.dumps({"cluster": jobs, "task": {"type": job, "index": index}})
-
     with contextlib.ExitStack() as stack:
         for job, index in TASKS:
             is_runnel = job in runnel_jobs
-            command = [f"{RUNNEL}", "serve", *flags] if is_runnel else [sys.executable, "-c", SERVE_STOCK]
+            command = [f"{RUNNEL}", "serve", *flags] if is_runnel else SERVE_STOCK
             sign_of_life = b"is listening" if is_runnel else b"Started server"
             stack.enter_context(
-                running([["env", f"TF_CONFIG={tf_config(job, index)}", *command]], sign_of_life)
+                running([["env", f"TF_CONFIG={tf_config(jobs, job, index)}", *command]], sign_of_life)
             )
-        yield {**os.environ, "TF_CONFIG": tf_config("chief", 0), "TF_CPP_MIN_LOG_LEVEL": "2"}
+        yield {**os.environ, "TF_CONFIG": tf_config(jobs, "chief", 0), "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The job "worker" on loopback, as Runnel's or as stock's tasks. Each yields the first task's target."""
 
 import contextlib
+import json
 import socket
 import subprocess
 import sys
@@ -10,13 +11,8 @@ from pathlib import Path
 
 from compare import RUNNEL
 
-LEADER = "/job:worker/replica:0/task:0"
-SERVE_STOCK = f"""
-import sys, tensorflow.compat.v1 as tf
-config = tf.ConfigProto(experimental={{"collective_group_leader": "{LEADER}"}})
-server = tf.train.Server({{"worker": sys.argv[1].split(",")}}, "worker", int(sys.argv[2]), config=config)
-server.join()
-"""
+CONFIG = 'experimental { collective_group_leader: "/job:worker/replica:0/task:0" }'
+SERVE_STOCK = [sys.executable, f"{Path(__file__).parents[1]}/tools/serve_stock.py"]
 
 
 def free_addresses(count: int) -> list[str]:
@@ -24,6 +20,10 @@ def free_addresses(count: int) -> list[str]:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         ports = [held.getsockname()[1] for held in sockets]
     return [f"127.0.0.1:{port}" for port in ports]
+
+
+def tf_config(jobs: dict[str, list[str]], job: str, index: int) -> str:
+    return json.dumps({"cluster": jobs, "task": {"type": job, "index": index}})
 
 
 @contextlib.contextmanager
@@ -42,7 +42,7 @@ def runnel_tasks(count: int, flags: list[str]) -> Iterator[str]:
     addresses = free_addresses(count)
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.pbtxt")
-        config.write_text(f'experimental {{ collective_group_leader: "{LEADER}" }}')
+        config.write_text(CONFIG)
         serve = [
             f"{RUNNEL}",
             "serve",
@@ -57,6 +57,6 @@ def runnel_tasks(count: int, flags: list[str]) -> Iterator[str]:
 @contextlib.contextmanager
 def stock_tasks(count: int) -> Iterator[str]:
     addresses = free_addresses(count)
-    serve = [sys.executable, "-c", SERVE_STOCK, ",".join(addresses)]
-    with running([[*serve, f"{task}"] for task in range(count)], b"Started server"):
+    settings = [f"TF_CONFIG={tf_config({'worker': addresses}, 'worker', task)}" for task in range(count)]
+    with running([["env", setting, *SERVE_STOCK, CONFIG] for setting in settings], b"Started server"):
         yield f"grpc://{addresses[0]}"

@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import tensorflow.compat.v1 as tf
 from google.protobuf import text_format
 
 RUNNEL = Path(os.environ.get("RUNNEL", "build/runnel")).resolve()
+SERVE_STOCK = [sys.executable, Path(__file__).parents[2] / "tools/serve_stock.py"]
 # The ops of every graph that a test has given to a cluster.
 TRIED_OPS = set()
 AS_WRITTEN = {"rewrite_options": {"disable_meta_optimizer": True}}

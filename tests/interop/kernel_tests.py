@@ -25,9 +25,8 @@ from tensorflow.python import kernel_tests
 from tensorflow.python.client import session
 from tensorflow.python.platform import googletest, test
 
-from cluster import Cluster, free_addresses
+from cluster import SERVE_STOCK, Cluster, free_addresses
 
-STOCK_SERVER = "import sys, tensorflow as tf; tf.distribute.Server({'worker': sys.argv[1:]}).join()"
 LOAD_SECONDS = 120
 
 
@@ -127,8 +126,11 @@ class StockServer:
 
     def revive(self):
         if self.process is None or self.process.poll() is not None:
-            command = [sys.executable, "-c", STOCK_SERVER, self.address]
-            self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+            config = json.dumps(
+                {"cluster": {"worker": [self.address]}, "task": {"type": "worker", "index": 0}}
+            )
+            environment = {**os.environ, "TF_CONFIG": config}
+            self.process = subprocess.Popen(SERVE_STOCK, env=environment, stderr=subprocess.DEVNULL)
 
 
 def judge(file, cluster, stock, options):

@@ -11,15 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from cluster import RUNNEL, free_addresses, wait_until
+from cluster import RUNNEL, SERVE_STOCK, free_addresses, wait_until
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[1] / "examples/keras_ps"
-SERVE_STOCK = """
-import os, json, tensorflow as tf
-config = json.loads(os.environ["TF_CONFIG"])
-tf.distribute.Server(config["cluster"], config["task"]["type"], config["task"]["index"], "grpc").join()
-"""
 
 
 class Tasks(contextlib.ExitStack):
@@ -50,7 +45,7 @@ class Tasks(contextlib.ExitStack):
         return process
 
     def start(self, job, task):
-        command = [RUNNEL, "serve"] if job in self.runnel_jobs else [sys.executable, "-c", SERVE_STOCK]
+        command = [RUNNEL, "serve"] if job in self.runnel_jobs else SERVE_STOCK
         with (self.folder / f"{job}{task}.log").open("w") as log:
             self.processes[job, task] = self.launch(
                 command, job, task, {"TF_CPP_MIN_LOG_LEVEL": "0"}, stderr=log
