@@ -1,5 +1,7 @@
 #include "base/thread_pool.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -98,13 +100,15 @@ void SetPoolThreads(int threads) { most_threads = threads != 0 ? threads : kDefa
 
 void RunOnOwnThread(std::function<void()> task) {
   static std::atomic<int> in_use{0};
-  if (in_use >= kMaxWaitingThreads) {
+  // The place is taken before the thread starts, or a burst of calls would pass the limit.
+  const bool has_place = ++in_use <= kMaxWaitingThreads;
+  absl::Cleanup leave = [] { --in_use; };
+  if (!has_place) {
     throw ResourceExhausted(kMaxWaitingThreads, " calls are already waiting here; try again when some end");
   }
-  std::thread([task = std::move(task)] {
-    ++in_use;
+  std::thread([task = std::move(task), leave = std::move(leave)]() mutable {
     task();
-    --in_use;
+    std::move(leave).Invoke();
   }).detach();
 }
 

@@ -79,8 +79,10 @@ void ServerCall::ReplyAndStayOpen(const grpc::ByteBuffer& bytes) {
     exchange->stream->Write(bytes, EventLoop::Tag([exchange](bool) { exchange->server.Park(exchange); }));
 }
 
-RpcServer::RpcServer(const std::string& address, Access access)
-    : access_(std::move(access)), service_(std::make_unique<grpc::AsyncGenericService>()) {
+RpcServer::RpcServer(const std::string& address, Access access, int64_t most_open_calls)
+    : access_(std::move(access)),
+      most_open_calls_(most_open_calls),
+      service_(std::make_unique<grpc::AsyncGenericService>()) {
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address, access_.ServerCredentials(), &port_);
   builder.SetMaxReceiveMessageSize(INT_MAX);
@@ -142,8 +144,8 @@ void RpcServer::Accept() {
 
 void RpcServer::Admit(const Exchange& exchange) const {
   if (access_.ranges) access_.CheckCaller(exchange.context->peer());
-  if (open_count_ > kMostOpenCalls)
-    throw ResourceExhausted("this task has ", kMostOpenCalls, " calls open already; make fewer at once");
+  if (open_count_ > most_open_calls_)
+    throw ResourceExhausted("this task has ", most_open_calls_, " calls open already; make fewer at once");
 }
 
 std::map<Code, int64_t> RpcServer::CountAnswers() const {

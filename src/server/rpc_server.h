@@ -70,11 +70,12 @@ class RpcServer {
   using StreamHandler = std::function<void(std::shared_ptr<RpcStream> stream)>;
   using StreamMethods = std::map<std::string, StreamHandler, std::less<>>;
 
-  // Binds "HOST:PORT" and nothing else; port 0 takes a free one. Throws if it cannot.
-  explicit RpcServer(const std::string& address, Access access = {});
-  ~RpcServer();
-
   static constexpr int64_t kMostOpenCalls = 100'000;
+
+  // Binds "HOST:PORT" and nothing else; port 0 takes a free one. Throws if it cannot.
+  explicit RpcServer(const std::string& address, Access access = {},
+                     int64_t most_open_calls = kMostOpenCalls);
+  ~RpcServer();
 
   int64_t CountOpenCalls() const { return open_count_; }
   // How many calls have ended with each code.
@@ -104,6 +105,7 @@ class RpcServer {
   void End(const std::shared_ptr<ServerCall>& call, bool cancelled);
 
   const Access access_;
+  const int64_t most_open_calls_;
   std::array<std::atomic<int64_t>, static_cast<int>(Code::kUnauthenticated) + 1> answers_{};
   std::atomic<int64_t> open_count_{0};
   std::unique_ptr<EventLoop> loop_;

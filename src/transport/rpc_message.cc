@@ -95,7 +95,8 @@ void DecodeMessage(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& messa
   const google::protobuf::LogSilencer no_second_message;
   grpc::ProtoBufferReader reader(&bytes);
   if (!reader.status().ok() || !message.ParseFromZeroCopyStream(&reader))
-    throw Malformed(message.GetTypeName());
+    throw InvalidArgument(Malformed(message.GetTypeName()).what(), ", or it nests more than ",
+                          CodedInputStream::GetDefaultRecursionLimit(), " deep");
 }
 
 grpc::ByteBuffer EncodeMessage(const google::protobuf::MessageLite& message) {

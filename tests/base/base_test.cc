@@ -1,11 +1,14 @@
 #include <atomic>
 #include <filesystem>
+#include <future>
+#include <thread>
 
 #include "base/balanced_for.h"
 #include "base/cancellation.h"
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/parallel.h"
+#include "base/thread_pool.h"
 #include "support/op_harness.h"
 
 namespace runnel::test {
@@ -52,6 +55,19 @@ TEST(BalancedFor, CoversEachItemOnce) {
       });
       EXPECT_EQ(visits, std::vector<int>(count, 1));
     }
+  }
+}
+
+TEST(RunOnOwnThread, RefusesABurstPastItsLimit) {
+  for (int burst = 0; burst < 2; ++burst) {
+    std::promise<void> release;
+    // Each thread holds it until it has given its place back.
+    auto released = std::make_shared<std::shared_future<void>>(release.get_future());
+    const auto start = [&] { RunOnOwnThread([released] { released->wait(); }); };
+    for (int count = 0; count < kMaxWaitingThreads; ++count) start();
+    EXPECT_TRUE(Fails(start, Code::kResourceExhausted, "already waiting"));
+    release.set_value();
+    while (released.use_count() > 1) std::this_thread::yield();
   }
 }
 

@@ -35,6 +35,13 @@ def resident_mb(cluster):
     return sum(map(int, pages)) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
+def field(number, content):
+    size, length = len(content), b""
+    while size > 127:
+        size, length = size >> 7, length + bytes([size & 127 | 128])
+    return bytes([number << 3 | 2]) + length + bytes([size]) + content
+
+
 def pulled(floats):
     with tf.device(PS):
         source = tf.random.uniform([floats], 1, 1)
@@ -102,10 +109,10 @@ def test_a_waiting_step_is_shown_and_a_stopping_master_answers_it(tmp_path, stop
         tf.FIFOQueue(1, "float32").dequeue(name="starved")
         # The calls are made by hand, since a stock session cannot be closed once its master has gone.
         definition = tf.get_default_graph().as_graph_def().SerializeToString()
-        create = b"\n" + bytes([len(definition) & 127 | 128, len(definition) >> 7]) + definition
+        create = field(1, definition)
         handle = channel.unary_unary("/tensorflow.MasterService/CreateSession")(create)[:18]
         step = threads.submit(
-            channel.unary_unary("/tensorflow.MasterService/RunStep"), handle + b"\x1a\x07starved"
+            channel.unary_unary("/tensorflow.MasterService/RunStep"), handle + field(3, b"starved")
         )
         wait_until(
             lambda: "for node 'starved' (op QueueDequeueV2)" in runnel("status", cluster.target).stdout
@@ -156,6 +163,25 @@ def test_an_oversized_step_fails_alone_and_closing_gives_memory_back(tmp_path):
                     session.run(total, {size: floats})
             assert session.run(total, {size: 50 << 20}) > 0 and resident_mb(cluster) > before + 190
         wait_until(lambda: resident_mb(cluster) < before + 20)
+
+
+def test_a_graph_past_a_limit_is_refused_and_the_task_goes_on(tmp_path):
+    too_many, attr = field(1, b"") * 5_000_001, b""
+    for _ in range(40):
+        attr = field(10, field(2, field(1, b"f") + field(2, attr)))
+    too_deep = field(1, field(5, field(1, b"f") + field(2, attr)))
+    with Cluster(tmp_path, worker=1) as cluster:
+        channel = grpc.insecure_channel(cluster.jobs["worker"][0])
+        for method, number in (("MasterService/CreateSession", 1), ("WorkerService/RegisterGraph", 2)):
+            for graph, code, cause in (
+                (too_many, grpc.StatusCode.RESOURCE_EXHAUSTED, "5000001 nodes, and the limit is 5000000"),
+                (too_deep, grpc.StatusCode.INVALID_ARGUMENT, "nest"),
+            ):
+                with pytest.raises(grpc.RpcError, match=cause) as refusal:
+                    channel.unary_unary(f"/tensorflow.{method}")(field(number, graph), timeout=120)
+                assert refusal.value.code() == code
+        with cluster.session() as session:
+            assert session.run(tf.constant(2) + 1) == 3
 
 
 def test_64_clients_lose_no_update_and_memory_stays_flat(tmp_path):

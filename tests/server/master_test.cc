@@ -97,6 +97,8 @@ TEST_F(Master, NamesATaskThatIsLostOrAbsent) {
   EXPECT_TRUE(Fails([&] { Step(session); }, Code::kUnavailable, "/job:w/replica:0/task:1"));
   const auto wait = [&] { Step(Open(), "fetch: 'z' options { timeout_in_ms: 20 }"); };
   EXPECT_TRUE(Fails(wait, Code::kDeadlineExceeded, "waiting for /job:w/replica:0/task:1"));
+  EXPECT_TRUE(Fails([&] { Step(Open("operation_timeout_in_ms: 500")); }, Code::kDeadlineExceeded,
+                    "waiting for /job:w/replica:0/task:1"));
 }
 
 TEST_F(Master, SharingDevicesNeedsEveryTask) {

@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
-#include <thread>
 
 #include "base/memory_limit.h"
 #include "proto/health.pb.h"
 #include "proto/master.pb.h"
+#include "server/rpc_server.h"
 #include "server/test_worker.h"
 #include "transport/channel/channel_client.h"
 #include "transport/rpc_message.h"
@@ -15,12 +15,6 @@ namespace {
 
 using ::testing::HasSubstr;
 using namespace std::chrono_literals;
-
-template <class Condition>
-bool Eventually(const Condition& holds) {
-  for (int tries = 0; tries < 3000 && !holds(); ++tries) std::this_thread::sleep_for(10ms);
-  return holds();
-}
 
 // Throws the call's error.
 grpc::ByteBuffer CallOnce(const std::string& address, const std::string& method,
@@ -165,6 +159,43 @@ TEST(Expiry, FreesWhatIsIdleAndKeepsWhatIsInUse) {
   }));
 }
 
+TEST(Expiry, GivesBackTheMemoryOfClientsThatHaveVanished) {
+  constexpr int64_t kBytes = 16 << 20;
+  TestWorker task(0, "127.0.0.1:1", {.idle_timeout = 2s});
+  const std::string floats = AttrText("T", "type: DT_FLOAT");
+  const std::string large =
+      task.Node("large", "Const",
+                AttrText("dtype", "type: DT_FLOAT") +
+                    AttrText("value", Cat("tensor { dtype: DT_FLOAT float_val: 1 tensor_shape { dim { size: ",
+                                          kBytes / 4, " } } }")));
+  const auto holds_a_tensor = [before = MemoryInUse()] { return MemoryInUse() - before > kBytes / 2; };
+
+  proto::CreateSessionResponse session;
+  const std::string variable =
+      task.Node("v", "VariableV2",
+                AttrText("dtype", "type: DT_FLOAT") + AttrText("shape", "shape { unknown_rank: true }")) +
+      task.Node("set", "Assign", "input: ['v', 'large']" + floats + AttrText("validate_shape", "b: false"));
+  task.Start("CreateSession",
+             Cat("graph_def { ", large, variable, " } config { isolate_session_state: true }"))
+      .Get(session);
+  task.Call("RunStep", Cat("session_handle: '", session.session_handle(), "' target: 'set'"));
+  EXPECT_TRUE(holds_a_tensor());
+  EXPECT_TRUE(Eventually([&] { return !holds_a_tensor(); }));
+
+  // Neither this graph nor what it sends belongs to a session.
+  const std::string waits = task.Register(task.Receive("fed", task) + task.Send("out", "fed"));
+  Cancellation gives_up;
+  Pending blocked = task.Start("RunGraph", waits + "step_id: 1", &gives_up);
+  const std::string left = task.Register(large + task.Node("minus", "Neg", "input: 'large'" + floats) +
+                                         task.Send("never fetched", "minus"));
+  task.Run(left + "step_id: 3");
+  EXPECT_TRUE(holds_a_tensor());
+  EXPECT_TRUE(Eventually([&] { return !holds_a_tensor(); }));
+  EXPECT_TRUE(Fails([&] { task.Run(left + "step_id: 4"); }, Code::kAborted, "register the graph again"));
+  gives_up.Cancel(absl::CancelledError("enough"));
+  task.Call("DeregisterGraph", waits);
+}
+
 TEST(Waits, ATaskOrAStepThatNeverStartsIsGivenUp) {
   TestWorker master(0, "127.0.0.1:1", {.start_timeout = 200ms});
   EXPECT_TRUE(Fails(
@@ -174,6 +205,50 @@ TEST(Waits, ATaskOrAStepThatNeverStartsIsGivenUp) {
       Code::kUnavailable, "waiting for /job:w/replica:0/task:1"));
   EXPECT_TRUE(Fails([&] { master.Call("RecvTensor", "step_id: 4 rendezvous_key: " + master.Key("edge")); },
                     Code::kAborted, "step 4 has not begun"));
+}
+
+TEST(Waits, ACollectiveWithoutATimeoutIsGivenUp) {
+  const auto step = [](const std::string& leader) {
+    ServerOptions options{.start_timeout = 200ms};
+    options.config.mutable_experimental()->set_collective_group_leader(leader);
+    TestWorker task(0, "127.0.0.1:1", options);
+    std::string attrs = AttrText("T", "type: DT_FLOAT") + AttrText("merge_op", "s: 'Add'") +
+                        AttrText("final_op", "s: 'Id'") + AttrText("subdiv_offsets", "list { i: 0 }");
+    for (const char* name : {"group_size", "group_key", "instance_key"}) attrs += AttrText(name, "i: 2");
+    proto::CreateSessionResponse session;
+    task.Start("CreateSession", Cat("graph_def { ", task.Constant("c", 1),
+                                    task.Node("sum", "CollectiveReduce", "input: 'c'" + attrs), " }"))
+        .Get(session);
+    task.Call("RunStep", Cat("session_handle: '", session.session_handle(), "' fetch: 'sum'"));
+  };
+  EXPECT_TRUE(
+      Fails([&] { step("/job:w/task:0"); }, Code::kDeadlineExceeded,
+            "none from /job:w/replica:0/task:1; check that every member runs it, or raise --start-timeout"));
+  EXPECT_TRUE(Fails([&] { step("/job:w/task:1"); }, Code::kDeadlineExceeded,
+                    "the group leader /job:w/replica:0/task:1"));
+}
+
+TEST(OpenCalls, PastTheLimitAreRefusedUntilSomeEnd) {
+  constexpr int kLimit = 3;
+  RpcServer server("127.0.0.1:0", {}, kLimit);
+  server.Serve({{"/test/Wait", [](const auto&) {}},
+                {"/test/Answer", [](const auto& call) { call->Reply(EncodeMessage(proto::Empty())); }}},
+               {});
+  const std::string address = Cat("127.0.0.1:", server.port());
+  const auto answer = [&] { CallOnce(address, "/test/Answer", proto::Empty()); };
+  Cancellation gives_up;
+  RpcClient client(server.loop(), 600s);
+  for (int open = 1; open <= kLimit; ++open) {
+    answer();
+    ASSERT_TRUE(Eventually([&] { return server.CountOpenCalls() == open - 1; }));
+    client.Call(address, "/test/Wait", EncodeMessage(proto::Empty()), &gives_up,
+                [](const Status&, grpc::ByteBuffer&) {});
+    ASSERT_TRUE(Eventually([&] { return server.CountOpenCalls() == open; }));
+  }
+  EXPECT_TRUE(Fails(answer, Code::kResourceExhausted, "3 calls open already"));
+  gives_up.Cancel(absl::CancelledError("enough"));
+  ASSERT_TRUE(Eventually([&] { return server.CountOpenCalls() == 0; }));
+  answer();
 }
 
 TEST(BadGraphs, AreRefusedByNameOnMasterAndWorkerAlike) {

@@ -2,6 +2,7 @@
 
 #include <future>
 #include <optional>
+#include <thread>
 
 #include "proto/worker.pb.h"
 #include "server/server.h"
@@ -65,5 +66,12 @@ class TestWorker {
 };
 
 std::string AttrText(const std::string& name, const std::string& value);
+
+template <class Condition>
+bool Eventually(const Condition& holds) {
+  for (int tries = 0; tries < 3000 && !holds(); ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return holds();
+}
 
 }  // namespace runnel::test

@@ -71,6 +71,29 @@ TEST_F(Worker, CleanupEndsWaitsAndLetsTheStepIdRunAgain) {
   EXPECT_TRUE(TensorsMatch(Ask(1, "out", 3).GetTensor(), F32({}, {5})));
 }
 
+TEST_F(Worker, CleanupEndsTheWaitsOfAStepThatIsRunning) {
+  const std::string graph =
+      w.Register(Negation("in", "late") + w.Constant("five", 5) + w.Send("early", "five"));
+  Pending run = w.Start("RunGraph", graph + "step_id: 1");
+  Pending waiting = Ask(1, "late", 1);
+  Ask(1, "early", 2).Get();
+  w.Call("CleanupGraph", "step_id: 1");
+  for (Pending* call : {&waiting, &run})
+    EXPECT_TRUE(Fails([&] { call->Get(); }, Code::kAborted, "cleaned up"));
+}
+
+TEST_F(Worker, AReceiveThatGivesUpBeforeItsStepMayBeRepeated) {
+  const auto open_steps = [&] { return w.server->Describe().open_steps(); };
+  Cancellation cancellation;
+  Pending early = Ask(1, "out", 1, &cancellation);
+  ASSERT_TRUE(Eventually([&] { return open_steps() == 1; }));
+  cancellation.Cancel(absl::DeadlineExceededError("too slow"));
+  EXPECT_TRUE(Fails([&] { early.Get(); }, Code::kDeadlineExceeded, "too slow"));
+  ASSERT_TRUE(Eventually([&] { return open_steps() == 0; }));
+  w.Run(RegisterFive() + "step_id: 1");
+  EXPECT_TRUE(TensorsMatch(Ask(1, "out", 2).GetTensor(), F32({}, {5})));
+}
+
 TEST_F(Worker, CancellingARunFailsThoseWhoWaitForIt) {
   const std::string graph =
       w.Register(Negation("in", "late") + w.Constant("five", 5) + w.Send("early", "five"));
@@ -101,6 +124,7 @@ TEST_F(Worker, RefusalsHaveTheirCodes) {
       {"RecvTensor", "rendezvous_key: '/job:w/cpu:0;1;/job:w/cpu:0;e;0:0'", Code::kAborted, "incarnation"},
       {"RecvTensor", "rendezvous_key: '/job:w/gpu:0;1;/job:w/cpu:0;e;0:0'", Code::kInvalidArgument,
        "no device"},
+      {"RecvTensor", "rendezvous_key: 'no;key'", Code::kInvalidArgument, "key 'no;key'"},
       {"CreateWorkerSession", "", Code::kInvalidArgument, "handle"},
       {"NoSuchMethod", "", Code::kUnimplemented, "NoSuchMethod"},
   };
@@ -162,6 +186,12 @@ TEST_F(Worker, APeerThatNeverAnswersIsLost) {
   const std::string pull = receiver.Register(receiver.Receive("out", w));
   EXPECT_TRUE(Fails([&] { receiver.Run(pull); }, Code::kUnavailable, "has not answered"));
   close(frozen);
+}
+
+TEST_F(Worker, ItsPortStaysFreeOnOtherAddresses) {
+  const std::string& own = w.server->address();
+  const std::string other = "127.0.0.2" + own.substr(own.find(':'));
+  EXPECT_EQ(Server({Cluster::FromFlags({"w=" + other}, "", 0)}).address(), other);
 }
 
 TEST_F(Worker, APortIsNotShared) {

@@ -17,13 +17,16 @@ std::string WorkerSession::Register(GraphSpec partition, GraphSettings settings)
   auto graph = std::make_shared<RegisteredGraph>(std::move(partition), device_, std::move(settings));
   const std::lock_guard lock(mutex_);
   std::string handle = absl::StrCat(absl::Hex(++graphs_registered_, absl::kZeroPad16));
-  graphs_[handle] = std::move(graph);
+  graphs_[handle].graph = std::move(graph);
   return handle;
 }
 
 std::shared_ptr<const RegisteredGraph> WorkerSession::Find(const std::string& handle) const {
   const std::lock_guard lock(mutex_);
-  if (const auto found = graphs_.find(handle); found != graphs_.end()) return found->second;
+  if (const auto found = graphs_.find(handle); found != graphs_.end()) {
+    found->second.idleness.Use();
+    return found->second.graph;
+  }
   throw Aborted("graph handle '", handle, "' is not found on ", cluster_->task(),
                 "; register the graph again");
 }
@@ -32,6 +35,18 @@ void WorkerSession::Deregister(const std::string& handle) {
   const auto freed_after_unlocking = Find(handle);
   const std::lock_guard lock(mutex_);
   graphs_.erase(handle);
+}
+
+size_t WorkerSession::ExpireIdleGraphs(std::chrono::duration<double> limit) {
+  std::vector<std::shared_ptr<const RegisteredGraph>> freed_after_unlocking;
+  const std::lock_guard lock(mutex_);
+  return std::erase_if(graphs_, [&](const auto& item) {
+    const Entry& entry = item.second;
+    // Whatever runs a graph holds it.
+    if (!entry.idleness.HasLasted(limit, entry.graph.use_count() > 1)) return false;
+    freed_after_unlocking.push_back(entry.graph);
+    return true;
+  });
 }
 
 size_t WorkerSession::CountGraphs() const {

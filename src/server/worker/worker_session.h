@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -7,6 +8,7 @@
 #include <string>
 
 #include "server/collectives/group.h"
+#include "server/idleness.h"
 #include "server/worker/registered_graph.h"
 #include "transport/cluster.h"
 
@@ -31,15 +33,22 @@ class WorkerSession {
   // An unknown handle is ABORTED.
   std::shared_ptr<const RegisteredGraph> Find(const std::string& handle) const;
   void Deregister(const std::string& handle);
+  // Deregisters the graphs that nothing has run for `limit`, and returns how many.
+  size_t ExpireIdleGraphs(std::chrono::duration<double> limit);
   size_t CountGraphs() const;
 
  private:
+  struct Entry {
+    std::shared_ptr<const RegisteredGraph> graph;
+    mutable Idleness idleness;
+  };
+
   const std::shared_ptr<const Cluster> cluster_;
   const std::shared_ptr<const Device> device_;
   const std::set<std::string> cluster_devices_;
   const std::shared_ptr<GroupCache> groups_ = std::make_shared<GroupCache>();
   mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<const RegisteredGraph>> graphs_;
+  std::map<std::string, Entry> graphs_;
   uint64_t graphs_registered_ = 0;
 };
 
