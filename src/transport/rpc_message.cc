@@ -11,6 +11,7 @@
 #include "formats/tensor_proto.h"
 #include "formats/varint.h"
 #include "proto/run.pb.h"
+#include "transport/node_count.h"
 
 namespace runnel {
 namespace {
@@ -92,6 +93,7 @@ Tensor Assemble(const std::string& description, const Tensor& content) {
 }  // namespace
 
 void DecodeMessage(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message) {
+  CheckNodeCounts(bytes, message);
   const google::protobuf::LogSilencer no_second_message;
   grpc::ProtoBufferReader reader(&bytes);
   if (!reader.status().ok() || !message.ParseFromZeroCopyStream(&reader))

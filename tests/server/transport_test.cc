@@ -1,6 +1,9 @@
+#include <google/protobuf/unknown_field_set.h>
+
 #include <random>
 
 #include "formats/tensor_proto.h"
+#include "graph/limits.h"
 #include "proto/worker.pb.h"
 #include "support/op_harness.h"
 #include "transport/cluster.h"
@@ -99,6 +102,40 @@ TEST(FeedsAndFetches, AgreeWithTheGeneratedMessageAndShareLargeTensors) {
       EXPECT_TRUE(TensorsMatch(received[index].value, sent[index].value, 0));
     }
   }
+}
+
+TEST(DecodeMessage, CountsNodesWithoutParsingThem) {
+  const auto field = [](int number, const std::string& content) {
+    google::protobuf::UnknownFieldSet fields;
+    fields.AddLengthDelimited(number, content);
+    std::string bytes;
+    fields.SerializeToString(&bytes);
+    return bytes;
+  };
+  proto::RegisterGraphRequest request;
+  const auto decode = [&](const std::string& graph) {
+    const grpc::Slice slice(field(proto::RegisterGraphRequest::kGraphDefFieldNumber, graph));
+    grpc::ByteBuffer bytes(&slice, 1);
+    DecodeMessage(bytes, request);
+  };
+  const auto too_many = [&](int number) {
+    std::string nodes = field(number, "");
+    while (nodes.size() <= 2 * kMostNodes) nodes += nodes;
+    return nodes;
+  };
+  const std::string function = too_many(proto::FunctionDef::kNodeDefFieldNumber);
+  const std::string library = field(proto::FunctionDefLibrary::kFunctionFieldNumber, function);
+  for (const std::string& graph :
+       {too_many(proto::GraphDef::kNodeFieldNumber), field(proto::GraphDef::kLibraryFieldNumber, library)}) {
+    EXPECT_TRUE(Fails([&] { decode(graph); }, Code::kResourceExhausted, "8388608 nodes"));
+    EXPECT_FALSE(request.has_graph_def());
+  }
+  const std::string large = field(proto::GraphDef::kNodeFieldNumber,
+                                  field(proto::NodeDef::kNameFieldNumber, std::string(function.size(), 'n')));
+  decode(large);
+  EXPECT_EQ(request.graph_def().node(0).name().size(), function.size());
+  EXPECT_TRUE(
+      Fails([&] { decode(large.substr(0, large.size() - 1)); }, Code::kInvalidArgument, "not a valid"));
 }
 
 TEST(RpcStatus, MessagesAreShortAndValidText) {
