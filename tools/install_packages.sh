@@ -14,7 +14,7 @@ case ${1:-} in
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;
   fuzz) packages=(clang-14 libclang-rt-14-dev libomp-14-dev llvm-14) ;;
-  lint) packages=(clang-format clang-tidy libomp-14-dev mypy) ;;
+  lint) packages=(clang-format clang-tidy libclang-rt-14-dev libomp-14-dev mypy) ;;
   *)
     echo "usage: $0 build|hexagon|fuzz|lint" >&2
     exit 2

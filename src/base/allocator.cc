@@ -1,6 +1,7 @@
 #include "base/allocator.h"
 
 #include <malloc.h>
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <array>
@@ -44,12 +45,17 @@ void* AllocateAligned(size_t bytes) {
   const size_t offset = kAlignment - reinterpret_cast<uintptr_t>(base) % kAlignment;
   unsigned char* block = base + offset;
   block[-1] = static_cast<unsigned char>(offset);
+  // AddressSanitizer would take padding and idle blocks for memory in use. Without it these marks are
+  // nothing.
+  ASAN_POISON_MEMORY_REGION(base, offset);
+  ASAN_POISON_MEMORY_REGION(block + bytes, kAlignment - offset);
   return block;
 }
 
 void FreeAligned(void* block, size_t size) {
   if (size >= kSmallestHuge) return std::free(block);
   auto* bytes = static_cast<unsigned char*>(block);
+  ASAN_UNPOISON_MEMORY_REGION(bytes - 1, 1);
   std::free(bytes - bytes[-1]);
 }
 
@@ -126,8 +132,11 @@ void* AllocateBlock(size_t bytes) {
   try {
     if (bytes < kSmallestRecycled) return AllocateAligned(bytes);
     const SizeClass size(bytes);
-    void* recycled = Cache().Take(size);
-    return recycled != nullptr ? recycled : AllocateAligned(size.bytes);
+    void* block = Cache().Take(size);
+    if (block == nullptr) block = AllocateAligned(size.bytes);
+    ASAN_POISON_MEMORY_REGION(block, size.bytes);
+    ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+    return block;
   } catch (...) {
     RefundMemory(bytes);
     throw;
@@ -137,6 +146,7 @@ void* AllocateBlock(size_t bytes) {
 void FreeBlock(void* block, size_t bytes) {
   RefundMemory(bytes);
   if (bytes < kSmallestRecycled) return FreeAligned(block, bytes);
+  ASAN_POISON_MEMORY_REGION(block, bytes);
   Cache().Give(block, SizeClass(bytes));
 }
 
