@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data ops-page lint sanitize fuzz check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data ops-page lint sanitize races fuzz check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel
@@ -56,10 +56,10 @@ lint: all
 	tools/install_packages.sh lint
 	tools/lint.sh $$(git ls-files)
 
-sanitize: configure
-	cmake --preset sanitize
-	cmake --build build-sanitize
-	ctest --test-dir build-sanitize --output-on-failure -j 2
+sanitize races: configure
+	cmake --preset $@
+	cmake --build build-$@
+	ctest --test-dir build-$@ --output-on-failure -j 2
 
 # FUZZ_SECONDS is the time for each target, and FUZZ_TARGETS names some.
 fuzz: all
@@ -71,7 +71,7 @@ fuzz: all
 # The long runs repeat the tests in shuffled orders, which gives races time to show.
 check-all: export CHAOS_FAULTS = 200
 check-all: export SOAK_STEPS = 100000
-check-all: test lint sanitize interop fuzz
+check-all: test lint sanitize races interop fuzz
 	GTEST_REPEAT=20 GTEST_SHUFFLE=1 GTEST_RANDOM_SEED=1 ctest --test-dir build --output-on-failure -j 2
 	git rev-parse HEAD > .ci/linted
 
@@ -80,4 +80,4 @@ configure:
 	cmake --preset release $(CMAKE_FLAGS)
 
 clean:
-	rm -rf build build-sanitize build-fuzz
+	rm -rf build build-sanitize build-races build-fuzz

@@ -260,6 +260,10 @@ void WorkerService::ExpireIdle(std::chrono::duration<double> limit) {
   SessionTable::Sessions idle = sessions_.ExpireIdle(limit, steps().ExpireIdle(limit));
   if (!idle.empty()) LogInfo(Cat("worker sessions that their masters have left are freed: ", idle.size()));
   EndSessions(std::move(idle));
+  if (const size_t graphs = sessions_.standing()->ExpireIdleGraphs(limit); graphs > 0) {
+    LogInfo(Cat("unused graphs outside any session are freed: ", graphs));
+    ReleaseCachedBlocks();
+  }
 }
 
 void WorkerService::Describe(status::TaskStatus& response) const {
