@@ -11,8 +11,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(absl REQUIRED)
 
 # Each layer may include only the layers that it links, which all stand above it here.
-foreach(layer proto device cuda src/base src/tensor src/compute src/graph src/shapes src/exec src/formats src/ops src/rewrite
-              src/optimize src/collective src/transfer src/gpu src/placement src/session src/trace src/transport src/server
+foreach(layer proto device src/base src/tensor src/compute src/graph src/shapes src/exec src/formats src/ops src/rewrite
+              src/optimize src/collective src/transfer src/placement src/session src/trace src/transport src/server
               src/client src/cli)
   add_subdirectory(${layer})
 endforeach()

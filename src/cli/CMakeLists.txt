@@ -5,10 +5,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(runnel ${sources})
 target_compile_options(runnel PRIVATE ${RUNNEL_WARNINGS})
 target_compile_definitions(runnel PRIVATE RUNNEL_VERSION="${PROJECT_VERSION}")
-target_link_libraries(runnel PRIVATE runnel_client runnel_gpu runnel_server runnel_session runnel_shapes runnel_trace runnel_ops
+target_link_libraries(runnel PRIVATE runnel_client runnel_server runnel_session runnel_shapes runnel_trace runnel_ops
                                      CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
-# It looks for librunnel_cuda.so beside itself.
-set_target_properties(runnel PROPERTIES BUILD_RPATH $ORIGIN)
-if(TARGET runnel_cuda)
-  add_dependencies(runnel runnel_cuda)
-endif()

@@ -23,7 +23,6 @@ struct ModelArguments {
   std::string target;
   std::string trace;
   std::string device;
-  std::string gpu_precision;
   TlsArguments tls;
   std::vector<std::string> inputs;
   std::vector<std::string> byte_inputs;
@@ -81,7 +80,6 @@ struct ServeArguments {
   TlsArguments tls;
   std::vector<std::string> allowed_callers;
   uint64_t memory_limit = 0;
-  std::string gpu_precision;
   // In seconds. A negative one leaves the server's default.
   double peer_timeout = -1;
   double start_timeout = -1;

@@ -1,6 +1,5 @@
 #include "cli/job.h"
 
-#include <algorithm>
 #include <cstdio>
 
 #include "base/deadline.h"
@@ -11,7 +10,6 @@
 #include "cli/threads.h"
 #include "client/remote_session.h"
 #include "formats/npy.h"
-#include "gpu/devices.h"
 #include "session/model_parts.h"
 #include "trace/chrome_trace.h"
 #include "trace/step_stats.h"
@@ -30,22 +28,6 @@ Tensor ReadStrings(const std::vector<std::string>& files, const PartialShape& de
   if (files.size() > 1 || !declared.dims.empty()) shape.Append(std::ssize(files));
   while (shape.rank() < std::ssize(declared.dims)) shape.Append(1);
   return Tensor::Of(shape, contents);
-}
-
-std::shared_ptr<const Destination> OpenDestination(const ModelArguments& arguments,
-                                                   proto::ConfigProto config) {
-  if (arguments.device != "cuda") return OpenTableDestination(arguments.device);
-  // A model runs on one GPU, so the other cards are left alone.
-  if (std::ranges::none_of(config.device_count(),
-                           [](const auto& entry) { return entry.key() == "GPU" && entry.value() < 1; })) {
-    auto& count = *config.add_device_count();
-    count.set_key("GPU");
-    count.set_value(1);
-  }
-  const Gpus gpus =
-      InContext([&] { return OpenGpus(LoadCudaEngine(), config, arguments.gpu_precision); }, "--device cuda");
-  Require(!gpus.empty(), "--device cuda: device_count leaves no GPU; ask for at least 1");
-  return gpus[0];
 }
 
 }  // namespace
@@ -82,10 +64,8 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
           "--device nop is a dry run of tables; make a .gti file with `runnel transfer`");
   Require(!offloads || arguments.target.empty(), "--device ", arguments.device,
           " is for a model that runs here; leave --target out");
-  Require(arguments.gpu_precision.empty() || arguments.device == "cuda",
-          "--gpu-precision needs --device cuda");
   const std::shared_ptr<const Destination> destination =
-      offloads ? OpenDestination(arguments, message) : nullptr;
+      offloads ? OpenTableDestination(arguments.device) : nullptr;
 
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
   const auto in_model = [&](const auto& body) { return InContext(body, arguments.model); };

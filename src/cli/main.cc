@@ -72,20 +72,12 @@ void AddAllowPath(CLI::App& command, std::vector<std::string>& folders) {
       ->type_name("DIR");
 }
 
-void AddGpuPrecision(CLI::App& command, std::string& precision) {
-  command
-      .add_option("--gpu-precision", precision,
-                  "Of a GPU's products and convolutions; the last two are faster (default: float)")
-      ->check(CLI::IsMember({"float", "tf32", "half"}));
-}
-
 void AddDevice(CLI::App& command, ModelArguments& arguments) {
   command
       .add_option(
           "--device", arguments.device,
-          "Where to run: cuda and hexagon take what they can (default: cpu, or a .gti file's destination)")
-      ->check(CLI::IsMember({"cpu", "cuda", "hexagon", "nop"}));
-  AddGpuPrecision(command, arguments.gpu_precision);
+          "Where to run: hexagon takes the parts that it can (default: cpu, or a .gti file's destination)")
+      ->check(CLI::IsMember({"cpu", "hexagon", "nop"}));
 }
 
 void AddRun(CLI::App& app, ModelArguments& arguments) {
@@ -251,7 +243,6 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
       ->needs(cluster);
   serve.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
   AddAllowPath(serve, arguments.allowed_folders);
-  AddGpuPrecision(serve, arguments.gpu_precision);
   serve.add_flag("--no-shared-memory", arguments.avoids_shared_memory,
                  "Treat tasks on this host as those on others");
   serve

@@ -39,8 +39,7 @@ ServerOptions OptionsOf(const ServeArguments& arguments, const Cluster& cluster,
                         .channel = {!arguments.avoids_shared_memory, arguments.transport == "ucx"},
                         .access = ReadAccess(arguments.tls),
                         .listen_address = arguments.listen,
-                        .metrics_address = arguments.metrics,
-                        .gpu_precision = arguments.gpu_precision};
+                        .metrics_address = arguments.metrics};
   if (!arguments.allowed_callers.empty())
     InContext([&] { options.access.ranges.emplace(arguments.allowed_callers); }, "--allow-from");
   using Seconds = std::chrono::duration<double>;

@@ -89,8 +89,6 @@ TablesJob::TablesJob(const ModelArguments& arguments, bool logs_placement) {
   const Tables& tables = checked.tables;
   std::string device = arguments.device;
   if (device.empty()) device = tables.destination == Tables::Destination::kHexagon ? "hexagon" : "nop";
-  Require(device != "cuda", arguments.model,
-          ": tables are for small devices; give --device cuda the model itself");
   const auto destination = OpenTableDestination(device);
   inputs_ = ReadInputs(arguments, tables.inputs);
   output_names_ = SplitAssignments(arguments.outputs, "--output", false).names;

@@ -39,8 +39,7 @@ constexpr IdlePass kIdlePasses[] = {
 
 void LogIdle(const IdlePass& pass) {
   LogWarningOnce(
-      Cat("the pass ", pass.name,
-          " has no effect: Runnel computes in the graph's dtypes, unless --gpu-precision says otherwise"));
+      Cat("the pass ", pass.name, " has no effect: Runnel computes on CPUs, in the graph's dtypes"));
 }
 
 Rewriter::Toggle ToggleOf(const Rewriter& rewriter, Pass pass) {

@@ -4,7 +4,6 @@
 #include "base/memory_limit.h"
 #include "base/numa.h"
 #include "exec/waits.h"
-#include "gpu/devices.h"
 #include "server/channel_server.h"
 #include "server/coordination/coordination.h"
 #include "server/eager/eager_service.h"
@@ -37,7 +36,7 @@ std::vector<int> DeviceNodes(const proto::ConfigProto& config) {
 }  // namespace
 
 Server::Server(ServerOptions options) {
-  Hardware hardware{DeviceNodes(options.config), OpenGpusIfAny(options.config, options.gpu_precision)};
+  std::vector<int> devices = DeviceNodes(options.config);
   const bool is_guarded = options.access.tls || options.access.ranges;
   Require(
       !is_guarded || !options.channel.allows_ucx,
@@ -55,7 +54,7 @@ Server::Server(ServerOptions options) {
                    " can run graphs here; add --allow-from, or --tls-cert, --tls-key and --tls-ca"));
   client_ = std::make_shared<RpcClient>(rpc_server_->loop(), options.peer_timeout, options.access);
   const auto peers = std::make_shared<Peers>(options.cluster.task(), options.channel, client_);
-  worker_ = std::make_shared<WorkerService>(options.cluster, options.files, std::move(hardware),
+  worker_ = std::make_shared<WorkerService>(options.cluster, options.files, std::move(devices),
                                             options.config, peers);
   RpcServer::Methods methods;
   worker_->AddMethods(methods);

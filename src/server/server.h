@@ -35,8 +35,6 @@ struct ServerOptions {
   std::string listen_address;
   // Where to serve Prometheus, if anywhere.
   std::string metrics_address;
-  // As OpenGpus takes it.
-  std::string gpu_precision;
   // Zero turns either off. A session or a step that nothing uses for the first is freed, and a session waits
   // for the second for a task that has not started.
   std::chrono::duration<double> idle_timeout = std::chrono::hours(24);

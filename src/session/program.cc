@@ -4,7 +4,6 @@
 #include <map>
 #include <mutex>
 
-#include "base/log.h"
 #include "exec/executable.h"
 #include "exec/shared_functions.h"
 #include "graph/attr_key.h"
@@ -16,7 +15,6 @@
 #include "rewrite/expand_fused.h"
 #include "rewrite/freeze.h"
 #include "rewrite/fuse.h"
-#include "transfer/offload.h"
 
 namespace runnel {
 namespace {
@@ -50,18 +48,6 @@ void TellCalleesTheirDevice(Graph& graph, const Device& first) {
   }
 }
 
-// What a GPU cannot take of the nodes that are placed on it runs on the host, under the GPU's name.
-void OffloadToGpus(Graph& graph, const Device& first, const std::vector<PartialShape>& arguments) {
-  for (const Device& gpu : first.siblings) {
-    const auto is_there = [&](const Node* node) { return node->device == gpu.name; };
-    if (gpu.destination == nullptr || std::ranges::none_of(graph.nodes(), is_there)) continue;
-    for (const NodePlacement& placement : Offload(graph, arguments, first, gpu)) {
-      if (!placement.why_not.empty() && !AllOps().FindSignature(placement.op)->is_stateful)
-        LogWarningOnce(Cat("the host runs ", placement.op, " for ", gpu.name, ": ", placement.why_not));
-    }
-  }
-}
-
 void Rewrite(Graph& graph, const Device& device, const ProgramOptions& options, bool is_function_body) {
   // The rewrites count on a graph that is well formed.
   CheckGraph(graph, AllOps());
@@ -77,7 +63,6 @@ void Rewrite(Graph& graph, const Device& device, const ProgramOptions& options, 
             .fed_shapes = options.argument_shapes,
             .feeds_are_checked = true});
   if (options.before_fusion) options.before_fusion(graph);
-  OffloadToGpus(graph, device, options.argument_shapes);
   if (options.fuse) FuseKernels(graph, options.argument_shapes);
   TellCalleesTheirDevice(graph, device);
 }

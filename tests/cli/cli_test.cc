@@ -22,15 +22,13 @@ class Cli : public ::testing::Test {
 
   std::string Run(const std::string& arguments, int expected_status = 0) {
     const int status = std::system(
-        Cat("cd '", folder.path(), "' && ", variables, " '" RUNNEL_PROGRAM "' ", arguments, " >said 2>&1")
-            .c_str());
+        Cat("cd '", folder.path(), "' && '" RUNNEL_PROGRAM "' ", arguments, " >said 2>&1").c_str());
     std::string said = ReadFile(folder / "said");
     EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == expected_status) << arguments << "\n" << said;
     return said;
   }
 
   TemporaryFolder folder;
-  std::string variables;
 };
 
 TEST_F(Cli, GivesStocksAnswers) {
@@ -105,39 +103,6 @@ TEST_F(Cli, RunsOnHexagonOrSaysWhatToInstall) {
             0);
   EXPECT_THAT(ReadFile(folder / "said"), ::testing::EndsWith("\n31415926\n"));
 #endif
-}
-
-TEST_F(Cli, RunsOnAGpuOrSaysWhatIsMissing) {
-  const std::string run = "run model --input images=images.npy --output digit --device cuda";
-  variables = "RUNNEL_CUDA_LIBRARY=./absent.so";
-  EXPECT_THAT(Run(run, 1), ::testing::AllOf(HasSubstr("absent.so"), HasSubstr("CUDA 13 and cuDNN 9")));
-  variables = "CUDA_VISIBLE_DEVICES=";
-  EXPECT_THAT(Run(run, 1),
-              ::testing::ContainsRegex("--device cuda: (the NVIDIA driver|cannot load the CUDA engine)"));
-  EXPECT_THAT(Run("run model --gpu-precision half", 1), HasSubstr("needs --device cuda"));
-
-  variables = "RUNNEL_CUDA_LIBRARY='" RUNNEL_CUDA_TWIN "'";
-  WriteFileAtomically(folder / "log.pbtxt", "log_device_placement: true");
-  EXPECT_THAT(Run(run + " --config log.pbtxt --gpu-precision half --trace t.json"),
-              ::testing::AllOf(HasSubstr("(Conv2D): /job:localhost/replica:0/task:0/device:GPU:0"),
-                               HasSubstr("[3 1 4 1 5 9 2 6]")));
-  EXPECT_THAT(ReadFile(folder / "t.json"), HasSubstr("stream:all"));
-  WriteFileAtomically(folder / "tiny.pbtxt", "gpu_options { per_process_gpu_memory_fraction: 1e-9 }");
-  EXPECT_THAT(Run(run + " --config tiny.pbtxt", 1), HasSubstr("RESOURCE_EXHAUSTED"));
-}
-
-TEST_F(Cli, ServesAGpu) {
-  WriteFileAtomically(folder / "gpu.pbtxt", R"(
-    node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }
-    node { name: 'y' op: 'Relu' input: 'x' device: '/job:ps/gpu:1' attr { key: 'T' value { type: DT_FLOAT } } })");
-  WriteFileAtomically(folder / "two.pbtxt",
-                      "gpu_options { experimental { num_virtual_devices_per_gpu: 2 } }");
-  WriteNpy(folder / "x.npy", F32({2}, {-1, 2}));
-  variables = "RUNNEL_CUDA_LIBRARY='" RUNNEL_CUDA_TWIN "'";
-  EXPECT_THAT(Run("launch --ps 1 --config two.pbtxt -- '" RUNNEL_PROGRAM
-                  "' run gpu.pbtxt --input x=x.npy --output y --trace t.json"),
-              HasSubstr("y: float[2] [0 2]"));
-  EXPECT_THAT(ReadFile(folder / "t.json"), ::testing::AllOf(HasSubstr("GPU:1"), HasSubstr("stream:all")));
 }
 
 TEST_F(Cli, FreezesAndOptimisesAModel) {

@@ -24,8 +24,8 @@ void PullService::AddMethods(RpcServer::Methods& methods) {
 // A session may have renamed this task, so only the incarnation tells whether a request is meant for it.
 void PullService::CheckDevice(const std::string& name) const {
   const DeviceName device = DeviceName::Parse(name);
-  const int64_t count = device.type == "CPU" ? host_.cpus : device.type == "GPU" ? host_.gpus : 0;
-  Require(device.index && *device.index < count, host_.task, " has no device '", name, "'");
+  Require(device.type == "CPU" && device.index && *device.index < host_.devices, host_.task,
+          " has no device '", name, "'");
 }
 
 template <class Request>

@@ -13,8 +13,7 @@ class PullService : public std::enable_shared_from_this<PullService> {
   struct Host {
     std::string task;
     uint64_t incarnation;
-    int64_t cpus;
-    int64_t gpus;
+    int64_t devices;
     int32_t recv_buf_max_chunk;
     std::shared_ptr<StepTable> steps;
     std::shared_ptr<Peers> peers;

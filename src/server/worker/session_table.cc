@@ -1,11 +1,9 @@
 #include "server/worker/session_table.h"
 
-#include "gpu/gpu_destination.h"
-
 namespace runnel {
 
-SessionTable::SessionTable(Cluster cluster, FileAccess files, Hardware hardware)
-    : files_(std::move(files)), hardware_(std::move(hardware)) {
+SessionTable::SessionTable(Cluster cluster, FileAccess files, std::vector<int> numa_nodes)
+    : files_(std::move(files)), numa_nodes_(std::move(numa_nodes)) {
   std::shared_ptr<const Device> device = NewDevices(cluster, nullptr);
   standing_ =
       std::make_shared<WorkerSession>(std::make_shared<Cluster>(std::move(cluster)), std::move(device));
@@ -13,19 +11,13 @@ SessionTable::SessionTable(Cluster cluster, FileAccess files, Hardware hardware)
 
 std::shared_ptr<const Device> SessionTable::NewDevices(const Cluster& cluster, const Device* shared) const {
   const auto first = std::make_shared<Device>();
-  const size_t cpus = hardware_.numa_nodes.size();
-  first->siblings.resize(cpus + hardware_.gpus.size() - 1);
-  for (size_t index = 0; index <= first->siblings.size(); ++index) {
+  first->siblings.resize(numa_nodes_.size() - 1);
+  for (size_t index = 0; index < numa_nodes_.size(); ++index) {
     Device& device = index == 0 ? *first : first->siblings[index - 1];
-    if (index < cpus) {
-      device.name = Cat(cluster.task(), "/device:CPU:", index);
-      device.numa_node = hardware_.numa_nodes[index];
-    } else {
-      device.name = Cat(cluster.task(), "/device:GPU:", index - cpus);
-      device.destination = hardware_.gpus[index - cpus];
-    }
+    device.name = Cat(cluster.task(), "/device:CPU:", index);
     device.default_container = shared != nullptr ? shared->default_container : cluster.job;
     device.files = files_;
+    device.numa_node = numa_nodes_[index];
     if (shared != nullptr)
       device.shared_resources = (index == 0 ? *shared : shared->siblings[index - 1]).shared_resources;
   }

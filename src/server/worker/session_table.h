@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "server/idleness.h"
-#include "server/worker/hardware.h"
 #include "server/worker/worker_session.h"
 
 namespace runnel {
@@ -37,7 +36,8 @@ class SessionTable {
     mutable Idleness idleness;
   };
 
-  SessionTable(Cluster cluster, FileAccess files, Hardware hardware);
+  // The task has one CPU device for each of `numa_nodes`, in which -1 leaves a device unbound.
+  SessionTable(Cluster cluster, FileAccess files, std::vector<int> numa_nodes);
 
   // The session that needs no creating. Its device holds the state that sessions share.
   const std::shared_ptr<WorkerSession>& standing() const { return standing_; }
@@ -56,7 +56,7 @@ class SessionTable {
 
  private:
   const FileAccess files_;
-  const Hardware hardware_;
+  const std::vector<int> numa_nodes_;
   std::shared_ptr<WorkerSession> standing_;
   mutable std::mutex mutex_;
   std::map<std::string, Entry> sessions_;

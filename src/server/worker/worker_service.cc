@@ -11,7 +11,6 @@
 #include "exec/shared_functions.h"
 #include "formats/graph_proto.h"
 #include "formats/rewrite_config.h"
-#include "gpu/gpu_destination.h"
 
 namespace runnel {
 namespace {
@@ -60,15 +59,15 @@ int64_t ResidentBytes() {
 
 }  // namespace
 
-WorkerService::WorkerService(Cluster cluster, FileAccess files, Hardware hardware,
+WorkerService::WorkerService(Cluster cluster, FileAccess files, std::vector<int> numa_nodes,
                              const proto::ConfigProto& config, std::shared_ptr<Peers> peers)
     : task_(cluster.task()),
       peers_(std::move(peers)),
       parts_(MakeParts(task_, config, peers_)),
-      pulls_(std::make_shared<PullService>(PullService::Host{
-          task_, parts_.incarnation, std::ssize(hardware.numa_nodes), std::ssize(hardware.gpus),
-          config.experimental().recv_buf_max_chunk(), parts_.steps, peers_})),
-      sessions_(std::move(cluster), std::move(files), std::move(hardware)) {}
+      pulls_(std::make_shared<PullService>(
+          PullService::Host{task_, parts_.incarnation, std::ssize(numa_nodes),
+                            config.experimental().recv_buf_max_chunk(), parts_.steps, peers_})),
+      sessions_(std::move(cluster), std::move(files), std::move(numa_nodes)) {}
 
 void WorkerService::AddMethods(RpcServer::Methods& methods) {
   const auto add = [&](std::string_view name, Runs where, void (WorkerService::*method)(const Call&)) {
@@ -119,14 +118,11 @@ void WorkerService::DescribeDevices(const Device& first,
   for (const Device* device : AllOf(first)) {
     proto::DeviceAttributes& attributes = *list.Add();
     attributes.set_name(device->name);
-    const auto* gpu = dynamic_cast<const GpuDestination*>(device->destination.get());
-    attributes.set_device_type(gpu != nullptr ? "GPU" : "CPU");
-    attributes.set_memory_limit(gpu != nullptr ? static_cast<int64_t>(gpu->share().memory_bytes)
-                                               : kNominalMemoryLimit);
+    attributes.set_device_type("CPU");
+    attributes.set_memory_limit(kNominalMemoryLimit);
     attributes.mutable_locality()->set_numa_node(std::max(device->numa_node, 0));
     attributes.set_incarnation(incarnation());
-    attributes.set_physical_device_desc(gpu != nullptr ? "name: " + gpu->share().name
-                                                       : std::string(kRunnelDevice));
+    attributes.set_physical_device_desc(std::string(kRunnelDevice));
     attributes.set_xla_global_id(-1);
   }
 }
@@ -240,14 +236,11 @@ void WorkerService::Tracing(const Call& call) {
   };
   const auto recording = std::make_shared<Recording>();
   const proto::TraceOpts& options = recording->options = TakeRequest<proto::TracingRequest>(*call).options();
-  const auto is_gpu = [](const Device& device) { return device.destination != nullptr; };
-  if (options.use_gpu_profiler() && std::ranges::none_of(sessions_.standing()->device().siblings, is_gpu)) {
+  if (options.use_gpu_profiler()) {
     throw FailedPrecondition(task_, " has no GPU to profile; leave use_gpu_profiler off");
   }
   Require(options.duration() > 0 && options.duration() <= kLongestTracingSeconds, "cannot trace for ",
           options.duration(), " seconds; give a duration over 0 and up to ", kLongestTracingSeconds);
-  // A GPU's events are part of a step's.
-  if (options.use_gpu_profiler()) recording->options.set_use_step_profiler(true);
   if (!options.use_kernel_profiler() && !options.use_extended_profiler() && !options.use_sample_profiler()) {
     recording->options.set_use_step_profiler(true);
   }

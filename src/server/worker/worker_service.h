@@ -17,8 +17,8 @@ namespace runnel {
 class WorkerService : public std::enable_shared_from_this<WorkerService> {
  public:
   // See SessionTable for `numa_nodes`.
-  WorkerService(Cluster cluster, FileAccess files, Hardware hardware, const proto::ConfigProto& config,
-                std::shared_ptr<Peers> peers);
+  WorkerService(Cluster cluster, FileAccess files, std::vector<int> numa_nodes,
+                const proto::ConfigProto& config, std::shared_ptr<Peers> peers);
 
   void AddMethods(RpcServer::Methods& methods);
   // Cancels every step.
