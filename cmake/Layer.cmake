@@ -1,3 +1,18 @@
+option(RUNNEL_UNITY "Compile each folder as one unit, which halves a clean build and slows one after an edit" ON)
+
+# runnel_unite(TARGET)
+# The files of a folder instantiate much the same templates. So that they can be compiled together, even private
+# names must differ within a folder.
+function(runnel_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${RUNNEL_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+endfunction()
+
 # runnel_layer(NAME [PUBLIC target...] [PRIVATE target...])
 # Builds every source file under the current folder as the static library runnel_NAME.
 function(runnel_layer name)
@@ -7,6 +22,7 @@ function(runnel_layer name)
   target_include_directories(runnel_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(runnel_${name} PRIVATE ${RUNNEL_WARNINGS})
   target_link_libraries(runnel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  runnel_unite(runnel_${name})
 endfunction()
 
 # runnel_precompile(TARGET header...)

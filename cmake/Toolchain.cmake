@@ -17,6 +17,12 @@ if(MOLD)
 endif()
 add_link_options(-Wl,--as-needed)
 
+# Every layer ends up in librunnel.so, which shows only its APIs. Programs get the same flags, since they share a
+# precompiled header with a library.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_compile_options(-fPIC -ffunction-sections -fdata-sections)
+
 # TensorFlow's integer ops wrap on overflow, and none of its maths sets errno.
 add_compile_options(-fwrapv -fno-math-errno)
 set(RUNNEL_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
@@ -29,4 +35,6 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these inside the standard library's own string and variant code.
   list(APPEND RUNNEL_WARNINGS -Wno-restrict -Wno-maybe-uninitialized)
+  # It takes the files of a folder for headers, when they are compiled as one unit.
+  list(APPEND RUNNEL_WARNINGS -Wno-subobject-linkage)
 endif()

@@ -1,5 +1,8 @@
 find_package(Protobuf REQUIRED)
 
+# The generated files alone, which is all that a linter needs.
+add_custom_target(runnel_proto_sources)
+
 # runnel_schemas(NAME file...)
 # Compiles the files as the library NAME, whose users include "proto/FILE.pb.h".
 function(runnel_schemas name)
@@ -14,7 +17,11 @@ function(runnel_schemas name)
               ${PROJECT_SOURCE_DIR}/proto/${file}.proto
       DEPENDS ${file}.proto)
     target_sources(${name} PRIVATE ${outputs})
+    list(APPEND sources ${outputs})
   endforeach()
+  add_custom_target(${name}_generated DEPENDS ${sources})
+  add_dependencies(${name} ${name}_generated)
+  add_dependencies(runnel_proto_sources ${name}_generated)
   target_include_directories(${name} SYSTEM PUBLIC ${generated})
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf)
   # Generated code is long and flat: more optimisation only slows the build.

@@ -31,9 +31,9 @@ if [ ${#cpp[@]} -gt 0 ]; then
   clang-format --dry-run --Werror "${cpp[@]}"
 fi
 if [ ${#units[@]} -gt 0 ]; then
-  # clang-tidy cannot read GCC's precompiled headers.
-  mkdir -p build/lint
-  sed -E 's/ -include [^ ]*cmake_pch\.hxx//' build/compile_commands.json > build/lint/compile_commands.json
+  # clang-tidy takes one file at a time, and cannot read GCC's precompiled headers.
+  cmake --preset release -B build/lint -DRUNNEL_UNITY=OFF -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON > /dev/null
+  cmake --build build/lint --target runnel_proto_sources > /dev/null
   printf '%s\n' "${units[@]}" | xargs -P "${JOBS:-$(nproc)}" -n 1 \
     clang-tidy -p build/lint --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
 fi

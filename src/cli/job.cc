@@ -8,7 +8,7 @@
 #include "cli/arguments.h"
 #include "cli/tables.h"
 #include "cli/threads.h"
-#include "client/remote_session.h"
+#include "client/session.h"
 #include "formats/npy.h"
 #include "session/model_parts.h"
 #include "trace/chrome_trace.h"
@@ -90,8 +90,7 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
     if (has_own_state) message.set_isolate_session_state(true);
     if (arguments.config.empty()) message.set_allow_soft_placement(true);
     session_ = in_model([&] {
-      return std::make_unique<RemoteSession>(arguments.target, file.graph, message,
-                                             ReadAccess(arguments.tls));
+      return ClientSession::Open(arguments.target, file.graph, message, ReadAccess(arguments.tls));
     });
     in_model([&] { session_->SetUp(file, arguments.checkpoint); });
     return;
@@ -115,13 +114,22 @@ std::vector<Tensor> Job::Step(proto::StepStats* trace) const {
     return tables_->Step(*cancellation);
   }
   if (session_ != nullptr) {
-    RemoteSession::Step step{.targets = targets_};
+    StepRequest request{.targets = targets_};
+    std::vector<Tensor> feeds;
     for (size_t index = 0; index < inputs_.size(); ++index) {
       const ModelPort& input = interface_.inputs[index];
-      if (!input.is_superseded) step.feeds.emplace_back(input.tensor, inputs_[index]);
+      if (input.is_superseded) continue;
+      request.feeds.push_back(input.tensor);
+      feeds.push_back(inputs_[index]);
     }
-    for (const ModelPort& output : interface_.outputs) step.fetches.push_back(output.tensor);
-    return session_->Run(step, trace);
+    for (const ModelPort& output : interface_.outputs) request.fetches.push_back(output.tensor);
+    if (trace == nullptr) return session_->Run(request, std::move(feeds));
+    proto::RunOptions options;
+    options.set_trace_level(proto::RunOptions::FULL_TRACE);
+    proto::RunMetadata metadata;
+    std::vector<Tensor> outputs = session_->Run(request, std::move(feeds), options, &metadata);
+    trace->Swap(metadata.mutable_step_stats());
+    return outputs;
   }
   if (trace == nullptr) return model_->Run(inputs_);
   StepRecorder recorder;

@@ -13,7 +13,7 @@ namespace runnel {
 namespace proto {
 class StepStats;
 }
-class RemoteSession;
+class ClientSession;
 class TablesJob;
 
 // A model, loaded here, on a device or on a cluster, with the inputs and output files that the command line
@@ -36,13 +36,13 @@ class Job {
   const ModelInterface& interface() const { return interface_; }
   const std::optional<ModelSaver>& saver() const { return saver_; }
   // Only with a target.
-  const RemoteSession& session() const { return *session_; }
+  ClientSession& session() const { return *session_; }
 
  private:
   ModelInterface interface_;
   std::optional<ModelSaver> saver_;
   std::unique_ptr<Model> model_;
-  std::unique_ptr<RemoteSession> session_;
+  std::unique_ptr<ClientSession> session_;
   std::unique_ptr<TablesJob> tables_;
   std::chrono::milliseconds timeout_{0};
   std::vector<Tensor> inputs_;

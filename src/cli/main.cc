@@ -269,7 +269,7 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
   };
   add_time("--peer-timeout", arguments.peer_timeout, 0.1, "When a silent peer counts as lost (default: 20)");
   add_time("--start-timeout", arguments.start_timeout, 0,
-           "How long a session waits for a task to start (default: 1800; 0: for ever)");
+           "How long a session or a collective waits for a task to start (default: 1800; 0: for ever)");
   add_time("--idle-timeout", arguments.idle_timeout, 0,
            "When unused sessions and tensors are freed (default: 86400; 0: never)");
   serve.add_option("--metrics", arguments.metrics, "Serve Prometheus metrics there, at /metrics")

@@ -1,15 +1,13 @@
 #include "cli/threads.h"
 
-#include <absl/synchronization/mutex.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
 
 #include "base/files.h"
-#include "base/parallel.h"
-#include "base/thread_pool.h"
 #include "cli/process.h"
+#include "session/threads.h"
 
 namespace runnel {
 namespace {
@@ -41,10 +39,7 @@ void ShortenSpinning() {
 
 void ConfigureThreads(const SessionConfig& config) {
   if (config.disable_thread_spinning) RestartWithoutSpinning();
-  SetIntraOpThreads(config.intra_op_threads);
-  SetPoolThreads(config.inter_op_threads);
-  // Debian's Abseil otherwise records the order of every lock that gRPC takes, behind one global lock.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  ConfigurePools(config);
 }
 
 }  // namespace runnel

@@ -6,7 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/job.h"
-#include "client/remote_session.h"
+#include "client/session.h"
 
 namespace runnel {
 namespace {
@@ -55,7 +55,7 @@ void Train(const ModelArguments& arguments, const TrainArguments& train) {
   Require(train.save.empty() || job.saver().has_value(), arguments.model,
           " does not say how to save; export it as a MetaGraph with a Saver");
   if (!train.init_nodes.empty() && arguments.checkpoint.empty())
-    job.session().Run({.targets = train.init_nodes});
+    job.session().Run({.targets = train.init_nodes}, {});
 
   Progress progress(job.interface(), train.steps);
   std::vector<Tensor> outputs;
@@ -66,7 +66,8 @@ void Train(const ModelArguments& arguments, const TrainArguments& train) {
   }
   if (!train.save.empty()) {
     const Tensor prefix = Tensor::Scalar(std::filesystem::absolute(train.save).string());
-    job.session().Run({{{job.saver()->filename_tensor, prefix}}, {job.saver()->save_tensor}});
+    job.session().Run({.feeds = {job.saver()->filename_tensor}, .fetches = {job.saver()->save_tensor}},
+                      {prefix});
     fmt::print("saved {}\n", train.save);
   }
   job.Save(outputs);

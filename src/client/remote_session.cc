@@ -1,10 +1,8 @@
 #include "client/remote_session.h"
 
-#include <algorithm>
-#include <filesystem>
+#include <map>
 
 #include "formats/graph_proto.h"
-#include "session/model_parts.h"
 #include "transport/rpc_message.h"
 
 namespace runnel {
@@ -20,16 +18,22 @@ RemoteSession::RemoteSession(const std::string& target, const GraphSpec& graph,
   grpc::ByteBuffer reply = Call("CreateSession", EncodeMessage(request));
   DecodeMessage(reply, response);
   handle_ = response.session_handle();
+  graph_version_ = response.graph_version();
 }
 
+// A master that is gone has no session to close.
 RemoteSession::~RemoteSession() {
+  Capture([&] { Close(); }).IgnoreError();
+}
+
+void RemoteSession::Close() {
+  if (is_closed_.exchange(true)) return;
   proto::CloseSessionRequest request;
   request.set_session_handle(handle_);
-  // A master that is gone has no session to close.
-  Capture([&] { Call("CloseSession", EncodeMessage(request)); }).IgnoreError();
+  Call("CloseSession", EncodeMessage(request));
 }
 
-grpc::ByteBuffer RemoteSession::Call(std::string_view method, const grpc::ByteBuffer& request) const {
+grpc::ByteBuffer RemoteSession::Call(std::string_view method, const grpc::ByteBuffer& request) {
   try {
     return connection_.Start(address_, Cat(kMasterService, method), request).get();
   } catch (const Error& error) {
@@ -39,44 +43,88 @@ grpc::ByteBuffer RemoteSession::Call(std::string_view method, const grpc::ByteBu
   }
 }
 
-std::vector<Tensor> RemoteSession::Run(const Step& step, proto::StepStats* trace) const {
-  proto::RunStepRequest request;
+template <class Response, class Request>
+Response RemoteSession::Ask(std::string_view method, Request& request) {
+  if (is_closed_) throw SessionClosed();
   request.set_session_handle(handle_);
-  request.set_store_errors_in_response_body(true);
-  std::map<std::string, Tensor> fetched;
-  for (const std::string& name : step.fetches) {
-    if (fetched.try_emplace(name).second) request.add_fetch(name);
-  }
-  request.mutable_target()->Add(step.targets.begin(), step.targets.end());
-  if (trace != nullptr) request.mutable_options()->set_trace_level(proto::RunOptions::FULL_TRACE);
+  Response response;
+  grpc::ByteBuffer reply = Call(method, EncodeMessage(request));
+  DecodeMessage(reply, response);
+  return response;
+}
 
-  MessageWriter writer(request);
-  for (const auto& [name, value] : step.feeds)
-    writer.AddTensor(proto::RunStepRequest::kFeedFieldNumber, name, value);
+void RemoteSession::Extend(GraphSpec more) {
+  const std::lock_guard lock(extending_);
+  proto::ExtendSessionRequest request;
+  GraphToProto(more, *request.mutable_graph_def());
+  request.set_current_graph_version(graph_version_);
+  graph_version_ = Ask<proto::ExtendSessionResponse>("ExtendSession", request).new_graph_version();
+}
+
+std::vector<Tensor> RemoteSession::RunStep(proto::RunStepRequest& message, const StepRequest& request,
+                                           const std::vector<Tensor>& feeds, proto::RunMetadata* metadata) {
+  if (is_closed_) throw SessionClosed();
+  message.set_session_handle(handle_);
+  message.set_store_errors_in_response_body(true);
+  std::map<std::string, Tensor> fetched;
+  for (const std::string& name : request.fetches) {
+    if (fetched.try_emplace(name).second) message.add_fetch(name);
+  }
+  message.mutable_target()->Add(request.targets.begin(), request.targets.end());
+
+  MessageWriter writer(message);
+  for (size_t index = 0; index < feeds.size(); ++index)
+    writer.AddTensor(proto::RunStepRequest::kFeedFieldNumber, request.feeds[index], feeds[index]);
   grpc::ByteBuffer reply = Call("RunStep", writer.Finish());
   proto::RunStepResponse response;
   ReceivedTensors received(reply, response, proto::RunStepResponse::kTensorFieldNumber,
                            ReceivedTensors::kNamed);
   ThrowIfError({static_cast<Code>(response.status_code()), response.status_error_message()});
-  if (trace != nullptr) trace->Swap(response.mutable_metadata()->mutable_step_stats());
+  if (metadata != nullptr) metadata->Swap(response.mutable_metadata());
   for (NamedTensor& named : received.Take("the tensor fetched as"))
     fetched[named.name] = std::move(named.value);
   std::vector<Tensor> results;
-  for (const std::string& name : step.fetches) {
+  for (const std::string& name : request.fetches) {
     if (!results.emplace_back(fetched[name]).has_value())
       throw Internal("the master's reply lacks '", name, "'");
   }
   return results;
 }
 
-void RemoteSession::SetUp(const ModelFile& model, const std::string& checkpoint) const {
-  for (const SetupCall& call : ListSetupCalls(model, checkpoint)) {
-    Step step{.targets = call.targets};
-    for (const auto& [tensor, path] : call.paths) {
-      step.feeds.emplace_back(tensor, Tensor::Scalar(std::filesystem::absolute(path).string()));
-    }
-    Run(step);
-  }
+std::vector<Tensor> RemoteSession::Run(const StepRequest& request, std::vector<Tensor> feeds,
+                                       const proto::RunOptions& options, proto::RunMetadata* metadata) {
+  proto::RunStepRequest message;
+  *message.mutable_options() = options;
+  return RunStep(message, request, feeds, metadata);
+}
+
+std::string RemoteSession::BeginPartialRun(const StepRequest& whole) {
+  proto::PartialRunSetupRequest request;
+  request.mutable_feed()->Add(whole.feeds.begin(), whole.feeds.end());
+  request.mutable_fetch()->Add(whole.fetches.begin(), whole.fetches.end());
+  request.mutable_target()->Add(whole.targets.begin(), whole.targets.end());
+  return Ask<proto::PartialRunSetupResponse>("PartialRunSetup", request).partial_run_handle();
+}
+
+std::vector<Tensor> RemoteSession::RunPart(const std::string& handle, const StepRequest& part,
+                                           std::vector<Tensor> feeds) {
+  proto::RunStepRequest message;
+  message.set_partial_run_handle(handle);
+  return RunStep(message, part, feeds, nullptr);
+}
+
+std::vector<proto::DeviceAttributes> RemoteSession::ListDevices() {
+  proto::ListDevicesRequest request;
+  const auto response = Ask<proto::ListDevicesResponse>("ListDevices", request);
+  std::vector devices(response.local_device().begin(), response.local_device().end());
+  devices.insert(devices.end(), response.remote_device().begin(), response.remote_device().end());
+  return devices;
+}
+
+void ResetCluster(const std::string& target, const std::vector<std::string>& containers, Access access) {
+  proto::ResetRequest request;
+  request.mutable_container()->Add(containers.begin(), containers.end());
+  Connection(std::move(access)).Start(AddressOfTarget(target), Cat(kMasterService, "Reset"), request).get();
 }
 
 }  // namespace runnel

@@ -1,42 +1,45 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
+#include <atomic>
+#include <mutex>
 
 #include "client/connection.h"
-#include "formats/model_file.h"
-#include "proto/master.pb.h"
+#include "client/session.h"
 
 namespace runnel {
 
-// A session on a master, Runnel's or stock's, which closes with this object. Thread-safe.
-class RemoteSession {
+// A session on a master, Runnel's or stock's.
+class RemoteSession : public ClientSession {
  public:
-  struct Step {
-    std::vector<std::pair<std::string, Tensor>> feeds;
-    std::vector<std::string> fetches;
-    std::vector<std::string> targets;
-  };
-
   RemoteSession(const std::string& target, const GraphSpec& graph, const proto::ConfigProto& config,
                 Access access);
-  RemoteSession(const RemoteSession&) = delete;
-  RemoteSession& operator=(const RemoteSession&) = delete;
-  ~RemoteSession();
+  ~RemoteSession() override;
 
-  // Returns the fetches in order. With `trace`, the step is traced into it.
-  std::vector<Tensor> Run(const Step& step, proto::StepStats* trace = nullptr) const;
-
-  // Restores `checkpoint`, or else the model's own, and runs its init ops. The tasks read the files.
-  void SetUp(const ModelFile& model, const std::string& checkpoint) const;
+  void Extend(GraphSpec more) override;
+  std::vector<Tensor> Run(const StepRequest& request, std::vector<Tensor> feeds,
+                          const proto::RunOptions& options, proto::RunMetadata* metadata) override;
+  std::string BeginPartialRun(const StepRequest& whole) override;
+  std::vector<Tensor> RunPart(const std::string& handle, const StepRequest& part,
+                              std::vector<Tensor> feeds) override;
+  std::vector<proto::DeviceAttributes> ListDevices() override;
+  void Close() final;
 
  private:
-  grpc::ByteBuffer Call(std::string_view method, const grpc::ByteBuffer& request) const;
+  grpc::ByteBuffer Call(std::string_view method, const grpc::ByteBuffer& request);
+  template <class Response, class Request>
+  Response Ask(std::string_view method, Request& request);
+  std::vector<Tensor> RunStep(proto::RunStepRequest& message, const StepRequest& request,
+                              const std::vector<Tensor>& feeds, proto::RunMetadata* metadata);
 
   const std::string address_;
-  mutable Connection connection_;
+  Connection connection_;
   std::string handle_;
+  std::atomic<bool> is_closed_ = false;
+  std::mutex extending_;
+  int64_t graph_version_ = 0;
 };
+
+// Frees the resources in `containers` on all the tasks of a master's cluster.
+void ResetCluster(const std::string& target, const std::vector<std::string>& containers, Access access);
 
 }  // namespace runnel

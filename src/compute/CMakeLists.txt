@@ -10,4 +10,13 @@ runnel_layer(compute
 # all of which have vectors of a fixed size.
 target_compile_definitions(runnel_compute PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+# Highway includes a file anew for each target, and Eigen reads its settings once.
+get_target_property(sources runnel_compute SOURCES)
+foreach(source ${sources})
+  file(STRINGS ${source} stands_alone REGEX "^#define (HWY_TARGET_INCLUDE|EIGEN_)")
+  if(stands_alone)
+    set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+endforeach()
 runnel_precompile(runnel_compute tensor/tensor.h)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/memory_limit.h"
 #include "base/parallel.h"
 #include "compute/element_types.h"
 #include "compute/prefetch.h"
@@ -76,7 +77,38 @@ Level TakePartner(LoopNest& nest, const Level& inner) {
   return nest.TakeInnermost();
 }
 
+// The allocator never sees the text of strings, which a copy that repeats them can multiply without bound.
+void CheckRoomForText(double bytes) {
+  const auto whole = static_cast<size_t>(std::min(bytes, 0x1p63));
+  ChargeMemory(whole);
+  RefundMemory(whole);
+}
+
+void CheckRoomForRepeats(LoopNest nest, const std::string* from) {
+  double repeats = 1;
+  for (int index = nest.depth() - 1; index >= 0; --index) {
+    if (nest.level(index).strides[kFrom] == 0) repeats *= nest.Take(index).size;
+  }
+  if (repeats == 1) return;
+  double bytes = 0;
+  nest.ForEach(0, nest.turns(), [&](const LoopNest::Offsets& at) { bytes += from[at[kFrom]].size(); });
+  CheckRoomForText(bytes * repeats);
+}
+
+void CheckRoomForRows(const std::string* from, int64_t blocks, int64_t from_rows, int64_t length,
+                      std::span<const int64_t> rows) {
+  double bytes = 0;
+  for (int64_t block = 0; block < blocks; ++block) {
+    for (const int64_t row : rows) {
+      for (const std::string& text : std::span(from + (block * from_rows + row) * length, length))
+        bytes += text.size();
+    }
+  }
+  CheckRoomForText(bytes);
+}
+
 void CopyNest(LoopNest& nest, const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset) {
+  if (to.dtype() == DType::kString) CheckRoomForRepeats(nest, from.data<std::string>() + from_offset);
   const Level inner = nest.TakeInnermost();
   const Level outer = TakePartner(nest, inner);
   const PlaneCopier copy = CopierFor(to.dtype());
@@ -151,6 +183,8 @@ void FillWith(const Tensor& value, Tensor& to) {
 void GatherRows(const Tensor& from, int64_t blocks, int64_t from_rows, int64_t length,
                 std::span<const int64_t> rows, Tensor& to) {
   if (to.elements() == 0) return;
+  if (to.dtype() == DType::kString)
+    CheckRoomForRows(from.data<std::string>(), blocks, from_rows, length, rows);
   const auto count = static_cast<int64_t>(rows.size());
   DispatchOnStorage(to.dtype(), [&]<class T>() {
     ParallelFor(blocks * count, 3 + NsPerElement(to.dtype()) * length, [&](int64_t begin, int64_t end) {

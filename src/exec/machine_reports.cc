@@ -11,20 +11,20 @@ namespace {
 
 constexpr size_t kMostListed = 5;
 
-struct Directory {
+struct MachineDirectory {
   std::mutex mutex;
   absl::flat_hash_set<Machine*> machines;
 };
 
-Directory& MachinesThatMayWait() {
-  static auto* const directory = new Directory;
+MachineDirectory& MachinesThatMayWait() {
+  static auto* const directory = new MachineDirectory;
   return *directory;
 }
 
 }  // namespace
 
 void Machine::SetListed(bool is_listed) {
-  Directory& directory = MachinesThatMayWait();
+  MachineDirectory& directory = MachinesThatMayWait();
   const std::lock_guard lock(directory.mutex);
   is_listed ? void(directory.machines.insert(this)) : void(directory.machines.erase(this));
 }
@@ -46,7 +46,7 @@ std::optional<WaitingStep> Machine::DescribeWait(std::chrono::duration<double> l
 
 std::vector<WaitingStep> ListWaitingSteps(std::chrono::duration<double> least) {
   std::vector<WaitingStep> steps;
-  Directory& directory = MachinesThatMayWait();
+  MachineDirectory& directory = MachinesThatMayWait();
   const std::lock_guard lock(directory.mutex);
   for (Machine* machine : directory.machines) {
     if (std::optional<WaitingStep> step = machine->DescribeWait(least)) steps.push_back(std::move(*step));

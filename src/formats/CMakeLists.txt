@@ -5,4 +5,3 @@ find_package(nlohmann_json REQUIRED)
 # Only the headers named *_proto.h and message_file.h show protobuf; their users link runnel_proto.
 runnel_layer(formats PUBLIC runnel_graph PRIVATE runnel_proto PkgConfig::FORMAT_LIBRARIES ${LEVELDB}
   ${GIF} nlohmann_json::nlohmann_json)
-runnel_precompile(runnel_formats graph/spec.h google/protobuf/message.h)

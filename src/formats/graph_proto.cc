@@ -63,14 +63,6 @@ Attr TakeKnownAttr(proto::AttrValue& message) {
   return AttrList();
 }
 
-Attr TakeAttr(proto::AttrValue& message) {
-  try {
-    return TakeKnownAttr(message);
-  } catch (const Error& error) {
-    return OpaqueAttr{message.SerializeAsString(), error.what()};
-  }
-}
-
 std::vector<NodeSpec> TakeNodes(Repeated<proto::NodeDef>& messages) {
   CheckNodeCount(messages.size());
   std::vector<NodeSpec> nodes;
@@ -133,19 +125,12 @@ void AttrsToProto(const Attrs& attrs, Repeated<proto::AttrEntry>& entries) {
   for (const auto& [name, value] : attrs.entries()) {
     proto::AttrEntry& entry = *entries.Add();
     entry.set_key(name);
-    std::visit(AttrWriter{*entry.mutable_value()}, value);
+    AttrToProto(value, *entry.mutable_value());
   }
 }
 
 void NodesToProto(const std::vector<NodeSpec>& nodes, Repeated<proto::NodeDef>& messages) {
-  for (const NodeSpec& node : nodes) {
-    proto::NodeDef& message = *messages.Add();
-    message.set_name(node.name);
-    message.set_op(node.op);
-    message.set_device(node.device);
-    for (const std::string& input : node.inputs) message.add_input(input);
-    AttrsToProto(node.attrs, *message.mutable_attr());
-  }
+  for (const NodeSpec& node : nodes) NodeToProto(node, *messages.Add());
 }
 
 void ArgsToProto(const std::vector<ArgSpec>& args, Repeated<proto::OpDef::ArgDef>& messages) {
@@ -170,6 +155,14 @@ void NamesToProto(const std::map<std::string, std::string>& names,
 }
 
 }  // namespace
+
+Attr TakeAttr(proto::AttrValue& message) {
+  try {
+    return TakeKnownAttr(message);
+  } catch (const Error& error) {
+    return OpaqueAttr{message.SerializeAsString(), error.what()};
+  }
+}
 
 Attrs TakeAttrs(Repeated<proto::AttrEntry>& entries) {
   // In order, each Set appends. As in any protobuf map, the last entry for a key counts.
@@ -198,18 +191,32 @@ FunctionSpec TakeFunction(proto::FunctionDef& message) {
   return function;
 }
 
-void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message) {
-  proto::OpDef& signature = *message.mutable_signature();
-  signature.set_name(function.signature.name);
-  signature.set_is_stateful(function.signature.is_stateful);
-  ArgsToProto(function.signature.inputs, *signature.mutable_input_arg());
-  ArgsToProto(function.signature.outputs, *signature.mutable_output_arg());
-  for (const AttrSpec& spec : function.signature.attrs) {
-    proto::OpDef::AttrDef& attr = *signature.add_attr();
+void AttrToProto(const Attr& attr, proto::AttrValue& message) { std::visit(AttrWriter{message}, attr); }
+
+void NodeToProto(const NodeSpec& node, proto::NodeDef& message) {
+  message.set_name(node.name);
+  message.set_op(node.op);
+  message.set_device(node.device);
+  for (const std::string& input : node.inputs) message.add_input(input);
+  AttrsToProto(node.attrs, *message.mutable_attr());
+}
+
+void SignatureToProto(const Signature& signature, proto::OpDef& message) {
+  message.set_name(signature.name);
+  message.set_is_stateful(signature.is_stateful);
+  ArgsToProto(signature.inputs, *message.mutable_input_arg());
+  ArgsToProto(signature.outputs, *message.mutable_output_arg());
+  for (const AttrSpec& spec : signature.attrs) {
+    proto::OpDef::AttrDef& attr = *message.add_attr();
     attr.set_name(spec.name);
     attr.set_type(spec.kind);
-    if (spec.default_value) std::visit(AttrWriter{*attr.mutable_default_value()}, *spec.default_value);
+    if (spec.default_value) AttrToProto(*spec.default_value, *attr.mutable_default_value());
   }
+}
+
+void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message) {
+  proto::OpDef& signature = *message.mutable_signature();
+  SignatureToProto(function.signature, signature);
   for (const auto& control : function.control_returns) signature.add_control_output(control.first);
   AttrsToProto(function.attrs, *message.mutable_attr());
   NodesToProto(function.nodes, *message.mutable_node_def());

@@ -11,7 +11,11 @@ GraphSpec TakeGraphFromProto(proto::GraphDef& message);
 FunctionLibrary TakeLibrary(proto::FunctionDefLibrary& message);
 FunctionSpec TakeFunction(proto::FunctionDef& message);
 Attrs TakeAttrs(google::protobuf::RepeatedPtrField<proto::AttrEntry>& entries);
+Attr TakeAttr(proto::AttrValue& message);
 
+void AttrToProto(const Attr& attr, proto::AttrValue& message);
+void NodeToProto(const NodeSpec& node, proto::NodeDef& message);
+void SignatureToProto(const Signature& signature, proto::OpDef& message);
 void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message);
 void GraphToProto(const GraphSpec& graph, proto::GraphDef& message);
 

@@ -20,7 +20,7 @@ namespace pb = google::protobuf;
 constexpr int kMaxNesting = 100;  // The binary parser's own limit.
 // Enough of a file to tell its format.
 constexpr size_t kHeadBytes = 4096;
-constexpr int kChunkBytes = 256 << 10;
+constexpr int kReadBytes = 256 << 10;
 constexpr std::string_view kIsUtf16 = "it is UTF-16 text; save it as UTF-8";
 
 struct ForeignFormat {
@@ -135,7 +135,7 @@ void Parse(const InputFile& file, pb::Message& message, Respell respell) {
     return ThrowIfError(ParseText(stream, message));
   }
   FileChunks chunks(file, start);
-  pb::io::CopyingInputStreamAdaptor stream(&chunks, kChunkBytes);
+  pb::io::CopyingInputStreamAdaptor stream(&chunks, kReadBytes);
   const Status parsed = is_text ? ParseText(stream, message) : ParseBinary(stream, message);
   ThrowIfError(chunks.failure);
   Require(parsed.ok() || is_text || !IsUnmarkedUtf16(head), kIsUtf16);

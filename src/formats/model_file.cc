@@ -166,7 +166,8 @@ ModelFile::Kind KindOf(const fs::path& file) {
 
 }  // namespace
 
-ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags) {
+ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags,
+                        std::string* meta_graph) {
   const fs::path file = FileToRead(path);
   const auto convert = [&](const auto& body) { InContext(body, "cannot load '", file.native(), "'"); };
   ModelFile model;
@@ -174,7 +175,11 @@ ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>&
   Arena arena;
   if (model.kind == ModelFile::Kind::kSavedModel) {
     auto& saved = ReadInto<proto::SavedModel>(arena, file);
-    convert([&] { TakeSavedModel(ChooseGraph(saved, tags), file.parent_path(), model); });
+    convert([&] {
+      proto::MetaGraphDef& meta = ChooseGraph(saved, tags);
+      if (meta_graph != nullptr) *meta_graph = meta.SerializeAsString();
+      TakeSavedModel(meta, file.parent_path(), model);
+    });
   } else if (model.kind == ModelFile::Kind::kMetaGraph) {
     auto& meta = ReadInto<proto::MetaGraphDef>(arena, file);
     convert([&] { TakeMetaGraph(meta, model); });

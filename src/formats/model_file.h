@@ -49,8 +49,10 @@ struct ModelFile {
 
 // Reads a SavedModel folder (or its saved_model.pb), a GraphDef or a MetaGraph, binary or text. Of a
 // SavedModel's graphs it takes the one with exactly `tags`; with none given, the only one or else the
-// one tagged "serve". Throws an Error that names the file.
-ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags = {});
+// one tagged "serve". Throws an Error that names the file. `meta_graph` gets a SavedModel's chosen
+// MetaGraphDef, serialised.
+ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags = {},
+                        std::string* meta_graph = nullptr);
 
 // As a GraphDef, in text form if the name ends in .pbtxt. The file appears whole or not at all.
 void WriteGraphFile(const std::string& path, const GraphSpec& graph);

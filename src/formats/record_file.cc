@@ -14,7 +14,7 @@
 namespace runnel {
 namespace {
 
-constexpr size_t kChunkBytes = 64 << 10;
+constexpr size_t kRecordChunkBytes = 64 << 10;
 constexpr size_t kChecksumBytes = 4;
 constexpr size_t kHeaderBytes = sizeof(uint64_t) + kChecksumBytes;
 
@@ -53,7 +53,7 @@ RecordFile::~RecordFile() {
 }
 
 std::string RecordFile::ReadChunk() {
-  std::string chunk(std::min<uint64_t>(kChunkBytes, file_.size() - file_offset_), '\0');
+  std::string chunk(std::min<uint64_t>(kRecordChunkBytes, file_.size() - file_offset_), '\0');
   file_.ReadAt(file_offset_, chunk.size(), chunk.data());
   file_offset_ += chunk.size();
   return chunk;
@@ -73,7 +73,7 @@ bool RecordFile::Refill() {
     stream.next_in = reinterpret_cast<Bytef*>(compressed_.data());
     stream.avail_in = compressed_.size();
   }
-  std::string chunk(kChunkBytes, '\0');
+  std::string chunk(kRecordChunkBytes, '\0');
   stream.next_out = reinterpret_cast<Bytef*>(chunk.data());
   stream.avail_out = chunk.size();
   const int result = inflate(&stream, Z_NO_FLUSH);
@@ -96,7 +96,7 @@ std::string_view RecordFile::Peek(uint64_t count) {
 
 void RecordFile::Skip(uint64_t count) {
   while (count > 0) {
-    const size_t step = Peek(std::min<uint64_t>(count, kChunkBytes)).size();
+    const size_t step = Peek(std::min<uint64_t>(count, kRecordChunkBytes)).size();
     if (step == 0) return;
     used_ += step;
     offset_ += step;

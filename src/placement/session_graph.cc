@@ -198,6 +198,17 @@ void SessionGraph::AnnotateShapes(const StepRequest& request, Graph& graph) cons
   }
 }
 
+LocalPlan SessionGraph::PlanHere(const StepRequest& request) const {
+  LocalPlan plan;
+  plan.graph = Import(request, plan.feed_types);
+  plan.feed_shapes = FedShapes(request);
+  LowerGraph(plan.graph, ops_);
+  for (Node* node : plan.graph.nodes()) node->device.clear();
+  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index)
+    plan.feeds_of_fetches.push_back(FeedsOf(plan.graph, plan.graph.targets[index]));
+  return plan;
+}
+
 StepPlan SessionGraph::Plan(const StepRequest& request, const std::vector<PlacedDevice>& devices) {
   Place(devices);
   StepPlan plan;

@@ -54,6 +54,15 @@ struct StepPlan {
   std::vector<std::vector<size_t>> feeds_of_fetches;
 };
 
+// A step that runs whole in this process, whatever devices its nodes name. It is lowered but not optimised.
+struct LocalPlan {
+  Graph graph;
+  std::vector<DType> feed_types;
+  // As the placeholders declare them.
+  std::vector<PartialShape> feed_shapes;
+  std::vector<std::vector<size_t>> feeds_of_fetches;
+};
+
 // A session's graph as it grows, and where its nodes lie. A stateful node never moves. Not thread-safe.
 class SessionGraph {
  public:
@@ -71,6 +80,7 @@ class SessionGraph {
   // `devices` are best first, and hold all that a request may match.
   void Place(const std::vector<PlacedDevice>& devices);
   StepPlan Plan(const StepRequest& request, const std::vector<PlacedDevice>& devices);
+  LocalPlan PlanHere(const StepRequest& request) const;
 
  private:
   DType FedType(const std::string& tensor) const;

@@ -1,9 +1,11 @@
 #include "rewrite/freeze.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/hash.h"
 #include "exec/variable.h"
+#include "graph/lower.h"
 
 namespace runnel {
 namespace {
@@ -75,10 +77,58 @@ bool HasCalls(const Graph& graph) {
   return false;
 }
 
+// Of the ops that have state or reach some. TensorArrays and stacks end with their step.
+bool LeavesNothingBehind(std::string_view op) {
+  return op.starts_with("TensorArray") || op.starts_with("Stack") ||
+         IsOneOf(op, {"_Arg",
+                      "_Retval",
+                      "Assert",
+                      "CheckNumerics",
+                      "CheckNumericsV2",
+                      "DeepCopy",
+                      "DisableCopyOnRead",
+                      "Empty",
+                      "GuaranteeConst",
+                      "HashTable",
+                      "HashTableV2",
+                      "IsVariableInitialized",
+                      "LookupTableFind",
+                      "LookupTableFindV2",
+                      "LookupTableSize",
+                      "LookupTableSizeV2",
+                      "Multinomial",
+                      "Print",
+                      "PrintV2",
+                      "RandomStandardNormal",
+                      "RandomUniform",
+                      "RandomUniformInt",
+                      "ReadFile",
+                      "ReadVariableOp",
+                      "RefEnter",
+                      "RefIdentity",
+                      "RefSwitch",
+                      "ResourceGather",
+                      "ResourceGatherNd",
+                      "SaveV2",
+                      "MergeV2Checkpoints",
+                      "TruncatedNormal",
+                      "VarHandleOp",
+                      "VarIsInitializedOp",
+                      "Variable",
+                      "VariableShape",
+                      "VariableV2"});
+}
+
 }  // namespace
 
 void FreezeVariables(Graph& graph, const std::vector<NodeTypes>& types, const Device& device) {
-  if (HasCalls(graph)) return;
+  for (const auto& slot : CopyVariablesIn(graph, types, device)) slot->Take();
+}
+
+std::vector<std::shared_ptr<ResourceSlot>> CopyVariablesIn(Graph& graph, const std::vector<NodeTypes>& types,
+                                                           const Device& device) {
+  std::vector<std::shared_ptr<ResourceSlot>> copied;
+  if (HasCalls(graph)) return copied;
   const std::vector<std::vector<Use>> uses = FindUses(graph);
   std::map<std::shared_ptr<ResourceSlot>, Accesses> variables;
   for (Node* node : graph.nodes()) {
@@ -106,12 +156,23 @@ void FreezeVariables(Graph& graph, const std::vector<NodeTypes>& types, const De
     const DType dtype = variable->value.dtype();
     for (const Node* source : accesses.sources) accesses.is_read_only &= source->attrs.Type("dtype") == dtype;
     if (!accesses.is_read_only) continue;
-    slot->Take();
+    copied.push_back(slot);
     const Tensor value = variable->value.is_volatile() ? variable->value.Clone() : variable->value;
     for (Node* source : accesses.sources) MakeConstant(*source, value);
     for (Node* carrier : accesses.carriers) carrier->attrs.Set("T", dtype);
     for (Node* reader : accesses.readers) ReadValueInstead(graph, *reader, dtype);
   }
+  return copied;
+}
+
+bool MayChangeState(const Graph& graph, const SignatureSource& ops) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
+    const Signature* signature = ops.FindSignature(node->op);
+    if (signature == nullptr || RunsFunctions(*node)) return true;
+    const auto reaches_state = [](const ArgSpec& arg) { return arg.is_ref || arg.type == DType::kResource; };
+    return (signature->is_stateful || std::ranges::any_of(signature->inputs, reaches_state)) &&
+           !LeavesNothingBehind(node->op);
+  });
 }
 
 }  // namespace runnel

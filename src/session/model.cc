@@ -6,8 +6,8 @@
 #include "base/deadline.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "exec/shared_functions.h"
-#include "session/model_parts.h"
+#include "ops/all_ops.h"
+#include "rewrite/freeze.h"
 #include "session/needed_variables.h"
 #include "session/placement_log.h"
 #include "transfer/offload.h"
@@ -58,6 +58,7 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
   std::vector<SetupStep> setup = ImportSetup(file, options.checkpoint, missing);
   RefuseMissingOps(missing);
   RefuseUnfedInputs(graph, interface_);
+  may_keep_inputs_ = MayChangeState(graph, AllOps());
   if (options.single_threaded) RefuseDataflowOnlyOps(file, graph);
   for (const ModelPort& input : interface_.inputs) {
     if (!input.is_superseded) continue;
@@ -65,8 +66,7 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
                    input.tensor, "'"));
   }
 
-  const auto device = std::make_shared<Device>();
-  releaser_.reset(device.get(), [device](const Device* /*same*/) { ReleaseKeptFunctions(*device, true); });
+  const std::shared_ptr<Device>& device = local_.device;
   if (options.log_placement && options.destination == nullptr) {
     for (const Node* node : graph.nodes()) LogPlacement(node->name, node->op, device->name);
   }
@@ -96,6 +96,7 @@ std::vector<Tensor> Model::Run(std::vector<Tensor> inputs, StepObserver* observe
           " inputs but is given ", inputs.size());
   for (size_t index = inputs.size(); index-- > 0;) {
     CheckInput(interface_.inputs[index], inputs[index]);
+    if (may_keep_inputs_ && !inputs[index].IsExclusive()) inputs[index] = inputs[index].Clone();
     if (interface_.inputs[index].is_superseded) inputs.erase(inputs.begin() + index);
   }
   auto step = std::make_shared<Step>();

@@ -7,6 +7,7 @@
 
 #include "formats/model_file.h"
 #include "session/model_interface.h"
+#include "session/model_parts.h"
 #include "session/program.h"
 
 namespace runnel {
@@ -34,13 +35,14 @@ class Model {
   const ModelInterface& interface() const { return interface_; }
 
   // Inputs and outputs are in the order of the interface. The inputs' dtypes and shapes are checked.
+  // No resource is left holding an input's elements, though an output may.
   std::vector<Tensor> Run(std::vector<Tensor> inputs, StepObserver* observer = nullptr) const;
 
  private:
   ModelInterface interface_;
   std::chrono::milliseconds timeout_;
-  // Lets the functions of its iterators go when the model ends.
-  std::shared_ptr<const void> releaser_;
+  bool may_keep_inputs_ = false;
+  LocalDevice local_;
   std::unique_ptr<Program> program_;
 };
 

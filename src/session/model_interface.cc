@@ -81,7 +81,9 @@ ModelPort ChoosePort(const GraphSpec& graph, const SignatureSide& side, std::str
   }
   const TensorName parsed = ParseTensorName(tensor);
   if (const NodeSpec* node = FindNode(graph, parsed.node)) {
-    return {name, Cat(parsed.node, ":", parsed.port), DeclaredSpec(graph, *node, parsed.port)};
+    ModelPort port{name, Cat(parsed.node, ":", parsed.port), DeclaredSpec(graph, *node, parsed.port)};
+    if (role == "output" && keyed != side.end()) port.spec.shape = keyed->second.spec.shape;
+    return port;
   }
   std::vector<std::string_view> known = KeysOf(side);
   if (known.empty() || tensor.find_first_of(":/") != std::string::npos) {
@@ -130,6 +132,25 @@ ModelInterface ChooseInterface(const ModelFile& file, const std::string& signatu
                                         : ChoosePort(file.graph, chosen.outputs, "output", name));
   }
   return interface;
+}
+
+std::vector<std::string> ListInputs(const ModelFile& file, const std::string& signature,
+                                    const std::vector<std::string>& outputs) {
+  const ModelInterface interface = ChooseInterface(file, signature, {}, outputs);
+  std::vector<std::string> names;
+  if (outputs.empty()) {
+    for (const auto& input : ChooseSignature(file, signature)->inputs) names.push_back(input.first);
+    return names;
+  }
+  GraphInterface wanted;
+  for (const ModelPort& output : interface.outputs) wanted.fetches.push_back(output.tensor);
+  const Graph graph = ImportGraph(file.graph, wanted, AllOps());
+  for (const Node* node : graph.nodes()) {
+    if (node->op != "Placeholder" && node->op != "PlaceholderV2") continue;
+    const auto key = interface.input_keys.find(node->name);
+    names.push_back(key != interface.input_keys.end() ? key->second : node->name);
+  }
+  return names;
 }
 
 void CheckInput(const ModelPort& input, const Tensor& value) {

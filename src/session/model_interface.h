@@ -11,7 +11,7 @@ namespace runnel {
 struct ModelPort {
   std::string name;
   std::string tensor;
-  // What the model declares of an input. The dtype is invalid if it says nothing.
+  // What the model declares of it. The dtype is invalid if it says nothing.
   TensorSpec spec;
   // A signature may give one tensor several keys. As in TensorFlow, the last input that is fed counts.
   bool is_superseded = false;
@@ -33,6 +33,10 @@ enum class Outputs : uint8_t { kTensors, kTensorsOrNodes };
 ModelInterface ChooseInterface(const ModelFile& file, const std::string& signature,
                                const std::vector<std::string>& inputs,
                                const std::vector<std::string>& outputs, Outputs kind = Outputs::kTensors);
+
+// All the signature's inputs if its own outputs are wanted, and else the placeholders that `outputs` need.
+std::vector<std::string> ListInputs(const ModelFile& file, const std::string& signature,
+                                    const std::vector<std::string>& outputs);
 
 // Throws INVALID_ARGUMENT unless `value` has the declared dtype and shape.
 void CheckInput(const ModelPort& input, const Tensor& value);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "exec/shared_functions.h"
 #include "graph/import.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
@@ -73,6 +74,8 @@ std::vector<SetupStep> ImportSetup(const ModelFile& file, const std::string& che
     steps.push_back(ImportStep(file, call.paths, call.targets, missing));
   return steps;
 }
+
+LocalDevice::~LocalDevice() { ReleaseKeptFunctions(*device, true); }
 
 void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>& device) {
   for (SetupStep& step : steps) {

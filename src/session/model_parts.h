@@ -30,6 +30,17 @@ struct SetupStep {
 
 std::vector<SetupStep> ImportSetup(const ModelFile& file, const std::string& checkpoint, MissingOps& missing);
 
+// A device that no other session shares. Its iterators keep functions that own it, and are let go
+// when this ends.
+struct LocalDevice {
+  LocalDevice() = default;
+  LocalDevice(const LocalDevice&) = delete;
+  LocalDevice& operator=(const LocalDevice&) = delete;
+  ~LocalDevice();
+
+  const std::shared_ptr<Device> device = std::make_shared<Device>();
+};
+
 void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>& device);
 
 // The feeds and fetches of the computation, and the shapes that its feeds declare.

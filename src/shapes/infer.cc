@@ -88,6 +88,13 @@ bool ShapeInference::Update(const Node& node) {
   return Store(node, Infer(node));
 }
 
+void ShapeInference::Refine(Endpoint value, const PartialShape& shape) {
+  NodeFacts fresh = facts_.at(value.node->id);
+  if (value.port >= std::ssize(fresh)) fresh.resize(value.port + 1);
+  fresh[value.port].shape = fresh[value.port].shape.MergedWith(shape);
+  Store(*value.node, std::move(fresh));
+}
+
 bool ShapeInference::Store(const Node& node, NodeFacts fresh) {
   NameUnknownSizes(node, fresh);
   if (fresh == facts_[node.id]) return false;

@@ -42,6 +42,8 @@ class ShapeInference {
 
   // Infers anew for a node that was added or whose inputs changed, and says whether its facts did.
   bool Update(const Node& node);
+  // Adds what the caller knows of a value's shape, which must agree with the facts.
+  void Refine(Endpoint value, const PartialShape& shape);
 
  private:
   std::vector<TensorFacts> Infer(const Node& node) const;

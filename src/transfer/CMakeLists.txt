@@ -1,5 +1,4 @@
 runnel_layer(transfer PUBLIC runnel_device runnel_exec runnel_formats runnel_shapes PRIVATE runnel_compute runnel_ops)
-runnel_precompile(runnel_transfer formats/gti.h graph/graph.h)
 if(RUNNEL_HEXAGON_PROGRAM)
   add_dependencies(runnel_transfer runnel_hexagon)
   set_source_files_properties(destinations/hexagon_program.cc PROPERTIES

@@ -9,4 +9,3 @@ runnel_layer(transport
   PUBLIC runnel_exec runnel_proto_rpc ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization
   PRIVATE runnel_formats PkgConfig::UTF8PROC ${CMAKE_DL_LIBS})
 target_include_directories(runnel_transport SYSTEM PRIVATE ${UCX_HEADERS})
-runnel_precompile(runnel_transport grpcpp/support/async_stream.h grpcpp/support/byte_buffer.h proto/channel.pb.h)

@@ -63,6 +63,19 @@ TEST(Dataflow, RunsAFrame) {
   }
 }
 
+TEST(Dataflow, FramesNestToALimit) {
+  const auto nested = [](int depth) {
+    std::vector<NodeSpec> nodes = {Const("x", 7)};
+    for (int level = 0; level < depth; ++level)
+      nodes.push_back(Op(Cat("in", level), "Enter", {nodes.back().name}, {{"frame_name", Str(Cat(level))}}));
+    for (int level = 0; level < depth; ++level)
+      nodes.push_back(Op(Cat("out", level), "Exit", {nodes.back().name}));
+    return RunGraph(Lowered(nodes, {nodes.back().name}))[0].ToInt();
+  };
+  EXPECT_EQ(nested(256), 7);
+  EXPECT_TRUE(Fails([&] { nested(257); }, Code::kInvalidArgument, "nests loops more than 256 deep"));
+}
+
 TEST(Dataflow, CancellationEndsAnEndlessLoop) {
   const Program program(Lowered(Loop(0), {"exit"}), std::make_shared<Device>(), {});
   const auto step = std::make_shared<Step>();

@@ -6,7 +6,7 @@
 namespace runnel::test {
 namespace {
 
-Attrs Window(std::string_view padding, int64_t stride = 1) {
+Attrs WindowAttrs(std::string_view padding, int64_t stride = 1) {
   return {{"strides", IntList({1, stride, stride, 1})}, {"padding", Str(padding)}};
 }
 
@@ -54,7 +54,7 @@ class RandomGraph : public GraphBuilder {
     const int64_t size = dice_.Pick({1, 3});
     const Endpoint image = flip && size == 3 ? Pad(*this, input_, 0, 2) : input_;
     return Op(kind == 3 ? "Conv2D" : "DepthwiseConv2dNative",
-              {image, Value({size, size, n, kind == 3 ? n : 1})}, Window(flip ? "VALID" : "SAME"));
+              {image, Value({size, size, n, kind == 3 ? n : 1})}, WindowAttrs(flip ? "VALID" : "SAME"));
   }
 
   Endpoint Follower(Endpoint y) {
@@ -87,7 +87,7 @@ TEST(FuseKernels, FiltersPackedInPlaceServeEveryAlgorithm) {
     for (GraphBuilder& g : graphs) {
       const Endpoint image = g.Feed(Noise({1, 24, 24, inputs * groups}, 1));
       const Endpoint filter = g.Constant(Noise({size, size, inputs, 80}, 2));
-      g.Fetch(BatchNorm(g, g.Op("Conv2D", {image, filter}, Window("SAME", stride)), 80));
+      g.Fetch(BatchNorm(g, g.Op("Conv2D", {image, filter}, WindowAttrs("SAME", stride)), 80));
     }
     FuseKernels(graphs[0].graph);
     EXPECT_TRUE(graphs[0].graph.targets[0]->inputs[0].node->attrs.Has("_is_packed"));
@@ -118,7 +118,7 @@ struct Pattern {
 TEST(FuseKernels, FusesWhatItMayAndNoMore) {
   const auto filter = [](GraphBuilder& g) { return g.Constant(Noise({3, 3, 4, 4}, 1)); };
   const auto pool = [](GraphBuilder& g, Endpoint x) {
-    Attrs attrs = Window("VALID", 2);
+    Attrs attrs = WindowAttrs("VALID", 2);
     attrs.Set("ksize", IntList({1, 3, 3, 1}));
     return g.Op("MaxPool", {x}, attrs);
   };
@@ -129,15 +129,15 @@ TEST(FuseKernels, FusesWhatItMayAndNoMore) {
        }},
       {"Conv2D _RunnelConv2D",
        [&](auto& g, auto x, auto y) {
-         return g.Op("AddV2", {y, g.Op("Conv2D", {x, filter(g)}, Window("SAME"))});
+         return g.Op("AddV2", {y, g.Op("Conv2D", {x, filter(g)}, WindowAttrs("SAME"))});
        }},
       {"Conv2D Conv2D",
        [&](auto& g, auto, auto y) {
-         return g.Op("Conv2D", {Pad(g, y, 0, 1), filter(g)}, Window("VALID", 2));
+         return g.Op("Conv2D", {Pad(g, y, 0, 1), filter(g)}, WindowAttrs("VALID", 2));
        }},
       {"Conv2D Pad Conv2D",
        [&](auto& g, auto, auto y) {
-         return g.Op("Conv2D", {Pad(g, y, 1, 1), filter(g)}, Window("SAME"));
+         return g.Op("Conv2D", {Pad(g, y, 1, 1), filter(g)}, WindowAttrs("SAME"));
        }},
       {"_RunnelConv2D MaxPool",
        [&](auto& g, auto, auto y) { return pool(g, Pad(g, g.Op("Relu", {y}), 1, 1)); }},
@@ -165,7 +165,7 @@ TEST(FuseKernels, FusesWhatItMayAndNoMore) {
     GraphBuilder graphs[2];
     for (GraphBuilder& g : graphs) {
       const Endpoint x = g.Feed(Noise({1, 6, 6, 4}, 2));
-      g.Fetch(pattern.build(g, x, g.Op("Conv2D", {x, filter(g)}, Window("SAME"))));
+      g.Fetch(pattern.build(g, x, g.Op("Conv2D", {x, filter(g)}, WindowAttrs("SAME"))));
     }
     FuseKernels(graphs[1].graph);
     EXPECT_EQ(graphs[1].Ops(), pattern.fused_ops);
@@ -183,7 +183,7 @@ TEST(FuseKernels, ActivationsKeepNaN) {
     for (const std::string activation : {"Relu", "Relu6", "LeakyRelu"}) {
       GraphBuilder g;
       const Endpoint filter = g.Constant(Noise(product.second, 1));
-      g.Fetch(g.Op(activation, {g.Op(product.first, {g.Feed(nans), filter}, Window("SAME"))}));
+      g.Fetch(g.Op(activation, {g.Op(product.first, {g.Feed(nans), filter}, WindowAttrs("SAME"))}));
       FuseKernels(g.graph);
       EXPECT_EQ(g.Ops(), "_Runnel" + product.first);
       EXPECT_TRUE(TensorsMatch(g.Run()[0], nans)) << activation << " after " << Cat(product.second);

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import grpc
@@ -182,6 +182,44 @@ def test_a_graph_past_a_limit_is_refused_and_the_task_goes_on(tmp_path):
                 assert refusal.value.code() == code
         with cluster.session() as session:
             assert session.run(tf.constant(2) + 1) == 3
+
+
+def test_closed_sessions_leave_no_memory_or_threads(tmp_path):
+    total = pulled(1 << 16)
+    with Cluster(tmp_path, ps=1, worker=1) as cluster:
+
+        def threads():
+            return sum(len(os.listdir(f"/proc/{task.pid}/task")) for task in cluster.processes.values())
+
+        def come_and_go(sessions):
+            for _ in range(sessions):
+                with cluster.session() as session:
+                    assert session.run(total) == 1 << 16
+
+        come_and_go(20)
+        memory_before, threads_before = resident_mb(cluster), threads()
+        come_and_go(300)
+        wait_until(lambda: threads() <= threads_before + 4)
+        assert resident_mb(cluster) - memory_before < 8
+
+
+def test_a_session_closes_although_its_peer_is_frozen(tmp_path):
+    total = pulled(1)
+    with Cluster(tmp_path, ["--peer-timeout=2"], ps=1, worker=1) as cluster, ThreadPoolExecutor() as threads:
+        session = cluster.session(operation_timeout_in_ms=0)
+        assert session.run(total) == 1
+        cluster.processes["ps", 0].send_signal(signal.SIGSTOP)
+        closed = wait([threads.submit(session.close)], timeout=60).done
+        cluster.processes["ps", 0].send_signal(signal.SIGCONT)
+        assert closed
+
+
+def test_a_second_task_on_a_port_says_so_and_the_first_goes_on(tmp_path):
+    with Cluster(tmp_path, worker=1) as cluster:
+        (address,) = cluster.jobs["worker"]
+        second = runnel("serve", "--cluster", f"worker={address}")
+        assert second.returncode == 1 and f"cannot listen on {address}" in second.stderr
+        assert runnel("status", cluster.target).returncode == 0
 
 
 def test_64_clients_lose_no_update_and_memory_stays_flat(tmp_path):

@@ -1,3 +1,4 @@
+#include "base/memory_limit.h"
 #include "support/dice.h"
 #include "support/op_harness.h"
 
@@ -7,6 +8,25 @@ namespace {
 Tensor Matrix() { return I32({2, 3}, {1, 2, 3, 4, 5, 6}); }
 Tensor Index(int32_t value) { return I32({}, {value}); }
 Tensor List(std::initializer_list<int32_t> values) { return I32({std::ssize(values)}, values); }
+
+TEST(Array, RepeatedTextMustFitInTheMemoryLimit) {
+  const Tensor text = Strings({}, {std::string(1 << 20, 'x')});
+  const Tensor row = text.Reshaped({1});
+  const auto repeats = [&](int32_t count) -> std::vector<OpCase> {
+    return {{"Fill", {List({count}), text}},
+            {"Tile", {row, List({count})}},
+            {"BroadcastTo", {row, List({count})}},
+            {"PadV2", {row, I32({1, 2}, {0, count - 1}), text}},
+            {"GatherV2", {row, Tensor::Zeros(DType::kInt32, {count}), Index(0)}},
+            {"GatherNd", {row, Tensor::Zeros(DType::kInt32, {count, 1})}}};
+  };
+  SetMemoryLimit(MemoryInUse() + (16 << 20));
+  for (const OpCase& call : repeats(32))
+    EXPECT_TRUE(Fails([&] { RunOp(call.op, call.inputs); }, Code::kResourceExhausted, "--memory-limit"))
+        << call.op;
+  for (const OpCase& call : repeats(8)) EXPECT_EQ(RunOp(call.op, call.inputs)[0].elements(), 8) << call.op;
+  SetMemoryLimit(0);
+}
 
 TEST(Array, ShapesAndFills) {
   const Tensor x = Matrix();

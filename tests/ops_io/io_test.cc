@@ -1,12 +1,11 @@
 #include <google/protobuf/text_format.h>
 
+#include "ops_io/text.h"
 #include "proto/example.pb.h"
 #include "support/op_harness.h"
 
 namespace runnel::test {
 namespace {
-
-Tensor Text(std::string_view text) { return Strings({}, {text}); }
 
 std::string Example(const std::string& key, const std::string& feature) {
   proto::Example example;

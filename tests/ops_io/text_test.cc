@@ -1,9 +1,10 @@
+#include "ops_io/text.h"
+
 #include "support/op_harness.h"
 
 namespace runnel::test {
 namespace {
 
-Tensor Text(std::string_view text) { return Strings({}, {text}); }
 Tensor Words(std::initializer_list<std::string_view> words) {
   return Strings({static_cast<int64_t>(words.size())}, words);
 }

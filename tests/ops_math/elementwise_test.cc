@@ -2,14 +2,13 @@
 #include <limits>
 
 #include "compute/cast.h"
+#include "ops_math/specials.h"
 #include "support/dice.h"
 #include "support/op_harness.h"
 
 namespace runnel::test {
 namespace {
 
-constexpr float kInf = std::numeric_limits<float>::infinity();
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr int32_t kLowest = std::numeric_limits<int32_t>::lowest();
 
 TEST(Elementwise, Arithmetic) {

@@ -1,14 +1,12 @@
 #include <limits>
 
 #include "compute/cast.h"
+#include "ops_math/specials.h"
 #include "support/dice.h"
 #include "support/op_harness.h"
 
 namespace runnel::test {
 namespace {
-
-constexpr float kInf = std::numeric_limits<float>::infinity();
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 TEST(Reduction, AxesAndScans) {
   const Tensor x = F32({2, 3}, {1, 2, 3, 4, 5, 6});

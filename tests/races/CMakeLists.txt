@@ -1,6 +1,7 @@
 # Outside the preset races it is never built, and only gives the linter a command.
 add_library(race_annotations OBJECT EXCLUDE_FROM_ALL annotations.cc)
 target_compile_options(race_annotations PRIVATE ${RUNNEL_WARNINGS})
+set_target_properties(race_annotations PROPERTIES CXX_VISIBILITY_PRESET default)
 target_link_libraries(race_annotations PRIVATE ${CMAKE_DL_LIBS})
 if(NOT RUNNEL_RACES)
   return()

@@ -15,7 +15,7 @@ namespace {
 namespace pb = google::protobuf;
 using testing::HasSubstr;
 
-constexpr std::chrono::seconds kPatience(60);
+constexpr std::chrono::seconds kLongestWait(60);
 constexpr char kPatient[] = "heartbeat_timeout_in_ms: 600000 ";
 
 std::unique_ptr<pb::Message> Parse(const std::string& type, const std::string& text) {
@@ -45,7 +45,7 @@ std::string At(const std::string& barrier, int index, const std::string& more = 
 
 template <class Condition>
 bool Eventually(Condition condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -63,7 +63,7 @@ class Task {
  public:
   explicit Task(const std::string& at = "127.0.0.1:0")
       : server_(at),
-        client_(std::make_shared<RpcClient>(server_.loop(), kPatience)),
+        client_(std::make_shared<RpcClient>(server_.loop(), kLongestWait)),
         address(Cat("127.0.0.1:", server_.port())),
         coordination(std::make_shared<Coordination>(address, client_)) {
     RpcServer::Methods methods;

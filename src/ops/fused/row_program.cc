@@ -16,7 +16,7 @@ constexpr int64_t kBlockFloats = 1024;
 constexpr int64_t kMostWidth = 16384;
 // Below this, a call for each row costs more than fusion saves.
 constexpr int64_t kFewestBroadcastColumns = 8;
-constexpr int kNone = -1;
+constexpr int kAbsent = -1;
 
 // Values are numbered with the inputs first, and then one for each step.
 struct Line {
@@ -24,7 +24,7 @@ struct Line {
   int a;
   int b;
   std::string label;
-  int output = kNone;
+  int output = kAbsent;
 };
 
 struct Value {
@@ -33,7 +33,7 @@ struct Value {
   // Otherwise one row stands for all.
   bool has_rows = false;
   // Of a value that is neither an input nor an output.
-  int64_t scratch_offset = kNone;
+  int64_t scratch_offset = kAbsent;
 };
 
 // How to run on inputs of certain shapes.
@@ -76,7 +76,7 @@ class RowProgram : public Kernel {
     Require(names.size() == ops.size() && operands.size() == 3 * ops.size() &&
                 results.size() == setup.output_types.size(),
             "the lengths of its lists disagree");
-    last_readers_.resize(inputs_ + ops.size(), kNone);
+    last_readers_.resize(inputs_ + ops.size(), kAbsent);
     for (int index = 0; index < std::ssize(ops); ++index) {
       std::optional<RowStep> step = RowStep::For(ops[index]);
       if (!step) throw Unimplemented("the op ", ops[index], " cannot be fused");
@@ -93,7 +93,7 @@ class RowProgram : public Kernel {
     }
     for (int output = 0; output < std::ssize(results); ++output) {
       const int64_t line = results[output];
-      Require(line >= 0 && line < std::ssize(lines_) && lines_[line].output == kNone,
+      Require(line >= 0 && line < std::ssize(lines_) && lines_[line].output == kAbsent,
               "each result must be another step");
       lines_[line].output = output;
     }
@@ -107,10 +107,11 @@ class RowProgram : public Kernel {
       starts[input] = const_cast<float*>(c.input(input).data<float>());
     for (size_t index = 0; index < lines_.size(); ++index) {
       const int output = lines_[index].output;
-      if (output == kNone) continue;
+      if (output == kAbsent) continue;
       const Shape& shape = schedule->values[inputs_ + index].shape;
       const int input = schedule->overwrites[output];
-      Tensor& result = input != kNone ? c.AllocateInPlace(output, shape, {input}) : c.Allocate(output, shape);
+      Tensor& result =
+          input != kAbsent ? c.AllocateInPlace(output, shape, {input}) : c.Allocate(output, shape);
       starts[inputs_ + index] = result.mutable_data<float>();
     }
     ParallelFor(schedule->rows, schedule->row_ns,
@@ -126,7 +127,7 @@ class RowProgram : public Kernel {
     for (int64_t row = begin; row < end; row += schedule.block_rows) {
       const auto place = [&](size_t index) {
         const Value& value = values[index];
-        if (value.scratch_offset != kNone) return scratch.data() + value.scratch_offset;
+        if (value.scratch_offset != kAbsent) return scratch.data() + value.scratch_offset;
         return value.has_rows ? starts[index] + row * value.width : starts[index];
       };
       size_t made = inputs_;
@@ -160,7 +161,7 @@ class RowProgram : public Kernel {
       }
       if (!result.has_value()) result = Tensor(DType::kFloat, shape);
       line.step.Apply(tensors[line.a], tensors[line.b], result);
-      if (line.output != kNone) c.SetOutput(line.output, result);
+      if (line.output != kAbsent) c.SetOutput(line.output, result);
       for (const int operand : {line.a, line.b}) {
         if (last_readers_[operand] == index) tensors[operand].Clear();
       }
@@ -207,7 +208,7 @@ class RowProgram : public Kernel {
     }
     for (size_t index = 0; index < lines_.size() && schedule.rows > 1; ++index) {
       const Value& made = schedule.values[inputs_ + index];
-      if (lines_[index].output != kNone && !made.has_rows) return false;
+      if (lines_[index].output != kAbsent && !made.has_rows) return false;
       if (made.has_rows && made.width > 1 && made.width < kFewestBroadcastColumns) return false;
     }
     return true;
@@ -219,13 +220,13 @@ class RowProgram : public Kernel {
     schedule.block_rows = std::clamp<int64_t>(kBlockFloats / width, 1, schedule.rows);
     const int64_t register_floats = (schedule.block_rows * width + 15) & -16;
     std::vector<int64_t> free_offsets;
-    schedule.overwrites.resize(outputs, kNone);
+    schedule.overwrites.resize(outputs, kAbsent);
     for (int index = 0; index < std::ssize(lines_); ++index) {
       const Line& line = lines_[index];
       Value& made = values[inputs_ + index];
       schedule.row_ns +=
           line.step.element_ns * static_cast<double>(std::max(made.width, values[line.a].width));
-      if (line.output != kNone) {
+      if (line.output != kAbsent) {
         schedule.overwrites[line.output] = InputToOverwrite(schedule, index);
       } else if (free_offsets.empty()) {
         made.scratch_offset =
@@ -234,8 +235,9 @@ class RowProgram : public Kernel {
         made.scratch_offset = free_offsets.back();
         free_offsets.pop_back();
       }
-      for (const int operand : {line.a, line.b != line.a ? line.b : kNone}) {
-        if (operand != kNone && last_readers_[operand] == index && values[operand].scratch_offset != kNone) {
+      for (const int operand : {line.a, line.b != line.a ? line.b : kAbsent}) {
+        if (operand != kAbsent && last_readers_[operand] == index &&
+            values[operand].scratch_offset != kAbsent) {
           free_offsets.push_back(values[operand].scratch_offset);
         }
       }
@@ -250,7 +252,7 @@ class RowProgram : public Kernel {
         return input;
       }
     }
-    return kNone;
+    return kAbsent;
   }
 
   int inputs_;

@@ -7,7 +7,6 @@
 namespace runnel {
 namespace {
 
-using enum VectorUnary;
 using SignedRealTypes = Join<FloatTypes, Types<int32_t, int64_t, int8_t, int16_t>>;
 using SignedTypes = Join<SignedRealTypes, ComplexTypes>;
 
@@ -41,6 +40,7 @@ constexpr auto kExpMinusOne = []<class T>(T x) -> T {
 };
 
 void AddAlgebraic(OpRegistry& ops) {
+  using enum VectorUnary;
   AddUnary<SignedRealTypes, kAbs>(ops, "Abs(x: T) -> (y: T) where T: type",
                                   []<class T>(T x) -> T { return x <= 0 ? T(0) - x : x; });
   AddUnary<SignedTypes, kNeg>(ops, "Neg(x: T) -> (y: T) where T: type", [](auto x) { return -x; });
@@ -60,6 +60,7 @@ void AddAlgebraic(OpRegistry& ops) {
 }
 
 void AddTranscendental(OpRegistry& ops) {
+  using enum VectorUnary;
   using List = FloatAndComplexTypes;
   AddUnary<List, kExp>(ops, "Exp(x: T) -> (y: T) where T: type", [](auto x) { return std::exp(x); });
   AddUnary<List, kExpm1>(ops, "Expm1(x: T) -> (y: T) where T: type", kExpMinusOne);
@@ -81,6 +82,7 @@ void AddTranscendental(OpRegistry& ops) {
 }
 
 void AddTestsAndBits(OpRegistry& ops) {
+  using enum VectorUnary;
   AddUnary<FloatTypes, kIsNan>(ops, "IsNan(x: T) -> (y: bool) where T: type",
                                [](auto x) { return std::isnan(x); });
   AddUnary<FloatTypes>(ops, "IsInf(x: T) -> (y: bool) where T: type", [](auto x) { return std::isinf(x); });

@@ -82,14 +82,15 @@ class GlobalNorm : public Kernel {
 
 }  // namespace
 
-#define ATTRS " where T: type, variance_epsilon: float, scale_after_normalization: bool"
+#define GLOBAL_NORM_ATTRS " where T: type, variance_epsilon: float, scale_after_normalization: bool"
 
 void AddGlobalNormOps(OpRegistry& ops) {
   ops.Add<GlobalNorm>(
-      "BatchNormWithGlobalNormalization(t: T, m: T, v: T, beta: T, gamma: T) -> (result: T)" ATTRS);
+      "BatchNormWithGlobalNormalization(t: T, m: T, v: T, beta: T, gamma: T) -> (result: "
+      "T)" GLOBAL_NORM_ATTRS);
   ops.Add<GlobalNorm>(
       "BatchNormWithGlobalNormalizationGrad(t: T, m: T, v: T, gamma: T, backprop: T) -> "
-      "(dx: T, dm: T, dv: T, db: T, dg: T)" ATTRS);
+      "(dx: T, dm: T, dv: T, db: T, dg: T)" GLOBAL_NORM_ATTRS);
 }
 
 }  // namespace runnel

@@ -229,7 +229,7 @@ class Stack : public Kernel {
   int64_t size_;
 };
 
-void Gather(KernelContext& c) {
+void GatherFromList(KernelContext& c) {
   const TensorList& list = InputList(c, c.output_dtype(0));
   std::vector<Tensor> chosen;
   for (const int64_t index : ReadIndices(c.input(1)))
@@ -351,7 +351,7 @@ void AddListOps(OpRegistry& ops) {
           GetItem);
   ops.Add(typed("TensorListGather(input_handle: variant, indices: int32, element_shape: int32) -> "
                 "(values: element_dtype)"),
-          Gather);
+          GatherFromList);
   ops.Add<Stack>(
       typed("TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype)",
             ", num_elements: int = -1"));

@@ -174,9 +174,9 @@ class Dequeue : public AsyncKernel {
   bool accepts_fewer_;
 };
 
-class Close : public AsyncKernel {
+class CloseQueue : public AsyncKernel {
  public:
-  explicit Close(const KernelSetup& setup) : cancels_(setup.attrs.Bool("cancel_pending_enqueues")) {}
+  explicit CloseQueue(const KernelSetup& setup) : cancels_(setup.attrs.Bool("cancel_pending_enqueues")) {}
 
   void Start(KernelContext& c, Done done) const override {
     c.Lookup<Queue>(0)->Close(cancels_, c.step().cancellation, StatusOnly(std::move(done)));
@@ -186,7 +186,7 @@ class Close : public AsyncKernel {
   bool cancels_;
 };
 
-void Size(KernelContext& c) {
+void QueueSize(KernelContext& c) {
   c.SetOutput(0, Tensor::Scalar(static_cast<int32_t>(c.Lookup<Queue>(0)->size())));
 }
 void IsClosed(KernelContext& c) { c.SetOutput(0, Tensor::Scalar(c.Lookup<Queue>(0)->is_closed())); }
@@ -222,8 +222,8 @@ void AddQueueOps(OpRegistry& ops) {
     ops.Add<Dequeue>(op("Dequeue", kTakes));
     ops.Add<Dequeue>(op("DequeueMany", ", n: int32", kTakes));
     ops.Add<Dequeue>(op("DequeueUpTo", ", n: int32", kTakes));
-    ops.Add<Close>(op("Close", ") -> () where cancel_pending_enqueues: bool = false"));
-    ops.Add(op("Size", ") -> (size: int32)"), Size);
+    ops.Add<CloseQueue>(op("Close", ") -> () where cancel_pending_enqueues: bool = false"));
+    ops.Add(op("Size", ") -> (size: int32)"), QueueSize);
     ops.Add(op("IsClosed", ") -> (is_closed: bool)"), IsClosed);
   }
 }

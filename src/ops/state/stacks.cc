@@ -7,7 +7,7 @@
 namespace runnel {
 namespace {
 
-struct Stack : Resource {
+struct TensorStack : Resource {
   static constexpr std::string_view kKind = "stack";
   static constexpr std::string_view kTypeName = "N10tensorflow5StackE";
 
@@ -23,12 +23,12 @@ class MakeStack : public Kernel {
       : name_(setup.node_name), dtype_(setup.attrs.Type("elem_type")), port_(setup.output_types[0]) {}
 
   void Run(KernelContext& c) const override {
-    auto stack = std::make_shared<Stack>();
+    auto stack = std::make_shared<TensorStack>();
     stack->dtype = dtype_;
     if (c.num_inputs() > 0) stack->max_size = ReadScalarIndex(c.input(0), "max_size");
-    c.SetOutput(
-        0, HandleForPort(c.device(), port_,
-                         StepHandle(c, "_stacks", UniqueName(name_), Stack::kTypeName, std::move(stack))));
+    c.SetOutput(0, HandleForPort(c.device(), port_,
+                                 StepHandle(c, "_stacks", UniqueName(name_), TensorStack::kTypeName,
+                                            std::move(stack))));
   }
 
  private:
@@ -38,7 +38,7 @@ class MakeStack : public Kernel {
 };
 
 void Push(KernelContext& c) {
-  const auto stack = LookupInStep<Stack>(c);
+  const auto stack = LookupInStep<TensorStack>(c);
   const Tensor& element = c.SetOutput(0, Stable(c.input(1)));
   Require(element.dtype() == stack->dtype, "cannot push ", element, " on a stack of ", stack->dtype);
   const std::lock_guard lock(stack->mutex);
@@ -50,7 +50,7 @@ void Push(KernelContext& c) {
 }
 
 void Pop(KernelContext& c) {
-  const auto stack = LookupInStep<Stack>(c);
+  const auto stack = LookupInStep<TensorStack>(c);
   Require(c.output_dtype(0) == stack->dtype, "cannot pop ", c.output_dtype(0), " from a stack of ",
           stack->dtype);
   const std::lock_guard lock(stack->mutex);
@@ -70,7 +70,7 @@ void AddStackOps(OpRegistry& ops) {
                 ", elem: T) -> (output: T) where T: type, swap_memory: bool = false"),
             Push);
     ops.Add(Cat("stateful StackPop", handle, ") -> (elem: elem_type) where elem_type: type"), Pop);
-    ops.Add(Cat("stateful StackClose", handle, ") -> ()"), CloseResource<Stack>);
+    ops.Add(Cat("stateful StackClose", handle, ") -> ()"), CloseResource<TensorStack>);
   }
 }
 

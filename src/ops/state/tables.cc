@@ -137,10 +137,10 @@ class InitializeFromTextFile : public Kernel {
 };
 
 void Find(KernelContext& c) { c.SetOutput(0, c.Lookup<Table>(0)->Find(c.input(1), c.input(2))); }
-void Insert(KernelContext& c) { c.Lookup<Table>(0)->Insert(c.input(1), c.input(2)); }
+void TableInsert(KernelContext& c) { c.Lookup<Table>(0)->Insert(c.input(1), c.input(2)); }
 void Import(KernelContext& c) { c.Lookup<Table>(0)->Import(c.input(1), c.input(2)); }
 void Remove(KernelContext& c) { c.Lookup<Table>(0)->Remove(c.input(1)); }
-void Size(KernelContext& c) { c.SetOutput(0, Tensor::Scalar(c.Lookup<Table>(0)->size())); }
+void TableSize(KernelContext& c) { c.SetOutput(0, Tensor::Scalar(c.Lookup<Table>(0)->size())); }
 
 void Export(KernelContext& c) {
   auto [keys, values] = c.Lookup<Table>(0)->Export();
@@ -182,11 +182,11 @@ void AddTableOps(OpRegistry& ops) {
     ops.Add(op("LookupTableFind",
                ", keys: Tin, default_value: Tout) -> (values: Tout) where Tin: type, Tout: type"),
             Find);
-    ops.Add(op("LookupTableInsert", kEntries), Insert);
+    ops.Add(op("LookupTableInsert", kEntries), TableInsert);
     ops.Add(op("LookupTableImport", kEntries), Import);
     ops.Add(op("LookupTableExport", ") -> (keys: Tkeys, values: Tvalues) where Tkeys: type, Tvalues: type"),
             Export);
-    ops.Add(op("LookupTableSize", ") -> (size: int64)"), Size);
+    ops.Add(op("LookupTableSize", ") -> (size: int64)"), TableSize);
     ops.Add(op("InitializeTable", ", keys: Tkey, values: Tval) -> () where Tkey: type, Tval: type"), Import);
     ops.Add<InitializeFromTextFile>(op("InitializeTableFromTextFile",
                                        ", filename: string) -> () where key_index: int, value_index: int, "

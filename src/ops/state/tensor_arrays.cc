@@ -134,9 +134,9 @@ class MakeArray : public Kernel {
   bool has_one_shape_;
 };
 
-class Gradient : public Kernel {
+class ArrayGradient : public Kernel {
  public:
-  explicit Gradient(const KernelSetup& setup)
+  explicit ArrayGradient(const KernelSetup& setup)
       : source_(setup.attrs.String("source")), port_(setup.output_types[0]) {}
 
   void Run(KernelContext& c) const override {
@@ -178,7 +178,7 @@ void Read(KernelContext& c) {
   c.SetOutput(0, array->Read(ReadScalarIndex(c.input(1), "index")));
 }
 
-void Scatter(KernelContext& c) {
+void ArrayScatter(KernelContext& c) {
   const Dims indices = ReadIndexVector(c.input(1), "indices");
   std::vector<Tensor> rows = UnstackElements(c.input(2));
   Require(indices.size() == rows.size(), "there are ", indices.size(), " indices for ", rows.size(), " rows");
@@ -199,7 +199,7 @@ void WriteAll(KernelContext& c, std::vector<Tensor> pieces, std::string_view cou
 
 void Unpack(KernelContext& c) { WriteAll(c, UnstackElements(c.input(1)), "number of rows"); }
 
-void Split(KernelContext& c) {
+void ArraySplit(KernelContext& c) {
   const Tensor& whole = c.input(1);
   Require(whole.rank() > 0, "Expected value to be at least a vector, but received shape: ", whole.shape());
   uint64_t total = 0;
@@ -218,9 +218,10 @@ void CheckShapeOfEmpty(const PartialShape& shape, std::string_view action) {
 }
 
 // TensorArrayPack has no indices, and takes all.
-class Gather : public Kernel {
+class GatherFromArray : public Kernel {
  public:
-  explicit Gather(const KernelSetup& setup) : element_shape_(setup.attrs.ShapeValue("element_shape")) {}
+  explicit GatherFromArray(const KernelSetup& setup)
+      : element_shape_(setup.attrs.ShapeValue("element_shape")) {}
 
   void Run(KernelContext& c) const override {
     const Locked array(c);
@@ -240,9 +241,10 @@ class Gather : public Kernel {
   PartialShape element_shape_;
 };
 
-class Concat : public Kernel {
+class ArrayConcat : public Kernel {
  public:
-  explicit Concat(const KernelSetup& setup) : row_shape_(setup.attrs.ShapeValue("element_shape_except0")) {}
+  explicit ArrayConcat(const KernelSetup& setup)
+      : row_shape_(setup.attrs.ShapeValue("element_shape_except0")) {}
 
   void Run(KernelContext& c) const override {
     const Locked array(c);
@@ -259,7 +261,7 @@ class Concat : public Kernel {
   PartialShape row_shape_;
 };
 
-void Size(KernelContext& c) {
+void ArraySize(KernelContext& c) {
   c.SetOutput(0, Tensor::Scalar(static_cast<int32_t>(Locked(c)->elements.size())));
 }
 
@@ -280,26 +282,26 @@ void AddTensorArrayOps(OpRegistry& ops) {
            "WithShape(handle: resource, flow_in: float, shape_to_prepend: int32) -> "
            "(grad_handle: resource, flow_out: float)",
        }) {
-    ops.Add<Gradient>(Cat("stateful TensorArrayGrad", form, " where source: string"));
+    ops.Add<ArrayGradient>(Cat("stateful TensorArrayGrad", form, " where source: string"));
   }
   constexpr std::string_view kWrites = ", flow_in: float) -> (flow_out: float) where T: type";
   constexpr std::string_view kStacks =
       ", flow_in: float) -> (value: dtype) where dtype: type, element_shape: shape = unknown";
   ops.Add(Cat("stateful TensorArrayUnpack(handle: ref string, value: T", kWrites), Unpack);
-  ops.Add<Gather>(Cat("stateful TensorArrayPack(handle: ref string", kStacks));
+  ops.Add<GatherFromArray>(Cat("stateful TensorArrayPack(handle: ref string", kStacks));
   for (const char* handle : {"(handle: ref string", "V2(handle: string", "V3(handle: resource"}) {
     const auto op = [&](std::string_view name, std::string_view inputs, std::string_view rest) {
       return Cat("stateful TensorArray", name, handle, inputs, rest);
     };
     ops.Add(op("Write", ", index: int32, value: T", kWrites), Write);
-    ops.Add(op("Scatter", ", indices: int32, value: T", kWrites), Scatter);
-    ops.Add(op("Split", ", value: T, lengths: int64", kWrites), Split);
+    ops.Add(op("Scatter", ", indices: int32, value: T", kWrites), ArrayScatter);
+    ops.Add(op("Split", ", value: T, lengths: int64", kWrites), ArraySplit);
     ops.Add(op("Read", ", index: int32", ", flow_in: float) -> (value: dtype) where dtype: type"), Read);
-    ops.Add<Gather>(op("Gather", ", indices: int32", kStacks));
-    ops.Add<Concat>(
+    ops.Add<GatherFromArray>(op("Gather", ", indices: int32", kStacks));
+    ops.Add<ArrayConcat>(
         op("Concat", ", flow_in: float",
            ") -> (value: dtype, lengths: int64) where dtype: type, element_shape_except0: shape = unknown"));
-    ops.Add(op("Size", ", flow_in: float", ") -> (size: int32)"), Size);
+    ops.Add(op("Size", ", flow_in: float", ") -> (size: int32)"), ArraySize);
     ops.Add(op("Close", "", ") -> ()"), CloseResource<TensorArray>);
   }
 }

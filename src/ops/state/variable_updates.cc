@@ -36,9 +36,9 @@ class AssignUpdate : public Kernel {
   BinaryLoop loop_;
 };
 
-class Scatter : public Kernel {
+class ScatterUpdate : public Kernel {
  public:
-  explicit Scatter(const KernelSetup& setup)
+  explicit ScatterUpdate(const KernelSetup& setup)
       : dtype_(setup.input_types[2].dtype), combine_(FindScatterLoop(setup.op, dtype_)) {}
 
   void Run(KernelContext& c) const override {
@@ -133,9 +133,9 @@ void AddVariableUpdateOps(OpRegistry& ops) {
     const std::string on_ref =
         Cat(kind, "(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T) ",
             "where T: type, Tindices: type, use_locking: bool = ", kind == "Update" ? "true" : "false");
-    ops.Add<Scatter>("Scatter" + on_ref);
-    ops.Add<Scatter>(Cat("stateful ResourceScatter", kind, "(resource: resource, indices: Tindices, ",
-                         "updates: dtype) -> () where dtype: type, Tindices: type"));
+    ops.Add<ScatterUpdate>("Scatter" + on_ref);
+    ops.Add<ScatterUpdate>(Cat("stateful ResourceScatter", kind, "(resource: resource, indices: Tindices, ",
+                               "updates: dtype) -> () where dtype: type, Tindices: type"));
     if (kind == "Mul" || kind == "Div") continue;
     ops.Add<ScatterNdUpdate>(Cat("ScatterNd", on_ref, ", bad_indices_policy: string = ''"));
     ops.Add<ScatterNdUpdate>(

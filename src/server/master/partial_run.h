@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "placement/partial_progress.h"
 #include "server/master/step_run.h"
 
 namespace runnel {
@@ -18,9 +17,7 @@ class PartialRun {
  private:
   const std::shared_ptr<const RegisteredStep> step_;
   const int64_t step_id_ = NewStepId();
-  std::mutex mutex_;
-  std::vector<bool> fed_;
-  std::vector<bool> fetched_;
+  PartialProgress progress_;
 };
 
 }  // namespace runnel

@@ -13,9 +13,9 @@ using Padding = Tables::Padding;
 using Sizes = std::vector<int64_t>;
 
 // The device keeps the channels last, so an op that has them first gets a transpose on each side.
-class Layout {
+class ChannelOrder {
  public:
-  explicit Layout(const Lowering& c)
+  explicit ChannelOrder(const Lowering& c)
       : c_(c),
         channels_first_(c.attrs.Has("data_format") && c.attrs.Choice("data_format", {"NHWC", "NCHW"}) == 1) {}
 
@@ -40,7 +40,7 @@ class Layout {
 
 constexpr int64_t kUndilated[] = {1, 1, 1, 1};
 
-Shape Dilations(const Lowering& c, const Layout& layout) {
+Shape Dilations(const Lowering& c, const ChannelOrder& layout) {
   return c.attrs.Has("dilations") ? layout.Attribute("dilations") : Shape(kUndilated);
 }
 
@@ -48,7 +48,7 @@ bool IsExplicit(const Lowering& c) { return c.attrs.String("padding") == "EXPLIC
 Padding PaddingOf(const Lowering& c) {
   return c.attrs.Choice("padding", {"VALID", "SAME", "EXPLICIT"}) == 1 ? Padding::kSame : Padding::kValid;
 }
-Sizes ExplicitPaddings(const Lowering& c, const Layout& layout) {
+Sizes ExplicitPaddings(const Lowering& c, const ChannelOrder& layout) {
   return layout.Reordered(c.attrs.Ints("explicit_paddings"), 2);
 }
 
@@ -74,7 +74,7 @@ bool PadsAsSame(const Lowering& c, Edge image, const Shape& filter, const Shape&
 }
 
 void Convolution(const Lowering& c) {
-  const Layout layout(c);
+  const ChannelOrder layout(c);
   const Shape strides = layout.Attribute("strides");
   const Shape dilations = Dilations(c, layout);
   Require(c.InShape(1).rank() == 4, "its filter does not have four axes");
@@ -92,7 +92,7 @@ void Convolution(const Lowering& c) {
 }
 
 void QuantizedConvolution(const Lowering& c) {
-  const Layout layout(c);
+  const ChannelOrder layout(c);
   if (Dilations(c, layout) != Shape(kUndilated)) throw Unimplemented("the device does not dilate codes");
   std::vector<Edge> inputs = c.Inputs();
   inputs.push_back(c.tables.ShapeOnly(layout.Attribute("strides")));
@@ -101,7 +101,7 @@ void QuantizedConvolution(const Lowering& c) {
 
 // Explicit padding is cut off the result afterwards.
 void Deconvolution(const Lowering& c) {
-  const Layout layout(c);
+  const ChannelOrder layout(c);
   const Shape result = c.OutShape();
   const Sizes sizes = layout.Reordered({result.begin(), result.end()});
   const Sizes amounts = IsExplicit(c) ? ExplicitPaddings(c, layout) : Sizes(8);
@@ -117,7 +117,7 @@ void Deconvolution(const Lowering& c) {
 }
 
 void Pool(const Lowering& c) {
-  const Layout layout(c);
+  const ChannelOrder layout(c);
   const bool is_v2 = c.node.op == "MaxPoolV2";
   const Edge size =
       c.tables.ShapeOnly(is_v2 ? Shape(layout.Reordered(c.Ints(1))) : layout.Attribute("ksize"));
@@ -185,7 +185,7 @@ void Resize(const Lowering& c) {
 
 // Both swap two axes of a view of the image.
 void MoveBlocks(const Lowering& c) {
-  const Layout layout(c);
+  const ChannelOrder layout(c);
   const Edge image = layout.Image(0);
   const Shape from = c.tables.ValueOf(image).shape;
   const Shape result = c.OutShape();

@@ -1,0 +1,46 @@
+#include "client/session.h"
+
+#include <filesystem>
+
+#include "base/memory_limit.h"
+#include "client/local_session.h"
+#include "client/remote_session.h"
+#include "formats/session_config.h"
+#include "session/model_parts.h"
+#include "session/threads.h"
+
+namespace runnel {
+
+std::unique_ptr<ClientSession> ClientSession::Open(const std::string& target, GraphSpec graph,
+                                                   const proto::ConfigProto& config, Access access) {
+  const SessionConfig settings = SessionConfigFromProto(config);
+  ConfigurePools(settings);
+  if (!target.empty()) return std::make_unique<RemoteSession>(target, graph, config, std::move(access));
+  return std::make_unique<LocalSession>(std::move(graph), settings);
+}
+
+void ClientSession::SetUp(const ModelFile& model, const std::string& checkpoint) {
+  for (const SetupCall& call : ListSetupCalls(model, checkpoint)) {
+    StepRequest request{.targets = call.targets};
+    std::vector<Tensor> feeds;
+    for (const auto& [tensor, path] : call.paths) {
+      request.feeds.push_back(tensor);
+      feeds.push_back(Tensor::Scalar(std::filesystem::absolute(path).string()));
+    }
+    Run(request, std::move(feeds));
+  }
+}
+
+proto::DeviceAttributes DescribeLocalDevice() {
+  proto::DeviceAttributes device;
+  device.set_name(Device().name);
+  device.set_device_type("CPU");
+  device.set_memory_limit(static_cast<int64_t>(std::min<uint64_t>(MemoryLimit(), INT64_MAX)));
+  // Only zero would mean something: that it is not known.
+  device.set_incarnation(1);
+  return device;
+}
+
+Error SessionClosed() { return Cancelled("the session has been closed; open a new one"); }
+
+}  // namespace runnel
