@@ -7,7 +7,7 @@ namespace runnel {
 LockedVariables::LockedVariables(KernelContext& c, int count, DType dtype) {
   for (int index = 0; index < count; ++index) variables_.push_back(c.Lookup<Variable>(index));
   // Every update locks in the order of addresses, so no two can wait for each other.
-  absl::InlinedVector<std::mutex*, 4> mutexes;
+  absl::InlinedVector<std::mutex*, 8> mutexes;
   for (const auto& variable : variables_) mutexes.push_back(&variable->mutex);
   std::sort(mutexes.begin(), mutexes.end(), std::less<>());
   mutexes.erase(std::unique(mutexes.begin(), mutexes.end()), mutexes.end());
