@@ -20,13 +20,6 @@ NamedFiles SplitAssignments(const std::vector<std::string>& assignments, std::st
   return split;
 }
 
-Access ReadAccess(const TlsArguments& tls) {
-  if (tls.certificate.empty() && tls.key.empty() && tls.authority.empty()) return {};
-  Require(!tls.certificate.empty() && !tls.key.empty() && !tls.authority.empty(),
-          "TLS needs three files; give --tls-cert, --tls-key and --tls-ca");
-  return {TlsIdentity::Read(tls.certificate, tls.key, tls.authority)};
-}
-
 std::string FormatBytes(double bytes) {
   if (bytes < 1e3) return fmt::format("{} B", bytes);
   return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);

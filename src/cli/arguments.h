@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "transport/access.h"
 
 namespace runnel {
 
@@ -17,9 +16,6 @@ struct NamedFiles {
 // The values of a flag that takes NAME=FILE. A file that is left out is empty.
 NamedFiles SplitAssignments(const std::vector<std::string>& assignments, std::string_view flag,
                             bool needs_file);
-
-// Plain text if no file is named.
-Access ReadAccess(const TlsArguments& tls);
 
 // "12 B", "3.4 kB", "5.6 MB".
 std::string FormatBytes(double bytes);

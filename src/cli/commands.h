@@ -4,15 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "runnel/server.h"
+
 namespace runnel {
 
-// What each command does with its parsed flags. Only main.cc sees CLI11, which is slow to compile.
-
-struct TlsArguments {
-  std::string certificate;
-  std::string key;
-  std::string authority;
-};
+// What each command does with its parsed flags. Only flags.cc sees CLI11, which is slow to compile.
 
 struct ModelArguments {
   std::string model;
@@ -23,7 +19,7 @@ struct ModelArguments {
   std::string target;
   std::string trace;
   std::string device;
-  TlsArguments tls;
+  v1::TlsFiles tls;
   std::vector<std::string> inputs;
   std::vector<std::string> byte_inputs;
   std::vector<std::string> outputs;
@@ -69,26 +65,12 @@ struct LaunchArguments {
 };
 
 struct ServeArguments {
-  std::vector<std::string> cluster;
-  std::string job;
-  int task = 0;
+  v1::ServerOptions server{.allowed_folders = {}};
   std::string config;
-  std::vector<std::string> allowed_folders;
-  bool avoids_shared_memory = false;
-  std::string transport = "grpc";
-  std::string listen;
-  TlsArguments tls;
-  std::vector<std::string> allowed_callers;
   uint64_t memory_limit = 0;
-  // In seconds. A negative one leaves the server's default.
-  double peer_timeout = -1;
-  double start_timeout = -1;
-  double idle_timeout = -1;
-  std::string metrics;
   std::string log_format = "text";
 };
 
-inline constexpr char kLocalCluster[] = "localhost=127.0.0.1:2222";
 inline constexpr char kTargetVariable[] = "RUNNEL_TARGET";
 
 void Run(const ModelArguments& arguments);
@@ -100,6 +82,6 @@ void Train(const ModelArguments& arguments, const TrainArguments& train);
 [[noreturn]] void Serve(ServeArguments arguments);
 // Returns the command's exit status.
 int Launch(const LaunchArguments& arguments);
-void ShowStatus(const std::string& target, const TlsArguments& tls);
+void ShowStatus(const std::string& target, const v1::TlsFiles& tls);
 
 }  // namespace runnel

@@ -2,17 +2,17 @@
 
 #include <cstdio>
 
+#include "api/boundary.h"
+#include "api/ports.h"
 #include "base/deadline.h"
-#include "base/error.h"
+#include "base/files.h"
 #include "base/numa.h"
 #include "cli/arguments.h"
 #include "cli/tables.h"
 #include "cli/threads.h"
-#include "client/session.h"
 #include "formats/npy.h"
-#include "session/model_parts.h"
+#include "proto/config.pb.h"
 #include "trace/chrome_trace.h"
-#include "trace/step_stats.h"
 
 namespace runnel {
 namespace {
@@ -20,13 +20,14 @@ namespace {
 constexpr int64_t kMostPrintedElements = 1000;
 
 // One string takes the rank that its input declares, and several make a batch.
-Tensor ReadStrings(const std::vector<std::string>& files, const PartialShape& declared) {
+Tensor ReadStrings(const std::vector<std::string>& files, const v1::TensorSpec& declared) {
+  const size_t rank = declared.shape ? declared.shape->size() : 0;
   std::vector<std::string> contents;
   contents.reserve(files.size());
   for (const std::string& file : files) contents.push_back(ReadFile(file));
   Shape shape;
-  if (files.size() > 1 || !declared.dims.empty()) shape.Append(std::ssize(files));
-  while (shape.rank() < std::ssize(declared.dims)) shape.Append(1);
+  if (files.size() > 1 || rank > 0) shape.Append(std::ssize(files));
+  while (shape.rank() < rank) shape.Append(1);
   return Tensor::Of(shape, contents);
 }
 
@@ -34,74 +35,83 @@ Tensor ReadStrings(const std::vector<std::string>& files, const PartialShape& de
 
 Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
     : targets_(std::move(targets)), trace_file_(arguments.trace) {
-  NamedFiles inputs = SplitAssignments(arguments.inputs, "--input", true);
-  const NamedFiles strings = SplitAssignments(arguments.byte_inputs, "--input-bytes", true);
-  std::map<std::string, std::vector<std::string>> string_files;
-  for (size_t index = 0; index < strings.names.size(); ++index)
-    string_files[strings.names[index]].push_back(strings.files[index]);
-  const size_t arrays = inputs.names.size();
-  for (const auto& [name, files] : string_files) {
-    inputs.names.push_back(name);
-    inputs.files.push_back(files[0]);
-  }
-  const NamedFiles outputs = SplitAssignments(arguments.outputs, "--output", false);
+  NamedFiles outputs = SplitAssignments(arguments.outputs, "--output", false);
+  output_names_ = std::move(outputs.names);
+  output_files_ = std::move(outputs.files);
   proto::ConfigProto message;
   const SessionConfig config = arguments.config.empty() ? SessionConfigFromProto(message)
                                                         : ReadSessionConfig(arguments.config, message);
   ConfigureThreads(config);
   if (config.use_numa_affinity) KeepThreadOnNumaNode(NumaNodes().front());
 
-  output_files_ = outputs.files;
-  timeout_ = std::chrono::milliseconds(config.operation_timeout_ms);
   if (IsGtiPath(arguments.model)) {
+    timeout_ = std::chrono::milliseconds(config.operation_timeout_ms);
     tables_ = std::make_unique<TablesJob>(arguments, config.log_device_placement);
-    for (const std::string& name : tables_->output_names()) interface_.outputs.push_back({name, name});
-    output_files_.resize(interface_.outputs.size());
-    return;
+    output_names_ = tables_->output_names();
+  } else {
+    Load(arguments, arguments.config.empty() ? std::nullopt : std::optional(message.SerializeAsString()));
   }
+  output_files_.resize(output_names_.size());
+}
+
+void Job::Load(const ModelArguments& arguments, const std::optional<std::string>& config) {
   const bool offloads = !arguments.device.empty() && arguments.device != "cpu";
   Require(arguments.device != "nop",
           "--device nop is a dry run of tables; make a .gti file with `runnel transfer`");
   Require(!offloads || arguments.target.empty(), "--device ", arguments.device,
           " is for a model that runs here; leave --target out");
-  const std::shared_ptr<const Destination> destination =
-      offloads ? OpenTableDestination(arguments.device) : nullptr;
 
-  const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
-  const auto in_model = [&](const auto& body) { return InContext(body, arguments.model); };
-  interface_ =
-      in_model([&] { return ChooseInterface(file, arguments.signature, inputs.names, outputs.names); });
-  for (size_t index = 0; index < inputs.files.size(); ++index) {
-    ModelPort& port = interface_.inputs[index];
-    const Tensor& value = inputs_.emplace_back(
-        index < arrays ? ReadNpy(inputs.files[index])
-                       : ReadStrings(string_files[inputs.names[index]], port.spec.shape));
-    if (port.spec.dtype == DType::kInvalid) port.spec.dtype = value.dtype();
-    InContext([&] { CheckInput(port, value); }, inputs.files[index]);
+  NamedFiles inputs = SplitAssignments(arguments.inputs, "--input", true);
+  std::vector<Tensor> arrays;
+  std::vector<v1::TensorSpec> specs;
+  for (size_t index = 0; index < inputs.names.size(); ++index) {
+    const Tensor& array = arrays.emplace_back(ReadNpy(inputs.files[index]));
+    specs.push_back({inputs.names[index], static_cast<v1::DType>(array.dtype())});
     // Known shapes let more be folded, and so more move.
-    if (offloads) port.spec.shape = PartialShape(value.shape());
+    if (offloads) specs.back().shape.emplace(array.shape().begin(), array.shape().end());
   }
-  output_files_.resize(interface_.outputs.size());
-  saver_ = file.saver;
-  if (!arguments.target.empty()) {
-    // Restoring must not overwrite the variables of a job that is training on the cluster.
-    const bool has_own_state =
-        !targets_.empty() || !in_model([&] { return ListSetupCalls(file, arguments.checkpoint); }).empty();
-    if (has_own_state) message.set_isolate_session_state(true);
-    if (arguments.config.empty()) message.set_allow_soft_placement(true);
-    session_ = in_model([&] {
-      return ClientSession::Open(arguments.target, file.graph, message, ReadAccess(arguments.tls));
-    });
-    in_model([&] { session_->SetUp(file, arguments.checkpoint); });
-    return;
+  const NamedFiles strings = SplitAssignments(arguments.byte_inputs, "--input-bytes", true);
+  std::map<std::string, std::vector<std::string>> string_files;
+  for (size_t index = 0; index < strings.names.size(); ++index)
+    string_files[strings.names[index]].push_back(strings.files[index]);
+  for (const auto& [name, files] : string_files) {
+    inputs.names.push_back(name);
+    inputs.files.push_back(files[0]);
+    specs.push_back({name, v1::DType::kString});
   }
-  const ModelOptions options{.checkpoint = arguments.checkpoint,
-                             .rewrites = config.rewrites,
-                             .log_placement = config.log_device_placement,
-                             .single_threaded = config.single_threaded_executor,
-                             .timeout = timeout_,
-                             .destination = destination};
-  model_ = in_model([&] { return std::make_unique<Model>(file, interface_, options); });
+
+  v1::Signature signature;
+  if (arguments.target.empty()) {
+    const v1::ModelOptions options{.tags = arguments.tags,
+                                   .signature = arguments.signature,
+                                   .inputs = specs,
+                                   .outputs = output_names_,
+                                   .checkpoint = arguments.checkpoint,
+                                   .config = config,
+                                   .device = offloads ? arguments.device : "cpu"};
+    model_ = std::make_unique<v1::Model>(ValueOf(v1::Model::Load(arguments.model, options)));
+    signature = model_->signature();
+  } else {
+    const v1::SessionOptions options{.target = arguments.target,
+                                     .tags = arguments.tags,
+                                     .signature = arguments.signature,
+                                     .checkpoint = arguments.checkpoint,
+                                     .config = config,
+                                     .tls = arguments.tls,
+                                     .isolated = !targets_.empty()};
+    session_ = std::make_unique<v1::Session>(ValueOf(v1::Session::Open(arguments.model, options)));
+    signature = ValueOf(session_->Describe(inputs.names, output_names_));
+  }
+
+  for (size_t index = 0; index < specs.size(); ++index) {
+    const v1::TensorSpec& input = signature.inputs[index];
+    const Tensor value = index < arrays.size() ? arrays[index] : ReadStrings(string_files[input.name], input);
+    InContext([&] { v1::CheckInput(input, value); }, inputs.files[index]);
+    Require(inputs_.emplace(input.name, v1::TensorAccess::Wrap(value)).second, "input '", input.name,
+            "' is fed twice; give it once");
+  }
+  output_names_.clear();
+  for (const v1::TensorSpec& output : signature.outputs) output_names_.push_back(output.name);
 }
 
 Job::~Job() = default;
@@ -113,28 +123,15 @@ std::vector<Tensor> Job::Step(proto::StepStats* trace) const {
     const OperationDeadline deadline(timeout_, cancellation);
     return tables_->Step(*cancellation);
   }
-  if (session_ != nullptr) {
-    StepRequest request{.targets = targets_};
-    std::vector<Tensor> feeds;
-    for (size_t index = 0; index < inputs_.size(); ++index) {
-      const ModelPort& input = interface_.inputs[index];
-      if (input.is_superseded) continue;
-      request.feeds.push_back(input.tensor);
-      feeds.push_back(inputs_[index]);
-    }
-    for (const ModelPort& output : interface_.outputs) request.fetches.push_back(output.tensor);
-    if (trace == nullptr) return session_->Run(request, std::move(feeds));
-    proto::RunOptions options;
-    options.set_trace_level(proto::RunOptions::FULL_TRACE);
-    proto::RunMetadata metadata;
-    std::vector<Tensor> outputs = session_->Run(request, std::move(feeds), options, &metadata);
-    trace->Swap(metadata.mutable_step_stats());
-    return outputs;
-  }
-  if (trace == nullptr) return model_->Run(inputs_);
-  StepRecorder recorder;
-  std::vector<Tensor> outputs = model_->Run(inputs_, &recorder);
-  AddTimeline(recorder.calls(), {}, false, *trace);
+  std::string serialized;
+  std::string* stats = trace != nullptr ? &serialized : nullptr;
+  const v1::Tensors named =
+      ValueOf(session_ != nullptr ? session_->Run(inputs_, output_names_, targets_, stats)
+                                  : model_->Run(inputs_, stats));
+  if (trace != nullptr) trace->ParseFromString(serialized);
+  std::vector<Tensor> outputs;
+  outputs.reserve(output_names_.size());
+  for (const std::string& name : output_names_) outputs.push_back(v1::TensorAccess::Unwrap(named.at(name)));
   return outputs;
 }
 
@@ -157,8 +154,7 @@ void Job::Print(const std::vector<Tensor>& outputs) const {
     if (!output_files_[index].empty()) continue;
     const Tensor& value = outputs[index];
     std::puts(
-        Cat(interface_.outputs[index].name, ": ", value, " ", FormatElements(value, kMostPrintedElements))
-            .c_str());
+        Cat(output_names_[index], ": ", value, " ", FormatElements(value, kMostPrintedElements)).c_str());
   }
 }
 

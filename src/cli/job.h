@@ -1,19 +1,21 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/commands.h"
-#include "formats/model_file.h"
-#include "session/model.h"
+#include "runnel/model.h"
+#include "runnel/session.h"
+#include "tensor/tensor.h"
 
 namespace runnel {
 
 namespace proto {
 class StepStats;
 }
-class ClientSession;
 class TablesJob;
 
 // A model, loaded here, on a device or on a cluster, with the inputs and output files that the command line
@@ -33,19 +35,19 @@ class Job {
   void Save(const std::vector<Tensor>& outputs) const;
   void Print(const std::vector<Tensor>& outputs) const;
 
-  const ModelInterface& interface() const { return interface_; }
-  const std::optional<ModelSaver>& saver() const { return saver_; }
+  const std::vector<std::string>& output_names() const { return output_names_; }
   // Only with a target.
-  ClientSession& session() const { return *session_; }
+  const v1::Session& session() const { return *session_; }
 
  private:
-  ModelInterface interface_;
-  std::optional<ModelSaver> saver_;
-  std::unique_ptr<Model> model_;
-  std::unique_ptr<ClientSession> session_;
+  void Load(const ModelArguments& arguments, const std::optional<std::string>& config);
+
+  std::unique_ptr<v1::Model> model_;
+  std::unique_ptr<v1::Session> session_;
   std::unique_ptr<TablesJob> tables_;
   std::chrono::milliseconds timeout_{0};
-  std::vector<Tensor> inputs_;
+  v1::Tensors inputs_;
+  std::vector<std::string> output_names_;
   std::vector<std::string> output_files_;
   std::vector<std::string> targets_;
   std::string trace_file_;

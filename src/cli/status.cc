@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "api/options.h"
 #include "base/error.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
@@ -11,7 +12,7 @@
 
 namespace runnel {
 
-void ShowStatus(const std::string& target, const TlsArguments& tls) {
+void ShowStatus(const std::string& target, const v1::TlsFiles& tls) {
   const std::vector<TaskReport> reports = SurveyCluster(target, ReadAccess(tls));
   size_t task_width = 0;
   size_t address_width = 0;

@@ -2,11 +2,10 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <filesystem>
 
+#include "api/boundary.h"
 #include "cli/commands.h"
 #include "cli/job.h"
-#include "client/session.h"
 
 namespace runnel {
 namespace {
@@ -20,7 +19,7 @@ constexpr std::chrono::milliseconds kRedrawInterval(100);
 // On a terminal the newest figures overwrite each other between the lines that stay.
 class Progress {
  public:
-  Progress(const ModelInterface& interface, int64_t steps) : interface_(interface), steps_(steps) {}
+  Progress(const std::vector<std::string>& names, int64_t steps) : names_(names), steps_(steps) {}
 
   void Show(int64_t step, const std::vector<Tensor>& outputs) {
     const bool stays =
@@ -30,8 +29,7 @@ class Progress {
     drawn_ = now;
     std::string line = fmt::format("step {:{}}/{}", step, Cat(steps_).size(), steps_);
     for (size_t index = 0; index < outputs.size(); ++index) {
-      line +=
-          Cat("  ", interface_.outputs[index].name, " ", FormatElements(outputs[index], kMostShownElements));
+      line += Cat("  ", names_[index], " ", FormatElements(outputs[index], kMostShownElements));
     }
     const double rate = static_cast<double>(step) / std::chrono::duration<double>(now - began_).count();
     fmt::print("{}{}  {:.0f} steps/s{}", is_terminal_ ? "\r\033[K" : "", line, rate, stays ? "\n" : "");
@@ -39,7 +37,7 @@ class Progress {
   }
 
  private:
-  const ModelInterface& interface_;
+  const std::vector<std::string>& names_;
   const int64_t steps_;
   const bool is_terminal_ = isatty(STDOUT_FILENO) != 0;
   const Clock::time_point began_ = Clock::now();
@@ -52,12 +50,12 @@ void Train(const ModelArguments& arguments, const TrainArguments& train) {
   Require(!arguments.target.empty(),
           "training needs a cluster; give --target, or run this under `runnel launch`");
   const Job job(arguments, train.step_nodes);
-  Require(train.save.empty() || job.saver().has_value(), arguments.model,
+  Require(train.save.empty() || job.session().can_save(), arguments.model,
           " does not say how to save; export it as a MetaGraph with a Saver");
   if (!train.init_nodes.empty() && arguments.checkpoint.empty())
-    job.session().Run({.targets = train.init_nodes}, {});
+    ValueOf(job.session().Run({}, {}, train.init_nodes));
 
-  Progress progress(job.interface(), train.steps);
+  Progress progress(job.output_names(), train.steps);
   std::vector<Tensor> outputs;
   for (int64_t step = 1; step <= train.steps; ++step) {
     // The first traced step has planning to do, so the second takes its place.
@@ -65,9 +63,7 @@ void Train(const ModelArguments& arguments, const TrainArguments& train) {
     progress.Show(step, outputs);
   }
   if (!train.save.empty()) {
-    const Tensor prefix = Tensor::Scalar(std::filesystem::absolute(train.save).string());
-    job.session().Run({.feeds = {job.saver()->filename_tensor}, .fetches = {job.saver()->save_tensor}},
-                      {prefix});
+    ThrowIfFailed(job.session().Save(train.save));
     fmt::print("saved {}\n", train.save);
   }
   job.Save(outputs);

@@ -224,6 +224,12 @@ void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message) 
   NamesToProto(function.control_returns, *message.mutable_control_ret());
 }
 
+std::string SerializeFunction(const FunctionSpec& function) {
+  proto::FunctionDef message;
+  FunctionToProto(function, message);
+  return message.SerializeAsString();
+}
+
 FunctionLibrary TakeLibrary(proto::FunctionDefLibrary& message) {
   FunctionLibrary library;
   for (proto::FunctionDef& function : *message.mutable_function()) {

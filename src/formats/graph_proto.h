@@ -17,6 +17,8 @@ void AttrToProto(const Attr& attr, proto::AttrValue& message);
 void NodeToProto(const NodeSpec& node, proto::NodeDef& message);
 void SignatureToProto(const Signature& signature, proto::OpDef& message);
 void FunctionToProto(const FunctionSpec& function, proto::FunctionDef& message);
+// The bytes are the same exactly when the functions are.
+std::string SerializeFunction(const FunctionSpec& function);
 void GraphToProto(const GraphSpec& graph, proto::GraphDef& message);
 
 }  // namespace runnel

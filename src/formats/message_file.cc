@@ -144,6 +144,16 @@ void Parse(const InputFile& file, pb::Message& message, Respell respell) {
 
 }  // namespace
 
+void ParseMessage(std::string bytes, pb::Message& message, Respell respell) {
+  Require(bytes.size() <= INT_MAX, "it is over protobuf's limit of 2 GiB");
+  const bool has_mark = bytes.starts_with(kUtf8Mark);
+  if (has_mark) bytes.erase(0, kUtf8Mark.size());
+  const bool is_text = has_mark || IsText(bytes);
+  if (is_text) respell(bytes);
+  pb::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
+  ThrowIfError(is_text ? ParseText(stream, message) : ParseBinary(stream, message));
+}
+
 void ReadMessageFile(const std::string& path, pb::Message& message, Respell respell) {
   const InputFile file(path);
   const Status status = Capture([&] { Parse(file, message, respell); });

@@ -11,5 +11,7 @@ namespace runnel {
 // Text is first given to `respell`, if there is one.
 using Respell = void (*)(std::string& text);
 void ReadMessageFile(const std::string& path, google::protobuf::Message& message, Respell respell = nullptr);
+// The same for what is in memory.
+void ParseMessage(std::string bytes, google::protobuf::Message& message, Respell respell);
 
 }  // namespace runnel

@@ -4,6 +4,8 @@
 #include <absl/strings/numbers.h>
 
 #include "base/error.h"
+#include "base/hash.h"
+#include "graph/attr_key.h"
 
 namespace runnel {
 namespace {
@@ -314,6 +316,24 @@ FunctionBody AddFunctionBody(Graph& graph, const FunctionAttr& function, std::st
   body.effects = Effects(spec, importer);
   importer.ConnectAll();
   return body;
+}
+
+Graph ImportSingleOp(const Signature& op, const Attrs& attrs, const std::vector<PortType>& inputs) {
+  Graph graph;
+  Node* node = graph.Add(op.name, op.name, {}, attrs);
+  // State such as a random stream goes by the node's name, and belongs to one set of attributes.
+  if (op.is_stateful)
+    node->name +=
+        Cat("_", WireHash(AttrKey(FunctionAttr{op.name, std::make_shared<Attrs>(attrs)})) % 1'000'000'000);
+  for (int64_t index = 0; index < std::ssize(inputs); ++index)
+    node->inputs.push_back({AddArgument(graph, Cat("input_", index), index, inputs[index].dtype)});
+  graph.targets.push_back(node);
+  for (int64_t index = 0; const PortType output : PortTypes(op.outputs, attrs)) {
+    graph.targets.push_back(graph.Add(Cat("output_", index), "_Retval", {{node, static_cast<int>(index)}},
+                                      {{"T", output.dtype}, {"index", index}}));
+    ++index;
+  }
+  return graph;
 }
 
 Graph ImportFunction(const FunctionAttr& function, std::shared_ptr<const FunctionLibrary> library,

@@ -36,6 +36,9 @@ Graph ImportPartition(const GraphSpec& spec, const SignatureSource& ops);
 Graph ImportFunction(const FunctionAttr& function, std::shared_ptr<const FunctionLibrary> library,
                      const SignatureSource& ops);
 
+// One op, with all its attributes, as a graph of its own. The op's node is the first.
+Graph ImportSingleOp(const Signature& op, const Attrs& attrs, const std::vector<PortType>& inputs);
+
 struct FunctionBody {
   std::vector<Endpoint> results;
   std::vector<DType> result_types;

@@ -120,6 +120,7 @@ ModelInterface ChooseInterface(const ModelFile& file, const std::string& signatu
                                chosen.inputs.contains(earlier.name) && chosen.inputs.contains(name);
     }
   }
+  if (kind == Outputs::kNone) return interface;
   std::vector<std::string> wanted = outputs;
   if (wanted.empty()) {
     for (const auto& entry : chosen.outputs) wanted.push_back(entry.first);

@@ -26,7 +26,7 @@ struct ModelInterface {
   std::map<std::string, std::string> input_keys;
 };
 
-enum class Outputs : uint8_t { kTensors, kTensorsOrNodes };
+enum class Outputs : uint8_t { kTensors, kTensorsOrNodes, kNone };
 
 // Each name is a key of the signature or a tensor name; an unknown one is NOT_FOUND, with the near ones.
 // With no `signature`, it takes serving_default or the only one. With no `outputs`, all of the signature's.

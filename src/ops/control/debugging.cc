@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cstdio>
 
+#include "base/print_listeners.h"
 #include "ops/control/family.h"
 
 namespace runnel {
@@ -68,7 +69,10 @@ class PrintV2 : public Kernel {
     stream_ = choice == 0 ? stdout : stderr;
   }
 
-  void Run(KernelContext& c) const override { Write(stream_, c.input(0).scalar<std::string>() + end_); }
+  void Run(KernelContext& c) const override {
+    const auto& text = c.input(0).scalar<std::string>();
+    if (!TellPrintListeners(text)) Write(stream_, text + end_);
+  }
 
  private:
   std::string end_;

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
 #include "formats/session_config.h"
-#include "graph/attr_key.h"
 #include "graph/import.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
@@ -31,23 +29,14 @@ Graph ImportOp(const FunctionAttr& op, const std::string& device, const std::vec
   const std::string type = op.name == "_EagerConst" ? "Identity" : op.name;
   const Signature* signature = AllOps().FindSignature(type);
   if (signature == nullptr) throw Unimplemented("Runnel lacks the op ", op.name, "; run it on a stock task");
-  Graph graph;
-  // State such as a random stream goes by the node's name, and belongs to one set of attributes.
-  Node* node =
-      graph.Add(signature->is_stateful ? Cat(op.name, "_", WireHash(AttrKey(op)) % 1'000'000'000) : op.name,
-                type, {}, *op.attrs);
-  node->device = device;
-  FillDefaults(*signature, node->attrs);
-  InferTypeAttrs(*signature, arguments, node->attrs);
-  for (int64_t index = 0; index < std::ssize(arguments); ++index)
-    node->inputs.push_back({graph.Add(Cat("input_", index), "_Arg", {},
-                                      {{"T", arguments[index][0].dtype()}, {"index", index}})});
-  graph.targets.push_back(node);
-  for (int64_t index = 0; const PortType output : PortTypes(signature->outputs, node->attrs)) {
-    graph.targets.push_back(graph.Add(Cat("output_", index), "_Retval", {{node, static_cast<int>(index)}},
-                                      {{"T", output.dtype}, {"index", index}}));
-    ++index;
-  }
+  Attrs attrs = *op.attrs;
+  FillDefaults(*signature, attrs);
+  InferTypeAttrs(*signature, arguments, attrs);
+  std::vector<PortType> inputs;
+  inputs.reserve(arguments.size());
+  for (const Argument& argument : arguments) inputs.push_back({argument[0].dtype()});
+  Graph graph = ImportSingleOp(*signature, attrs, inputs);
+  graph.node(0)->device = device;
   return graph;
 }
 

@@ -1,9 +1,12 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "api/options.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/process.h"
+#include "runnel/command_line.h"
+#include "runnel/version.h"
 
 namespace runnel {
 namespace {
@@ -27,7 +30,7 @@ void AddModelFlags(CLI::App& command, ModelArguments& arguments) {
       ->type_name("PREFIX");
 }
 
-void AddTlsFlags(CLI::App& command, TlsArguments& tls) {
+void AddTlsFlags(CLI::App& command, v1::TlsFiles& tls) {
   command.add_option("--tls-cert", tls.certificate, "For mutual TLS: this side's certificate")
       ->type_name("FILE")
       ->envname("RUNNEL_TLS_CERT");
@@ -218,7 +221,7 @@ void AddLaunch(CLI::App& app, LaunchArguments& arguments, int& exit_status) {
   launch.callback([&] { exit_status = Launch(arguments); });
 }
 
-void AddStatus(CLI::App& app, std::string& target, TlsArguments& tls) {
+void AddStatus(CLI::App& app, std::string& target, v1::TlsFiles& tls) {
   CLI::App& status =
       *app.add_subcommand("status", "Show each task of a cluster: its sessions, memory and step rate");
   status.add_option("TARGET", target, "Any task, as grpc://HOST:PORT")
@@ -230,32 +233,32 @@ void AddStatus(CLI::App& app, std::string& target, TlsArguments& tls) {
 }
 
 void AddServe(CLI::App& app, ServeArguments& arguments) {
+  v1::ServerOptions& server = arguments.server;
   CLI::App& serve = *app.add_subcommand(
       "serve", "Serve as one task of a TensorFlow 1 or 2 cluster: master, worker or parameter server");
   CLI::Option* cluster =
-      serve.add_option("--cluster", arguments.cluster, "A job and its tasks; repeat for each job")
+      serve.add_option("--cluster", server.cluster, "A job and its tasks; repeat for each job")
           ->type_name("JOB=HOST:PORT,...");
-  serve.add_option("--job", arguments.job, "This task's job, if there are several")
+  serve.add_option("--job", server.job, "This task's job, if there are several")
       ->type_name("JOB")
       ->needs(cluster);
-  serve.add_option("--task", arguments.task, "This task's index in its job (default: 0)")
+  serve.add_option("--task", server.task, "This task's index in its job (default: 0)")
       ->type_name("N")
       ->needs(cluster);
   serve.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
-  AddAllowPath(serve, arguments.allowed_folders);
-  serve.add_flag("--no-shared-memory", arguments.avoids_shared_memory,
-                 "Treat tasks on this host as those on others");
+  AddAllowPath(serve, server.allowed_folders);
+  serve.add_flag_callback(
+      "--no-shared-memory", [&] { server.shared_memory = false; },
+      "Treat tasks on this host as those on others");
   serve
-      .add_option("--transport", arguments.transport,
+      .add_option("--transport", server.transport,
                   "What carries tensors to Runnel tasks on other hosts; ucx is for a trusted fabric")
       ->check(CLI::IsMember({"grpc", "ucx"}));
-  serve
-      .add_option("--listen", arguments.listen,
-                  "Where to listen (default: the task's address in the cluster)")
+  serve.add_option("--listen", server.listen, "Where to listen (default: the task's address in the cluster)")
       ->type_name("HOST:PORT");
-  AddTlsFlags(serve, arguments.tls);
+  AddTlsFlags(serve, server.tls);
   serve
-      .add_option("--allow-from", arguments.allowed_callers,
+      .add_option("--allow-from", server.allow_from,
                   "The only addresses that may call, or that a client may have this task call")
       ->type_name("CIDR,...")
       ->delimiter(',');
@@ -264,22 +267,26 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
                   "What tensors may take (default: 90% of the cgroup's or the machine's memory)")
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE");
-  const auto add_time = [&](const char* flag, double& seconds, double least, const char* help) {
-    serve.add_option(flag, seconds, help)->type_name("S")->check(CLI::Range(least, 1e9).description(""));
+  const auto add_time = [&](const char* flag, v1::ServerOptions::Seconds& time, double least,
+                            const char* help) {
+    const auto set = [&time](double seconds) { time = v1::ServerOptions::Seconds(seconds); };
+    serve.add_option_function<double>(flag, set, help)
+        ->type_name("S")
+        ->check(CLI::Range(least, 1e9).description(""));
   };
-  add_time("--peer-timeout", arguments.peer_timeout, 0.1, "When a silent peer counts as lost (default: 20)");
-  add_time("--start-timeout", arguments.start_timeout, 0,
+  add_time("--peer-timeout", server.peer_timeout, 0.1, "When a silent peer counts as lost (default: 20)");
+  add_time("--start-timeout", server.start_timeout, 0,
            "How long a session or a collective waits for a task to start (default: 1800; 0: for ever)");
-  add_time("--idle-timeout", arguments.idle_timeout, 0,
+  add_time("--idle-timeout", server.idle_timeout, 0,
            "When unused sessions and tensors are freed (default: 86400; 0: never)");
-  serve.add_option("--metrics", arguments.metrics, "Serve Prometheus metrics there, at /metrics")
+  serve.add_option("--metrics", server.metrics, "Serve Prometheus metrics there, at /metrics")
       ->type_name("HOST:PORT");
   serve.add_option("--log-format", arguments.log_format, "The form of the lines on stderr")
       ->check(CLI::IsMember({"text", "json"}));
-  serve.footer(
-      Cat("Without --cluster, the cluster and task come from TF_CONFIG. With neither, the cluster is\n",
-          kLocalCluster, ". Without TLS or --allow-from, anyone who can reach it can run graphs here.\n\n",
-          "Example:\n  runnel serve --cluster chief=10.0.0.1:2222 --cluster ps=10.0.0.2:2222 --job ps"));
+  serve.footer(Cat(
+      "Without --cluster, the cluster and task come from TF_CONFIG. With neither, the cluster is\n",
+      v1::kLocalCluster, ". Without TLS or --allow-from, anyone who can reach it can run graphs here.\n\n",
+      "Example:\n  runnel serve --cluster chief=10.0.0.1:2222 --cluster ps=10.0.0.2:2222 --job ps"));
   serve.callback([&] { Serve(arguments); });
 }
 
@@ -294,7 +301,8 @@ int Main(int argc, char** argv) {
   LaunchArguments launch;
   int exit_status = EXIT_SUCCESS;
   OwnCommandLine().assign(argv, argv + argc);
-  app.set_version_flag("--version", "runnel " RUNNEL_VERSION);
+  app.set_version_flag("--version",
+                       Cat("runnel ", v1::Version(), "\nvector instructions: ", v1::VectorInstructions()));
   app.require_subcommand(0, 1);
   app.footer("`runnel COMMAND --help` describes a command.");
   AddRun(app, model);
@@ -327,13 +335,14 @@ void Report(const Status& status) {
 }
 
 }  // namespace
-}  // namespace runnel
 
-int main(int argc, char** argv) {
+int v1::RunCommandLine(int argc, char** argv) noexcept {
   try {
-    return runnel::Main(argc, argv);
+    return Main(argc, argv);
   } catch (...) {
-    runnel::Report(runnel::CurrentExceptionStatus());
+    Report(CurrentExceptionStatus());
     return EXIT_FAILURE;
   }
 }
+
+}  // namespace runnel

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <mutex>
+
+#include "formats/session_config.h"
+#include "session/program.h"
+
+namespace runnel::c_api {
+
+// Runs single ops and functions, each as a program that is kept for its attributes. Thread-safe.
+class EagerRuntime {
+ public:
+  explicit EagerRuntime(SessionConfig config) : config_(std::move(config)) {}
+
+  // The same function may be added again, and must then be removed as often.
+  void AddFunction(FunctionSpec function);
+  void RemoveFunction(std::string_view name);
+  // Null if there is none.
+  std::shared_ptr<const FunctionSpec> FindFunction(std::string_view name) const;
+  // Of an op or a function. Throws NOT_FOUND.
+  std::shared_ptr<const Signature> SignatureOf(std::string_view name) const;
+
+  // Nothing runs if there would be more results than `room`.
+  std::vector<Tensor> Run(const Signature& signature, const Attrs& attrs, std::vector<Tensor> inputs,
+                          size_t room);
+
+  void ClearCaches();
+  // Calls may nest. What belongs to the steps between them lasts until the outermost ends.
+  void StartStep();
+  void EndStep();
+
+ private:
+  struct Function {
+    std::shared_ptr<const FunctionSpec> spec;
+    int additions = 0;
+  };
+
+  // Only those that `callee` can reach, or each program would hold a copy of them all.
+  std::shared_ptr<const FunctionLibrary> LibraryFor(const FunctionAttr& callee) const;
+  std::shared_ptr<const Program> Compile(const FunctionAttr& callee) const;
+
+  const SessionConfig config_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Device> device_ = std::make_shared<Device>();
+  std::map<std::string, Function, std::less<>> functions_;
+  absl::flat_hash_map<std::string, std::shared_ptr<const Program>> programs_;
+  int open_steps_ = 0;
+  std::vector<std::shared_ptr<Step>> kept_steps_;
+};
+
+}  // namespace runnel::c_api

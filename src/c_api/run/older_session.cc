@@ -1,0 +1,80 @@
+#include "c_api/run/devices.h"
+#include "c_api/run/session_options.h"
+#include "c_api/run/steps.h"
+#include "formats/graph_bytes.h"
+
+using namespace runnel;
+using namespace runnel::c_api;
+
+struct TF_DeprecatedSession {
+  std::unique_ptr<ClientSession> session;
+};
+
+namespace {
+
+ClientSession& SessionOf(TF_DeprecatedSession* session) { return *Need(session, "the session").session; }
+
+StepRequest RequestByNames(const char** inputs, int num_inputs, const char** outputs, int num_outputs,
+                           const char** targets, int num_targets) {
+  const auto copy = [](std::span<const char*> names) {
+    std::vector<std::string> copies;
+    for (const char* name : names) copies.emplace_back(Text(name, "a name"));
+    return copies;
+  };
+  return {copy(Array(inputs, num_inputs, "inputs")), copy(Array(outputs, num_outputs, "outputs")),
+          copy(Array(targets, num_targets, "targets"))};
+}
+
+}  // namespace
+
+TF_DeprecatedSession* TF_NewDeprecatedSession(const TF_SessionOptions* options, TF_Status* status) {
+  return Report(status, [&] { return new TF_DeprecatedSession{OpenSession(options, {})}; });
+}
+
+void TF_CloseDeprecatedSession(TF_DeprecatedSession* session, TF_Status* status) {
+  Report(status, [&] { SessionOf(session).Close(); });
+}
+
+void TF_DeleteDeprecatedSession(TF_DeprecatedSession* session, TF_Status* status) {
+  Report(status, [&] { delete session; });
+}
+
+void TF_ExtendGraph(TF_DeprecatedSession* session, const void* proto, size_t length, TF_Status* status) {
+  Report(status, [&] { SessionOf(session).Extend(ParseGraph(Bytes(proto, length))); });
+}
+
+void TF_Run(TF_DeprecatedSession* session, const TF_Buffer* run_options, const char** inputs,
+            TF_Tensor** input_values, int num_inputs, const char** outputs, TF_Tensor** output_values,
+            int num_outputs, const char** targets, int num_targets, TF_Buffer* run_metadata,
+            TF_Status* status) {
+  Report(status, [&] {
+    ClearOutputs(output_values, num_outputs);
+    RunStep(SessionOf(session),
+            RequestByNames(inputs, num_inputs, outputs, num_outputs, targets, num_targets), run_options,
+            input_values, output_values, run_metadata);
+  });
+}
+
+void TF_PRunSetup(TF_DeprecatedSession* session, const char** inputs, int num_inputs, const char** outputs,
+                  int num_outputs, const char** targets, int num_targets, const char** handle,
+                  TF_Status* status) {
+  Report(status, [&] {
+    BeginParts(SessionOf(session),
+               RequestByNames(inputs, num_inputs, outputs, num_outputs, targets, num_targets), handle);
+  });
+}
+
+void TF_PRun(TF_DeprecatedSession* session, const char* handle, const char** inputs, TF_Tensor** input_values,
+             int num_inputs, const char** outputs, TF_Tensor** output_values, int num_outputs,
+             const char** targets, int num_targets, TF_Status* status) {
+  Report(status, [&] {
+    ClearOutputs(output_values, num_outputs);
+    RunPart(SessionOf(session), handle,
+            RequestByNames(inputs, num_inputs, outputs, num_outputs, targets, num_targets), input_values,
+            output_values);
+  });
+}
+
+TF_DeviceList* TF_DeprecatedSessionListDevices(TF_DeprecatedSession* session, TF_Status* status) {
+  return Report(status, [&] { return new TF_DeviceList{SessionOf(session).ListDevices()}; });
+}

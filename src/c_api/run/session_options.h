@@ -1,0 +1,19 @@
+#pragma once
+
+#include "c_api/values/boundary.h"
+#include "client/session.h"
+
+struct TF_SessionOptions {
+  std::string target;
+  runnel::proto::ConfigProto config;
+};
+
+namespace runnel::c_api {
+
+// The C API has no place for certificates, so they are named as for the command line, by RUNNEL_TLS_CERT,
+// RUNNEL_TLS_KEY and RUNNEL_TLS_CA.
+Access AccessFromEnvironment();
+
+std::unique_ptr<ClientSession> OpenSession(const TF_SessionOptions* options, GraphSpec graph);
+
+}  // namespace runnel::c_api
