@@ -88,12 +88,15 @@ TEST_F(SessionsTest, TheGraphGrowsUnderASessionUntilItIsClosed) {
   TF_GraphCopyFunction(graph, Negation("F"), nullptr, status);
   EXPECT_THAT(Values<float>(Fetch(session, Add("F", "y", {x}))), ElementsAre(-2));
 
+  const TF_Output input = Input("input");
+  const TF_Output traced = Add("Exp", "traced", {input});
+  TF_Tensor* value = Scalar(0);
   TF_Tensor* result = nullptr;
-  EXPECT_THAT(Filled([&](auto* metadata) {
-                TF_SessionRun(session, Own(TF_CreateRunOptions(1)), nullptr, nullptr, 0, &x, &result, 1,
-                              nullptr, 0, metadata, status);
-              }),
-              HasSubstr("CPU:0"));
+  const auto step = [&](TF_Buffer* metadata) {
+    TF_SessionRun(session, Own(TF_CreateRunOptions(1)), &input, &value, 1, &traced, &result, 1, nullptr, 0,
+                  metadata, status);
+  };
+  EXPECT_THAT(Filled(step), HasSubstr("traced"));
   Own(result);
   TF_CloseSession(session, status);
   EXPECT_EQ(Fetch(session, x), nullptr);

@@ -14,7 +14,8 @@ HandleOwner Share(TFE_TensorHandle* handle) {
 const char* EagerDevice(const char* request) {
   static const auto* const name = new std::string(Device().name);
   const std::string_view wanted = TextOrEmpty(request);
-  Require(wanted.empty() || wanted == *name || DeviceName::Parse(wanted).Agrees(DeviceName::Parse(*name)),
+  Require(wanted.empty() || wanted == *name ||
+              DeviceName::Parse(Cat("/", wanted)).Agrees(DeviceName::Parse(*name)),
           "there is no device '", wanted, "'; eager ops run on ", *name);
   return name->c_str();
 }

@@ -124,7 +124,8 @@ bool TF_Graph::IsNameTaken(const std::string& name) const {
 }
 
 TF_Operation& TF_Graph::Own(const TF_Operation* operation) const {
-  Require(Need(operation, "an operation").graph == this, *operation->node, " belongs to another graph");
+  const Node& node = *Need(operation, "an operation").node;
+  Require(operation->graph == this, node, " belongs to another graph");
   return const_cast<TF_Operation&>(*operation);
 }
 

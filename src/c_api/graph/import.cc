@@ -104,8 +104,9 @@ void TF_GraphImportGraphDefWithReturnOutputs(TF_Graph* graph, const TF_Buffer* g
                                              int num_outputs, TF_Status* status) {
   Report(status, [&] {
     const std::span results = Array(outputs, num_outputs, "outputs");
-    Require(results.size() == Need(options, "the options").return_outputs.size(), "there is room for ",
-            num_outputs, " outputs but the options ask for ", options->return_outputs.size());
+    const size_t wanted = Need(options, "the options").return_outputs.size();
+    Require(results.size() == wanted, "there is room for ", num_outputs, " outputs but the options ask for ",
+            wanted);
     std::ranges::copy(ImportBytes(graph, graph_def, options)->outputs, results.begin());
   });
 }

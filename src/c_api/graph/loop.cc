@@ -21,7 +21,10 @@ std::span<TF_Output> PartOf(const TF_Output* all, int count, LoopPart part) {
 
 std::vector<DType> LoopTypes(const TF_Graph& graph, std::span<const TF_Output> values) {
   std::vector<DType> dtypes;
-  for (const TF_Output value : values) dtypes.push_back(value.oper->outputs.at(graph.Own(value).port).dtype);
+  for (const TF_Output value : values) {
+    const int port = graph.Own(value).port;
+    dtypes.push_back(value.oper->outputs.at(port).dtype);
+  }
   return dtypes;
 }
 
