@@ -1,8 +1,10 @@
 """Each of Runnel and stock TensorFlow restores what the other saved."""
 
+import contextlib
 import os
 import re
 import resource
+import shutil
 import subprocess
 
 import numpy as np
@@ -119,11 +121,43 @@ def test_a_pattern_cannot_list_other_folders(session, cluster):
         session.run(restored)
 
 
+@contextlib.contextmanager
+def limit_on_file_size(task, _):
+    usual, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.prlimit(task.pid, resource.RLIMIT_FSIZE, (1 << 19, most))
+    yield tf.errors.OutOfRangeError, "File too large"
+    resource.prlimit(task.pid, resource.RLIMIT_FSIZE, (usual, most))
+
+
+@contextlib.contextmanager
+def full_disk(_, disk):
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - (1 << 19)))
+    yield tf.errors.ResourceExhaustedError, "No space left"
+    (disk / "filler").unlink()
+
+
+@pytest.fixture
+def disk(tmp_path, shortage):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    with contextlib.ExitStack() as stack:
+        if shortage is full_disk:
+            if subprocess.call(["mount", "-t", "tmpfs", "-o", "size=4m", "none", folder]) != 0:
+                pytest.skip("a file system cannot be mounted here")
+            stack.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+        yield folder
+
+
 @pytest.mark.parametrize("master", ["chief", "worker"])
 @pytest.mark.parametrize("sharded", [False, True])
-def test_a_save_that_finds_no_room_fails_the_client_and_keeps_the_last(tmp_path, master, sharded):
-    prefix = str(tmp_path / "model")
-    with tf.Graph().as_default(), Cluster(tmp_path) as cluster, cluster.through(master).session() as session:
+@pytest.mark.parametrize("shortage", [limit_on_file_size, full_disk])
+def test_a_save_that_finds_no_room_fails_the_client_and_keeps_the_last(disk, master, sharded, shortage):
+    prefix = str(disk / "model")
+    with (
+        tf.Graph().as_default(),
+        Cluster(disk.parent) as cluster,
+        cluster.through(master).session() as session,
+    ):
         with tf.device(PS):
             weights = tf.Variable(tf.ones([1 << 18]), name="weights")
             saver, double = tf.train.Saver(sharded=sharded), weights.assign(weights * 2)
@@ -134,12 +168,12 @@ def test_a_save_that_finds_no_room_fails_the_client_and_keeps_the_last(tmp_path,
         session.run(weights.initializer)
         saver.save(session, prefix)
         session.run(double)
-        ps, (usual, most) = cluster.processes["ps", 0].pid, resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.prlimit(ps, resource.RLIMIT_FSIZE, (1 << 19, most))
-        with pytest.raises(tf.errors.OutOfRangeError, match=f"cannot write '{prefix}.*File too large"):
+        with (
+            shortage(cluster.processes["ps", 0], disk) as (error, cause),
+            pytest.raises(error, match=f"cannot write '{prefix}.*{cause}"),
+        ):
             saver.save(session, prefix)
         assert saved() == {1}
-        resource.prlimit(ps, resource.RLIMIT_FSIZE, (usual, most))
         saver.save(session, prefix)
         assert saved() == {2}
 

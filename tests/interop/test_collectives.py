@@ -193,17 +193,19 @@ def test_communicators_place_slices_by_their_ranks(trio):
 class Replica:
     """One worker's own client, as in between-graph replication."""
 
-    def __init__(self, cluster, task, timeout=0):
+    def __init__(self, cluster, task, timeout=0, key=1):
+        # Every graph of V2 collectives derives one graph key, so another group must name its own.
+        self.options = None if key == 1 else with_key(key)
         with tf.Graph().as_default() as graph, tf.device(WORKERS[task]):
             self.x = tf.placeholder("float32")
-            self.sum = collective_ops.all_reduce_v2(self.x, 3, 1, 1, timeout=timeout)
+            self.sum = collective_ops.all_reduce_v2(self.x, 3, key, key, timeout=timeout)
         self.session = tf.Session(
             cluster.target_of("worker", task), graph, tf.ConfigProto(operation_timeout_in_ms=30_000)
         )
 
     def step(self, size):
         try:
-            return self.session.run(self.sum, {self.x: np.ones(size)})[0]
+            return self.session.run(self.sum, {self.x: np.ones(size)}, self.options)[0]
         except tf.errors.OpError as error:
             return error
 
@@ -240,6 +242,17 @@ def test_a_missing_member_is_named(replicas):
     # That collective fails on the late member too.
     assert f"has not begun on {WORKERS[2]}" in replicas[2].step(4).message
     assert step_all(replicas) == [3, 3, 3]
+
+
+def test_a_missing_member_holds_up_and_fails_no_other_group(trio, replicas):
+    patient = [Replica(trio, task, key=2) for task in range(3)]
+    with ThreadPoolExecutor() as threads:
+        early = [threads.submit(replica.step, 4) for replica in patient[:2]]
+        assert step_all(replicas) == [3, 3, 3]
+        assert all(isinstance(error, tf.errors.DeadlineExceededError) for error in step_all(replicas[:2]))
+        assert [patient[2].step(4), *(step.result() for step in early)] == [3, 3, 3]
+    for replica in patient:
+        replica.session.close()
 
 
 def test_a_missing_member_is_given_up_without_any_timeout(tmp_path):

@@ -91,6 +91,16 @@ def test_health_metrics_and_json_logs(tmp_path):
         assert lines[-1]["level"] == "info" and lines[-1]["message"].endswith("is stopping on SIGTERM")
 
 
+def test_the_systemd_units_command_starts_a_task(tmp_path):
+    unit = (ROOT / "examples/systemd/runnel.service").read_text()
+    program, verb, *flags = re.search("^ExecStart=(.*)", unit, re.M)[1].split()
+    assert (Path(program).name, verb) == ("runnel", "serve")
+    (flags[flags.index("--metrics") + 1],) = free_addresses(1)
+    with Cluster(tmp_path, flags, worker=1) as cluster:
+        assert runnel("status", cluster.target).returncode == 0
+        assert {json.loads(line)["level"] for line in cluster.log("worker").splitlines()} == {"info"}
+
+
 def test_metrics_keep_to_the_allowed_addresses(tmp_path):
     (address,) = free_addresses(1)
     with (

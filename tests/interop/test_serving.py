@@ -193,4 +193,6 @@ def test_a_stopped_task_exits_cleanly_and_a_restart_heals(tmp_path, stop):
             session.run(y, {x: 1})
         with cluster.session() as again:
             assert again.run(y, {x: 1}) == expected
+        with pytest.raises(tf.errors.AbortedError, match="job:ps"):
+            session.run(y, {x: 1})
         session.close()
