@@ -75,6 +75,21 @@ TEST(Access, RangesBoundWhoCallsAndWhoIsCalled) {
           "' graph_def { node { name: 'n' op: 'NoOp' device: '/job:w/task:1' } }");
   EXPECT_TRUE(Fails([&] { guarded.Call("CreateSession", config); }, Code::kPermissionDenied,
                     "may not connect to " + elsewhere.address()));
+  guarded.Call(
+      "eager.CreateContext",
+      Cat("context_id: 7 server_def { job_name: 'w' cluster { job { name: 'w' tasks { key: 0 value: '",
+          guarded.server->address(), "' } tasks { key: 1 value: '", elsewhere.address(),
+          "' } } } } cluster_device_attributes { name: '/job:w/replica:0/task:1/device:CPU:0' }"));
+  const auto pull = [&] {
+    guarded.Call("eager.Enqueue",
+                 Cat("context_id: 7 queue { operation { id: -1 name: '_Recv' "
+                     "attrs { key: 'tensor_type' value { type: DT_FLOAT } } "
+                     "attrs { key: 'tensor_name' value { s: 'edge' } } "
+                     "attrs { key: 'send_device' value { s: '/job:w/replica:0/task:1/device:CPU:0' } } "
+                     "attrs { key: 'recv_device' value { s: '/job:w/replica:0/task:0/device:CPU:0' } } "
+                     "attrs { key: 'send_device_incarnation' value { i: 1 } } } }"));
+  };
+  EXPECT_TRUE(Fails(pull, Code::kPermissionDenied, "may not connect to " + elsewhere.address()));
   EXPECT_EQ(elsewhere.Describe().calls(0).count(), 0);
 
   ServerOptions with_ucx = Alone({.ranges = AddressRanges({"127.0.0.1"})});
@@ -207,6 +222,18 @@ TEST(Waits, ATaskOrAStepThatNeverStartsIsGivenUp) {
                     Code::kAborted, "step 4 has not begun"));
 }
 
+TEST(Waits, ALongOneIsLoggedWithWhatItIsFor) {
+  TestWorker task(0, "127.0.0.1:1", {.long_wait = 100ms});
+  const std::string graph = task.Register(task.Receive("fed", task) + task.Send("out", "fed"));
+  ::testing::internal::CaptureStderr();
+  Cancellation gives_up;
+  Pending blocked = task.Start("RunGraph", graph + "step_id: 12", &gives_up);
+  EXPECT_TRUE(Eventually([&] { return !task.server->Describe().waits().empty(); }));
+  gives_up.Cancel(absl::CancelledError("enough"));
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::ContainsRegex("step 12 has waited [0-9]+ s for node 'fed' .op _Recv. from /job:w"));
+}
+
 TEST(Waits, ACollectiveWithoutATimeoutIsGivenUp) {
   const auto step = [](const std::string& leader) {
     ServerOptions options{.start_timeout = 200ms};
@@ -280,6 +307,11 @@ TEST(BadGraphs, AreRefusedByNameOnMasterAndWorkerAlike) {
       {culprit("Neg", "input: 'nowhere'" + floats), Code::kInvalidArgument},
       {culprit("Mul", "input: 'one'" + floats), Code::kInvalidArgument},
       {culprit("NoSuchOp", ""), Code::kUnimplemented},
+      {culprit("PyFunc", AttrText("token", "s: 'pyfunc_0'") + AttrText("Tin", "list {}") +
+                             AttrText("Tout", "list { type: DT_FLOAT }")),
+       Code::kUnimplemented},
+      {culprit("CheckNumerics", "input: 'one'" + floats + AttrText("message", "b: true")),
+       Code::kInvalidArgument},
       {culprit("Neg", "input: 'one'" + AttrText("T", "i: 3")), Code::kInvalidArgument},
       {culprit("Const",
                AttrText("dtype", "type: DT_FLOAT") + AttrText("value",
