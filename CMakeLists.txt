@@ -3,7 +3,9 @@ project(Runnel VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layer.cmake)
-include(CTest)
+if(PROJECT_IS_TOP_LEVEL)
+  include(CTest)
+endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
@@ -17,6 +19,8 @@ foreach(layer proto device src/base src/tensor src/compute src/graph src/shapes 
   add_subdirectory(${layer})
 endforeach()
 
-if(BUILD_TESTING)
+add_subdirectory(packaging)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   add_subdirectory(tests)
 endif()

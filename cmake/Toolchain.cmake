@@ -5,6 +5,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The loops that need more than -O2 are written with Highway, and -O3 doubles the build time.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(NOT CMAKE_BUILD_TYPE)
+  # Such as inside a project that sets none.
+  add_compile_options(-O2 -DNDEBUG)
+endif()
 
 find_program(CCACHE ccache)
 if(CCACHE)

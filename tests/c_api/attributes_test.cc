@@ -12,6 +12,7 @@ class AttributesTest : public Fixture {
 
   // The size of the list, the type and the total size.
   Sizes Metadata(const char* name) {
+    TF_SetStatus(status, TF_OK, "");
     const TF_AttrMetadata found = TF_OperationGetAttrMetadata(node, name, status);
     EXPECT_EQ(found.is_list, found.list_size >= 0);
     return {found.list_size, found.type, found.total_size};

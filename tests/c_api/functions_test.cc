@@ -17,7 +17,7 @@ class FunctionsTest : public Fixture {
     graph = loop.body_graph;
     const TF_Output twice = Add("AddV2", "twice", {loop.body_inputs[0], loop.body_inputs[0]});
     loop.body_outputs[0] = step ? step(twice) : twice;
-    loop.name = "loop";
+    loop.name = step ? "outer" : "inner";
     graph = outer;
     TF_Output result{};
     TF_FinishWhile(&loop, status, &result);

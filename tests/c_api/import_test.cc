@@ -132,7 +132,7 @@ TEST_F(ImportTest, OwnUnknownOpsFailOnlyTheStepsThatNeedThem) {
   EXPECT_TRUE(Gave(TF_UNIMPLEMENTED, "Nonsense"));
 }
 
-TEST_F(ImportTest, ALoopIsImportedTwice) {
+TEST_F(ImportTest, OwnImportsOfOneLoopGetFramesApart) {
   const std::string frame = floats + AttrField("frame_name", Field(2, "frame"));
   const std::string doubling =
       input + NodeField("enter", "Enter", {"x"}, frame) +

@@ -86,7 +86,9 @@ TEST_F(SessionsTest, TheGraphGrowsUnderASessionUntilItIsClosed) {
   TF_ExtendSession(session, status);
   EXPECT_THAT(Values<float>(Fetch(session, x)), ElementsAre(2));
   TF_GraphCopyFunction(graph, Negation("F"), nullptr, status);
-  EXPECT_THAT(Values<float>(Fetch(session, Add("F", "y", {x}))), ElementsAre(-2));
+  const TF_Output y = Add("F", "y", {x});
+  EXPECT_THAT(Values<float>(Fetch(session, y)), ElementsAre(-2));
+  EXPECT_TRUE(Ok());
 
   const TF_Output input = Input("input");
   const TF_Output traced = Add("Exp", "traced", {input});
@@ -258,7 +260,7 @@ TEST_F(SessionsTest, AListenerGetsWhatIsPrinted) {
   const TF_Output print = Add("PrintV2", "print", {Constant("text", String("hello"))});
   TF_SessionRun(NewSession(), nullptr, nullptr, nullptr, 0, nullptr, nullptr, 0, &print.oper, 1, nullptr,
                 status);
-  EXPECT_EQ(std::exchange(heard, ""), "hello");
+  EXPECT_EQ(std::exchange(heard, ""), "hello\n");
 }
 
 }  // namespace

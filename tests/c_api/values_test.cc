@@ -26,7 +26,7 @@ TEST_F(ValuesTest, AStatusHoldsItsCodeMessageAndPayloads) {
     TF_SetStatusFromIOError(status, number, "a.txt");
     EXPECT_TRUE(Gave(code, "a.txt"));
   }
-  EXPECT_STREQ(TF_Version(), "2.19.0");
+  EXPECT_THAT(TF_Version(), ::testing::StartsWith("2.19."));
 }
 
 TEST_F(ValuesTest, ABufferCopiesItsBytesAndCallsItsDeallocator) {

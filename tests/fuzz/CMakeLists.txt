@@ -25,6 +25,8 @@ target_include_directories(fuzzed_parsers PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fuzzed_parsers PUBLIC runnel_graph runnel_device runnel_proto runnel_proto_channel
   PkgConfig::FUZZED_LIBRARIES ${LEVELDB} ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization)
 
+# The harness replaces the allocator, which must therefore be an object of its own.
+set_target_properties(runnel_base PROPERTIES UNITY_BUILD OFF)
 add_library(fuzz_harness OBJECT harness.cc)
 target_link_libraries(fuzz_harness PUBLIC fuzzed_parsers)
 

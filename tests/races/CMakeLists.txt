@@ -8,8 +8,9 @@ if(NOT RUNNEL_RACES)
 endif()
 
 # mold and gold export what a library refers to, whatever the script says.
-target_link_options(race_annotations INTERFACE -fuse-ld=bfd
+target_link_options(race_annotations INTERFACE -fuse-ld=bfd -rdynamic
   -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/own_templates.map)
+target_link_options(runnel_library PRIVATE -fuse-ld=bfd)
 target_link_libraries(runnel PRIVATE race_annotations)
 # Protobuf's maps have another layout under ThreadSanitizer, and this file reads one that the library makes.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/src/transport/cluster.cc TARGET_DIRECTORY runnel_transport

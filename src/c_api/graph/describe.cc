@@ -26,6 +26,9 @@ namespace {
 
 // Returns all the inputs in a row.
 std::vector<TF_Output> MatchArguments(TF_OperationDescription& description) {
+  const Status exists = Capture([&] { description.graph->SignatureOf(description.op); });
+  // TensorFlow gives this code here, and NOT_FOUND elsewhere.
+  Require(exists.ok(), exists.message());
   const Signature& signature = description.graph->SignatureOf(description.op);
   Require(description.arguments.size() == signature.inputs.size(), "it is given ",
           description.arguments.size(), " arguments but takes ", signature.inputs.size());

@@ -70,8 +70,8 @@ class PrintV2 : public Kernel {
   }
 
   void Run(KernelContext& c) const override {
-    const auto& text = c.input(0).scalar<std::string>();
-    if (!TellPrintListeners(text)) Write(stream_, text + end_);
+    const std::string text = c.input(0).scalar<std::string>() + end_;
+    if (!TellPrintListeners(text)) Write(stream_, text);
   }
 
  private:
