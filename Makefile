@@ -1,10 +1,10 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data ops-page lint sanitize races fuzz check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
-	cmake --build build --target runnel
+	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework
 
 all: configure
 	cmake --build build
@@ -19,11 +19,12 @@ demo: runnel
 # The tests also cover --device hexagon, whose tools the program itself can do without.
 test:
 	tools/install_packages.sh hexagon
+	tools/install_packages.sh test
 	$(MAKE) all
 	ctest --test-dir build --output-on-failure -j 2
 
 interop: all
-	$(WITH_TENSORFLOW) -m pytest tests/interop
+	$(WITH_TENSORFLOW) -m pytest tests/interop tests/product/test_manual.py
 
 bench: runnel
 	$(WITH_TENSORFLOW) benchmarks/compare.py $(WORKLOADS)
@@ -49,8 +50,14 @@ bench-ps: runnel
 bench-growth: runnel
 	$(WITH_TENSORFLOW) benchmarks/growth.py
 
-ops-page: all
+deb: runnel
+	tools/install_packages.sh deb
+	cpack --config build/CPackConfig.cmake
+
+pages: all
 	build/list_signatures --page > docs/ops.md
+	python3 tools/manual_page.py build/runnel > packaging/runnel.1
+	python3 benchmarks/chart.py > docs/speed.svg
 
 lint: all
 	tools/install_packages.sh lint
@@ -68,10 +75,19 @@ fuzz: all
 	cmake --build build-fuzz --target fuzzers
 	tools/fuzz.sh $(FUZZ_TARGETS)
 
+aarch64:
+	tools/install_packages.sh build
+	tools/install_packages.sh aarch64
+	tools/make_sysroot.sh build-aarch64/sysroot
+	cmake --preset aarch64
+	cmake --build build-aarch64
+	ctest --test-dir build-aarch64 --output-on-failure -j 2 -R '^(api|c_api|ops_.*|fusion|formats)$$' -E ops_page
+
 # The long runs repeat the tests in shuffled orders, which gives races time to show.
 check-all: export CHAOS_FAULTS = 200
 check-all: export SOAK_STEPS = 100000
-check-all: test lint sanitize races interop fuzz
+check-all: test lint sanitize races aarch64 interop fuzz
+	SLOW_TESTS=1 ctest --test-dir build --output-on-failure -R product
 	GTEST_REPEAT=20 GTEST_SHUFFLE=1 GTEST_RANDOM_SEED=1 ctest --test-dir build --output-on-failure -j 2
 	git rev-parse HEAD > .ci/linted
 
@@ -80,4 +96,4 @@ configure:
 	cmake --preset release $(CMAKE_FLAGS)
 
 clean:
-	rm -rf build build-sanitize build-races build-fuzz
+	rm -rf build build-sanitize build-races build-fuzz build-aarch64

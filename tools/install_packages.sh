@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whatever is missing of the Debian 12 packages for `build`, `hexagon` or `fuzz`, or of the tools for `lint`.
+# Installs whatever is missing of the Debian 12 packages for one job. With `--list` after the job, it prints them.
 set -euo pipefail
 
 case ${1:-} in
@@ -13,13 +13,21 @@ case ${1:-} in
       libgtest-dev libgmock-dev openssl)
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;
+  deb) packages=(dpkg-dev file) ;;
+  test) packages=(dpkg-dev file git python3-numpy python3-pytest) ;;
+  aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
   fuzz) packages=(clang-14 libclang-rt-14-dev libomp-14-dev llvm-14) ;;
   lint) packages=(clang-format clang-tidy libclang-rt-14-dev libomp-14-dev mypy) ;;
   *)
-    echo "usage: $0 build|hexagon|fuzz|lint" >&2
+    echo "usage: $0 build|test|deb|hexagon|aarch64|fuzz|lint [--list]" >&2
     exit 2
     ;;
 esac
+
+if [ "${2:-}" = --list ]; then
+  printf '%s\n' "${packages[@]}"
+  exit 0
+fi
 
 if ! command -v apt-get > /dev/null; then
   echo "There is no apt-get here, so these packages are taken to be installed: ${packages[*]}" >&2

@@ -9,7 +9,7 @@ for file in "$@"; do
   case $file in
     device/hexagon/*.cc | examples/bare/*.cc) cpp+=("$file") hexagon+=("$file") ;;
     *.cc) cpp+=("$file") units+=("$file") ;;
-    *.h) cpp+=("$file") ;;
+    *.h | *.c) cpp+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") python_source+=("$file") ;;
   esac
@@ -21,6 +21,8 @@ for header in "${cpp[@]}"; do
   [[ $header != device/hexagon/linux.h ]] || { hexagon+=(device/hexagon/main.cc) && continue; }
   [[ $header != device/kernels/code_vectors.h ]] || hexagon+=(device/kernels/code_products.cc)
   included=${header#src/}
+  included=${included#include/}
+  included=${included#tf-compat/}
   pattern="#include \"${included#tests/}\""
   if [ ${#units[@]} -eq 0 ] || ! grep -qF "$pattern" "${units[@]}"; then
     mapfile -t -n 1 -O ${#units[@]} units < <(git grep -lF "$pattern" -- '*.cc')

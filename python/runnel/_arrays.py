@@ -96,5 +96,10 @@ class OwnedTensor:
                 for string in range(start, start + length, _STRING_BYTES)
             ]
             return np.array(texts, object).reshape(shape)
-        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (start, False)}
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": dtype.str,
+            "data": (start, False),
+        }
         return np.asarray(self)

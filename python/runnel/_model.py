@@ -76,7 +76,7 @@ class Model:
                 values[index] = to_tensor(name, value, _type_number(feeds[index]), cleanup)
             step = feeds, values, len(feeds), fetches, results, len(names)
             checked(c.TF_SessionRun, self._session, None, *step, None, 0, None)
-        tensors = [OwnedTensor(result) for result in results]
+        tensors = [OwnedTensor(results[index]) for index in range(len(names))]
         return {name: tensor.to_array(name) for name, tensor in zip(names, tensors, strict=True)}
 
     def close(self) -> None:
@@ -141,7 +141,9 @@ class Model:
         node, colon, port = known.get(name, name).partition(":")
         operation = c.TF_GraphOperationByName(self._graph, node.encode())
         if not operation or (colon and not (port.isdecimal() and int(port) < 2**31)):
-            raise Error("NOT_FOUND", f"the model has no '{name}'; give a tensor's name or one of {list(known)}")
+            raise Error(
+                "NOT_FOUND", f"the model has no '{name}'; give a tensor's name or one of {list(known)}"
+            )
         return Output(operation, int(port or 0))
 
     def _describe(self, tensor: Output) -> TensorSpec:

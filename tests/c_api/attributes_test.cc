@@ -150,7 +150,7 @@ TEST_F(AttributesTest, TensorsFunctionsAndMessages) {
   EXPECT_THAT(Metadata("_seven"), ElementsAre(-1, TF_ATTR_INT, -1));
 
   node = Add("Squeeze", "squeezed", {Input("x")}).oper;
-  EXPECT_THAT(Metadata("squeeze_dims"), ElementsAre(0, TF_ATTR_INT, 0));
+  EXPECT_THAT(Metadata("squeeze_dims"), ElementsAre(0, TF_ATTR_INT, -1));
 }
 
 }  // namespace

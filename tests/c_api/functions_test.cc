@@ -17,7 +17,7 @@ class FunctionsTest : public Fixture {
     graph = loop.body_graph;
     const TF_Output twice = Add("AddV2", "twice", {loop.body_inputs[0], loop.body_inputs[0]});
     loop.body_outputs[0] = step ? step(twice) : twice;
-    loop.name = step ? "outer" : "inner";
+    loop.name = "loop";
     graph = outer;
     TF_Output result{};
     TF_FinishWhile(&loop, status, &result);
@@ -115,7 +115,12 @@ TEST_F(FunctionsTest, APlaceholderIsSetByTheCall) {
               ElementsAre(-2));
 }
 
-TEST_F(FunctionsTest, LoopsRunAndNest) {
+TEST_F(FunctionsTest, ALoopRuns) {
+  const TF_Output x = Input("x");
+  EXPECT_THAT(Compute(Doubling(x, 10), {{x, Scalar(3)}}), ElementsAre(12));
+}
+
+TEST_F(FunctionsTest, OwnLoopsNest) {
   const TF_Output x = Input("x");
   const TF_Output y = Doubling(x, 100, [&](TF_Output value) { return Doubling(value, 10); });
   EXPECT_THAT(Compute(y, {{x, Scalar(3)}}), ElementsAre(192));

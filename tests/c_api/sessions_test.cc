@@ -83,7 +83,6 @@ TEST_F(SessionsTest, TheGraphGrowsUnderASessionUntilItIsClosed) {
   TF_SetConfig(options, config->data, config->length, status);
   TF_Session* session = NewSession();
   const TF_Output x = Constant("x", Scalar(2));
-  TF_ExtendSession(session, status);
   EXPECT_THAT(Values<float>(Fetch(session, x)), ElementsAre(2));
   TF_GraphCopyFunction(graph, Negation("F"), nullptr, status);
   const TF_Output y = Add("F", "y", {x});
@@ -92,6 +91,7 @@ TEST_F(SessionsTest, TheGraphGrowsUnderASessionUntilItIsClosed) {
 
   const TF_Output input = Input("input");
   const TF_Output traced = Add("Exp", "traced", {input});
+  TF_ExtendSession(session, status);
   TF_Tensor* value = Scalar(0);
   TF_Tensor* result = nullptr;
   const auto step = [&](TF_Buffer* metadata) {
@@ -251,6 +251,21 @@ TEST_F(SessionsTest, OwnServerKeepsVariablesUntilItIsReset) {
   TF_ServerStop(server, status);
   TF_ServerStart(server, status);
   EXPECT_TRUE(Gave(TF_FAILED_PRECONDITION, "stopped"));
+}
+
+TEST_F(SessionsTest, OwnServerTakesItsBoundsFromTheEnvironment) {
+  const auto load = [&](const char* variable, const char* value) {
+    setenv(variable, value, 1);
+    TF_SetTarget(options, TF_ServerTarget(NewServer()));
+    unsetenv(variable);
+    Own(LoadDigits(Own(TF_NewGraph())));
+  };
+  load("RUNNEL_ALLOW_PATH", RUNNEL_EXAMPLE);
+  EXPECT_TRUE(Ok());
+  load("RUNNEL_ALLOW_PATH", RUNNEL_EXAMPLE "/../c");
+  EXPECT_TRUE(Gave(TF_PERMISSION_DENIED, "variables"));
+  load("RUNNEL_ALLOW_FROM", "127.0.0.9");
+  EXPECT_TRUE(Gave(TF_PERMISSION_DENIED, "127.0.0.1"));
 }
 
 TEST_F(SessionsTest, AListenerGetsWhatIsPrinted) {

@@ -19,7 +19,7 @@ void PrintPage() {
   }
   std::cout << "# Ops\n\nRunnel has these " << count
             << " of TensorFlow 2.19's ops, with stock's signatures, and the fused ops that a stock master\n"
-               "sends. `runnel inspect` lists any that a model lacks. `make ops-page` writes this page from "
+               "sends. `runnel inspect` lists any that a model lacks. `make pages` writes this page from "
                "the registry.\n";
   for (const auto& [initial, names] : by_initial) {
     std::string line = std::string("\n**") + initial + "**";

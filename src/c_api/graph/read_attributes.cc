@@ -66,7 +66,7 @@ TF_AttrMetadata DescribeList(const AttrList& list, TF_AttrType type) {
                                             list.tensors.size() + list.functions.size());
   for (const std::string& text : list.strings) metadata.total_size += std::ssize(text);
   for (const PartialShape& shape : list.shapes) metadata.total_size += std::ssize(shape.dims);
-  if (metadata.list_size > 0 && type != TF_ATTR_STRING && type != TF_ATTR_SHAPE) metadata.total_size = -1;
+  if (type != TF_ATTR_STRING && type != TF_ATTR_SHAPE) metadata.total_size = -1;
   return metadata;
 }
 

@@ -22,21 +22,22 @@ struct TF_Server {
 
 namespace {
 
-std::vector<std::string> AllowedFolders() {
-  std::vector<std::string> folders =
-      absl::StrSplit(ToAbsl(TextOrEmpty(std::getenv("RUNNEL_ALLOW_PATH"))), ':', absl::SkipEmpty());
-  if (folders.empty()) folders.emplace_back(".");
-  return folders;
+std::vector<std::string> ListInVariable(const char* name, char separator) {
+  return absl::StrSplit(ToAbsl(TextOrEmpty(std::getenv(name))), separator, absl::SkipEmpty());
 }
 
 ServerOptions OptionsOfServer(const proto::ServerDef& definition) {
   if (!definition.protocol().empty() && definition.protocol() != "grpc")
     throw NotFound("there is no protocol '", definition.protocol(), "'; use grpc");
+  std::vector<std::string> folders = ListInVariable("RUNNEL_ALLOW_PATH", ':');
+  if (folders.empty()) folders.emplace_back(".");
   ServerOptions options{
       .cluster = Cluster::FromProto(definition.cluster(), definition.job_name(), definition.task_index()),
-      .files = FileAccess(AllowedFolders()),
+      .files = FileAccess(folders),
       .config = definition.default_session_config(),
       .access = AccessFromEnvironment()};
+  if (const std::vector<std::string> ranges = ListInVariable("RUNNEL_ALLOW_FROM", ','); !ranges.empty())
+    InContext([&] { options.access.ranges.emplace(ranges); }, "RUNNEL_ALLOW_FROM");
   const std::string& address = options.cluster.AddressOf(options.cluster.task());
   if (definition.port() != 0)
     options.listen_address = Cat(address.substr(0, address.rfind(':')), ":", definition.port());

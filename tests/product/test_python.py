@@ -1,0 +1,127 @@
+import copy
+import gc
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from product import BUILD, DIGITS, ROOT, run
+
+os.environ["RUNNEL_LIBRARY"] = str(BUILD / "librunnel.so")
+sys.path.insert(0, str(ROOT / "python"))
+import runnel  # noqa: E402
+
+IMAGES = np.load(DIGITS / "images.npy")
+TYPES = {
+    "DT_HALF": "float16",
+    "DT_FLOAT": "float32",
+    "DT_DOUBLE": "float64",
+    "DT_INT8": "int8",
+    "DT_INT16": "int16",
+    "DT_INT32": "int32",
+    "DT_INT64": "int64",
+    "DT_UINT8": "uint8",
+    "DT_UINT16": "uint16",
+    "DT_UINT32": "uint32",
+    "DT_UINT64": "uint64",
+    "DT_COMPLEX64": "complex64",
+    "DT_COMPLEX128": "complex128",
+    "DT_BOOL": "bool",
+    "DT_QUINT8": "uint8",
+}
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return runnel.Model(DIGITS / "model")
+
+
+@pytest.fixture(scope="module")
+def echo(tmp_path_factory):
+    """Copies an input of each dtype."""
+    folder = tmp_path_factory.mktemp("graph")
+    names = [*TYPES, "DT_STRING", "DT_BFLOAT16"]
+    nodes = """node { name: 'X' op: 'Placeholder' attr { key: 'dtype' value { type: X } } }
+        node { name: 'X/copy' op: 'Identity' input: 'X' attr { key: 'T' value { type: X } } }"""
+    (folder / "echo.pbtxt").write_text("\n".join(nodes.replace("X", name) for name in names))
+    outputs = [f"--output={name}/copy" for name in names]
+    run(BUILD / "runnel", "optimize", folder / "echo.pbtxt", *outputs, "--save", folder / "echo.pb")
+    model = runnel.Model(folder / "echo.pb")
+    assert sorted(model.inputs) == sorted(names)
+    return lambda name, value: model.run({name: value}, [f"{name}/copy"])[f"{name}/copy"]
+
+
+def test_a_saved_model_gives_stocks_answers(digits):
+    assert digits.inputs == {"images": runnel.TensorSpec(np.dtype("float32"), (None, 16, 16, 1))}
+    assert digits.outputs["digit"] == runnel.TensorSpec(np.dtype("int64"), (None,))
+    expected = np.load(DIGITS / "probabilities.npy")
+    for images in [IMAGES, IMAGES.tolist(), np.asfortranarray(IMAGES), IMAGES.astype(">f8")]:
+        np.testing.assert_allclose(digits.run({"images": images})["probabilities"], expected, atol=1e-5)
+    assert list(digits.run({"serving_default_images:0": IMAGES}, "digit")) == ["digit"]
+
+
+def test_threads_share_a_model(digits):
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda n: digits.run({"images": IMAGES[n % 8, None]})["digit"].item(), range(200))
+    assert list(found) == [3, 1, 4, 1, 5, 9, 2, 6] * 25
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+@pytest.mark.parametrize("name", TYPES)
+def test_numbers_pass_unchanged(echo, name, shape):
+    value = np.arange(np.prod(shape)).reshape(shape).astype(TYPES[name])
+    np.testing.assert_array_equal(echo(name, value), value, strict=True)
+
+
+def test_strings_come_back_as_bytes(echo):
+    assert echo("DT_STRING", [["é", b"a\0"], ["", "x" * 99]]).tolist() == [
+        [b"\xc3\xa9", b"a\0"],
+        [b"", b"x" * 99],
+    ]
+    assert echo("DT_STRING", np.array("one"))[()] == b"one"
+    assert echo("DT_STRING", []).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "code", "part"),
+    [
+        ("DT_INT32", 1.5, "INVALID_ARGUMENT", "must be int32"),
+        ("DT_UINT8", [256], "INVALID_ARGUMENT", "do not fit"),
+        ("DT_FLOAT", None, "INVALID_ARGUMENT", "must be float32"),
+        ("DT_STRING", [1], "INVALID_ARGUMENT", "bytes or str"),
+        ("DT_BFLOAT16", 1.0, "UNIMPLEMENTED", "NumPy lacks"),
+        ("DT_FLOT", 1.0, "NOT_FOUND", "DT_FLOAT"),
+        ("DT_FLOAT:x", 1.0, "NOT_FOUND", "DT_FLOAT:x"),
+    ],
+)
+def test_bad_inputs_are_named(echo, name, value, code, part):
+    with pytest.raises(runnel.Error, match=f"^{code}: .*{part}"):
+        echo(name, value)
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "part"),
+    [
+        ("nothing", {}, "nothing"),
+        ("model", {"tags": ["train"]}, "train"),
+        ("model", {"signature": "other"}, "serving_default"),
+        ("images.npy", {}, "images.npy"),
+    ],
+)
+def test_bad_models_are_named(path, options, part):
+    with pytest.raises(runnel.Error, match=part):
+        runnel.Model(DIGITS / path, **options)
+
+
+def test_outputs_outlive_their_model():
+    with runnel.Model(DIGITS / "model") as model:
+        part = model.run({"images": IMAGES})["digit"][2:]
+    with pytest.raises(runnel.Error, match="CANCELLED"):
+        model.run({"images": IMAGES})
+    with pytest.raises(TypeError):
+        copy.copy(model)
+    del model
+    gc.collect()
+    assert part.tolist() == [4, 1, 5, 9, 2, 6]
