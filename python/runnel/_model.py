@@ -76,7 +76,7 @@ class Model:
                 values[index] = to_tensor(name, value, _type_number(feeds[index]), cleanup)
             step = feeds, values, len(feeds), fetches, results, len(names)
             checked(c.TF_SessionRun, self._session, None, *step, None, 0, None)
-        tensors = [OwnedTensor(results[index]) for index in range(len(names))]
+        tensors = [OwnedTensor(result) for result in results if result]
         return {name: tensor.to_array(name) for name, tensor in zip(names, tensors, strict=True)}
 
     def close(self) -> None:

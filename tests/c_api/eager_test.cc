@@ -156,6 +156,15 @@ TEST_F(EagerTest, AttributesOfEachKindReachTheKernel) {
   EXPECT_TRUE(Gave(TF_INVALID_ARGUMENT, "[1,2]"));
 }
 
+TEST_F(EagerTest, AnAttributeKeepsItsFirstValue) {
+  const auto types = [](TFE_Op* op) {
+    TFE_OpSetAttrType(op, "SrcT", TF_UINT8);
+    TFE_OpSetAttrType(op, "DstT", TF_FLOAT);
+    TFE_OpSetAttrType(op, "DstT", TF_DOUBLE);
+  };
+  EXPECT_THAT(Read(Call("Cast", {Handle(Integer(300))}, types)), ElementsAre(300));
+}
+
 TEST_F(EagerTest, StateLastsBetweenOps) {
   const auto floats = [](TFE_Op* op) { TFE_OpSetAttrType(op, "dtype", TF_FLOAT); };
   TFE_TensorHandle* variable = Call("VarHandleOp", {}, [&](auto* op) {

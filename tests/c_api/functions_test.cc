@@ -115,12 +115,7 @@ TEST_F(FunctionsTest, APlaceholderIsSetByTheCall) {
               ElementsAre(-2));
 }
 
-TEST_F(FunctionsTest, ALoopRuns) {
-  const TF_Output x = Input("x");
-  EXPECT_THAT(Compute(Doubling(x, 10), {{x, Scalar(3)}}), ElementsAre(12));
-}
-
-TEST_F(FunctionsTest, OwnLoopsNest) {
+TEST_F(FunctionsTest, OwnLoopsRunAndNest) {
   const TF_Output x = Input("x");
   const TF_Output y = Doubling(x, 100, [&](TF_Output value) { return Doubling(value, 10); });
   EXPECT_THAT(Compute(y, {{x, Scalar(3)}}), ElementsAre(192));

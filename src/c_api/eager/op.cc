@@ -20,6 +20,7 @@ namespace {
 
 TFE_Op BlankOp(TFE_Context* context, const char* name) {
   TFE_Op op;
+  op.keeps_first_values = true;
   op.context = context;
   op.signature = Need(context, "the context").runtime.SignatureOf(Text(name, "the op's name"));
   return op;

@@ -9,6 +9,8 @@ namespace runnel::c_api {
 
 // An op that is being described, through calls of which many have no status.
 struct Draft {
+  // As in TensorFlow, an eager op keeps an attribute's first value, and bindings count on that.
+  bool keeps_first_values = false;
   Attrs attrs;
   // The first, to be reported when the op is finished or run.
   Status mistake;
@@ -22,7 +24,8 @@ void Defer(Draft* draft, Body&& body) noexcept {
 template <class Make>
 void SetAttr(Draft* draft, const char* name, Make&& make) {
   const std::string_view key = Text(name, "the attribute's name");
-  Need(draft, "the op").attrs.Set(key, InContext(make, "attribute '", key, "'"));
+  if (Need(draft, "the op").keeps_first_values && draft->attrs.Has(key)) return;
+  draft->attrs.Set(key, InContext(make, "attribute '", key, "'"));
 }
 
 template <class Make>

@@ -1,5 +1,9 @@
 #pragma once
 
+// Programs count on getting these two with it.
+#include <stdlib.h>
+#include <string.h>
+
 #include "tensorflow/c/tf_tensor.h"
 
 // An element of a string tensor. All zeros is the empty string.
