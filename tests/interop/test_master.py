@@ -197,6 +197,11 @@ def test_an_absent_task_holds_up_only_the_graphs_that_name_it(tmp_path):
             there = here + 1
         with pytest.raises(tf.errors.DeadlineExceededError, match="waiting for /job:ps.*start it"):
             session.run(there, options=tf.RunOptions(timeout_in_ms=1000))
+        with (
+            pytest.raises(tf.errors.DeadlineExceededError, match="waiting for /job:ps"),
+            cluster.session(operation_timeout_in_ms=1000) as hasty,
+        ):
+            hasty.run(there)
         step = pool.submit(session.run, there)
         cluster.start("ps")
         assert step.result(60) == 3
