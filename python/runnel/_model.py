@@ -67,13 +67,16 @@ class Model:
         names = list(self._output_names) if outputs is None else _listed(outputs)
         if not names:
             raise Error("INVALID_ARGUMENT", "there is nothing to compute; name some outputs")
-        feeds = (Output * len(inputs))(*(self._find(name, self._input_names) for name in inputs))
+        # A signature may give one tensor two keys. As in TensorFlow, the later value counts.
+        found = {name: self._find(name, self._input_names) for name in inputs}
+        fed = {(tensor.operation, tensor.index): (name, tensor) for name, tensor in found.items()}
+        feeds = (Output * len(fed))(*(tensor for _, tensor in fed.values()))
         fetches = (Output * len(names))(*(self._find(name, self._output_names) for name in names))
         results = (ctypes.c_void_p * len(names))()
         with ExitStack() as cleanup:
             values = (ctypes.c_void_p * len(feeds))()
-            for index, (name, value) in enumerate(inputs.items()):
-                values[index] = to_tensor(name, value, _type_number(feeds[index]), cleanup)
+            for index, (name, tensor) in enumerate(fed.values()):
+                values[index] = to_tensor(name, inputs[name], _type_number(tensor), cleanup)
             step = feeds, values, len(feeds), fetches, results, len(names)
             checked(c.TF_SessionRun, self._session, None, *step, None, 0, None)
         tensors = [OwnedTensor(result) for result in results if result]
@@ -108,7 +111,8 @@ class Model:
         try:
             checked(c.TF_GraphImportGraphDef, self._graph, ctypes.byref(buffer), how)
         except Error as error:
-            raise Error(error.code, f"{path}, read as a binary GraphDef: {error.message}") from None
+            remedy = "`runnel optimize --save` turns a text graph or a MetaGraph into one"
+            raise Error(error.code, f"{path}, read as a binary GraphDef: {error.message}; {remedy}") from None
         self._keep(checked(c.TF_NewSession, self._graph, options))
         self._input_names = {name: name for name in self._placeholders()}
 

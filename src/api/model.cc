@@ -84,7 +84,8 @@ Result<Model> Model::Load(const std::string& path, const ModelOptions& options) 
     auto state = std::make_unique<State>();
     InContext(
         [&] {
-          state->model.reset(new runnel::Model(file, InterfaceFor(file, options), inner), DestroyModel);
+          auto model = std::make_unique<runnel::Model>(file, InterfaceFor(file, options), inner);
+          state->model.reset(model.release(), DestroyModel);
         },
         path);
     state->signature = SignatureOf(state->model->interface());

@@ -62,6 +62,10 @@ def test_a_saved_model_gives_stocks_answers(digits):
     assert list(digits.run({"serving_default_images:0": IMAGES}, "digit")) == ["digit"]
 
 
+def test_of_two_names_for_one_input_the_later_counts(digits):
+    assert digits.run({"serving_default_images": IMAGES, "images": IMAGES[:1]})["digit"].tolist() == [3]
+
+
 def test_threads_share_a_model(digits):
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(lambda n: digits.run({"images": IMAGES[n % 8, None]})["digit"].item(), range(200))
