@@ -33,7 +33,8 @@ class Nulls : public Fixture {
     if constexpr (requires { Own(function(Arguments{}...)); }) {
       Own(function(Argument<Arguments>(has_objects)...));
     } else if constexpr (std::is_same_v<Result, TFE_TensorHandle*>) {
-      Own(function(Argument<Arguments>(has_objects)...), TFE_DeleteTensorHandle);
+      TFE_TensorHandle* handle = function(Argument<Arguments>(has_objects)...);
+      if (name != "TFE_OpGetFlatInput") Own(handle, TFE_DeleteTensorHandle);
     } else if constexpr (std::is_same_v<Result, TFE_TensorDebugInfo*>) {
       Own(function(Argument<Arguments>(has_objects)...), TFE_DeleteTensorDebugInfo);
     } else if constexpr (std::is_same_v<Result, TF_OperationDescription*>) {

@@ -15,6 +15,13 @@ using ::testing::HasSubstr;
 
 constexpr char kLaunch[] = "launch --ps 1 --workers 2 -- '" RUNNEL_PROGRAM "' ";
 
+// ThreadSanitizer starts one of its own along with a program's second.
+#ifdef __SANITIZE_THREAD__
+constexpr int kSanitizerThreads = 1;
+#else
+constexpr int kSanitizerThreads = 0;
+#endif
+
 // Runs the program in a copy of the example's folder.
 class Cli : public ::testing::Test {
  protected:
@@ -166,7 +173,8 @@ TEST_F(Cli, HasTheThreadsThatItIsAskedFor) {
   WriteNpy(folder / "long.npy", Tensor::Scalar(std::string(1 << 21, 'a')));
   const std::vector<std::tuple<std::string, std::string, std::string>> cases = {
       {"intra_op_parallelism_threads: 1 inter_op_parallelism_threads: -1", "status", "Threads:\t1\n"},
-      {"intra_op_parallelism_threads: 3 experimental { use_numa_affinity: true }", "status", "Threads:\t3\n"},
+      {"intra_op_parallelism_threads: 3 experimental { use_numa_affinity: true }", "status",
+       Cat("Threads:\t", 3 + kSanitizerThreads, "\n")},
       {"experimental { disable_thread_spinning: true coordination_service: 'retired' "
        "fetch_remote_devices_in_multi_client: true }",
        "environ", "OMP_WAIT_POLICY=passive"},
