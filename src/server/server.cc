@@ -91,8 +91,6 @@ Server::Server(ServerOptions options) {
                      std::move(sequences));
 }
 
-int Server::metrics_port() const { return metrics_->port(); }
-
 status::TaskStatus Server::Describe() const {
   constexpr size_t kMostWaits = 100;
   status::TaskStatus task;

@@ -53,8 +53,6 @@ class Server {
 
   // "HOST:PORT", with the port that was chosen if the cluster gave 0.
   const std::string& address() const { return address_; }
-  // Only with a metrics_address.
-  int metrics_port() const;
 
   status::TaskStatus Describe() const;
 

@@ -99,10 +99,14 @@ GraphSpec TF_Graph::Since(Mark mark) const {
 }
 
 void TF_Graph::RollBack(Mark mark) {
-  for (size_t id = mark.operations; id < operations_.size(); ++id) {
-    Disconnect(operations_[id]);
-    by_name_.erase(operations_[id].node->name);
+  const auto is_new = [&](const TF_Operation* it) {
+    return static_cast<size_t>(it->node->id) >= mark.operations;
+  };
+  for (size_t id = 0; id < mark.operations; ++id) {
+    std::erase_if(operations_[id].consumers, [&](TF_Input use) { return is_new(use.oper); });
+    std::erase_if(operations_[id].control_consumers, is_new);
   }
+  for (size_t id = mark.operations; id < operations_.size(); ++id) by_name_.erase(operations_[id].node->name);
   while (operations_.size() > mark.operations) operations_.pop_back();
   std::vector<bool> kept(mark.operations, true);
   kept.resize(nodes_.size(), false);

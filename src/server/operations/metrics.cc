@@ -97,6 +97,4 @@ MetricsServer::MetricsServer(const std::string& address, const Access& access,
 
 MetricsServer::~MetricsServer() = default;
 
-int MetricsServer::port() const { return exposer_->GetListeningPorts().at(0); }
-
 }  // namespace runnel

@@ -22,8 +22,6 @@ class MetricsServer {
                 std::function<status::TaskStatus()> describe);
   ~MetricsServer();
 
-  int port() const;
-
  private:
   std::shared_ptr<prometheus::Collectable> source_;
   std::unique_ptr<prometheus::Exposer> exposer_;
