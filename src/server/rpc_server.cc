@@ -7,6 +7,7 @@
 #include <grpcpp/server_builder.h>
 
 #include <optional>
+#include <thread>
 
 #include "base/log.h"
 #include "transport/rpc_status.h"
@@ -20,6 +21,8 @@ constexpr int kAcceptBacklog = 64;
 constexpr int kKeepAliveMs = 60'000;
 // How long a stopping server waits for its last answers to be read.
 constexpr std::chrono::seconds kShutdownGrace(1);
+// Until no call has come for this long, it goes on refusing them itself.
+constexpr std::chrono::milliseconds kQuietBeforeShutdown(5);
 
 Status ShuttingDown() { return absl::UnavailableError("the task is shutting down"); }
 
@@ -251,6 +254,13 @@ void RpcServer::Stop() {
   lock.unlock();
   for (const auto& call : calls) call->Fail(ShuttingDown());
   for (const auto& call : calls) call->cancellation.Cancel(ShuttingDown());
+  // gRPC would answer CANCELLED to the calls that it still holds, and TensorFlow does not recover from that.
+  const auto limit = std::chrono::steady_clock::now() + kShutdownGrace;
+  const auto& refused = answers_[static_cast<int>(Code::kUnavailable)];
+  for (int64_t seen = -1; seen != refused && std::chrono::steady_clock::now() < limit;) {
+    seen = refused;
+    std::this_thread::sleep_for(kQuietBeforeShutdown);
+  }
   server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   lock.lock();
   idle_.wait(lock, [&] { return exchanges_ == 0; });

@@ -138,6 +138,10 @@ void RpcClient::Finish(Peer& peer, const std::shared_ptr<PendingCall>& call) {
   std::unique_lock lock(mutex_);
   peer.calls.erase(call.get());
   if (!status.ok() && !call->verdict.ok()) status = call->verdict;
+  // A stopping server's gRPC says just this of the calls that it had not yet handed over.
+  const bool was_wanted = call->cancellation == nullptr || !call->cancellation->cancelled();
+  if (was_wanted && status.code() == Code::kCancelled && status.message() == "CANCELLED")
+    status = absl::UnavailableError("it stopped before it took the call");
   // The next call connects afresh, and so finds a restarted peer at once.
   if (status.code() == Code::kUnavailable && peer.channel == call->channel) peer.channel = nullptr;
   lock.unlock();

@@ -21,7 +21,7 @@ STAND_INS = {
     "scontrol": "seq -f node%g 7",
     "srun": """shift 4
 python -c 'import json, os; it = json.loads(os.environ["TF_CONFIG"]); task = it["task"]
-print(task["type"], it["cluster"][task["type"]][task["index"]])'
+os.write(1, (task["type"] + " " + it["cluster"][task["type"]][task["index"]] + "\\n").encode())'
 [ "$1" != runnel ] || "$@" --help > /dev/null""",
 }
 

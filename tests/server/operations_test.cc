@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <future>
+#include <thread>
 
 #include "base/memory_limit.h"
 #include "proto/health.pb.h"
@@ -276,6 +278,30 @@ TEST(OpenCalls, PastTheLimitAreRefusedUntilSomeEnd) {
   gives_up.Cancel(absl::CancelledError("enough"));
   ASSERT_TRUE(Eventually([&] { return server.CountOpenCalls() == 0; }));
   answer();
+}
+
+TEST(OpenCalls, ThatMeetAStoppingServerAreUnavailable) {
+  EventLoop loop(std::make_unique<grpc::CompletionQueue>());
+  for (int round = 0; round < 10; ++round) {
+    RpcServer server("127.0.0.1:0");
+    server.Serve({{"/test/Answer", [](const auto& call) { call->Reply(EncodeMessage(proto::Empty())); }}},
+                 {});
+    const std::string address = Cat("127.0.0.1:", server.port());
+    RpcClient client(loop, 600s);
+    std::vector<std::promise<Status>> answers(400);
+    std::jthread stopping;
+    for (std::promise<Status>& answer : answers) {
+      client.Call(address, "/test/Answer", EncodeMessage(proto::Empty()), nullptr,
+                  [&](const Status& status, grpc::ByteBuffer&) { answer.set_value(status); });
+      if (&answer == &answers[0]) answer.get_future().wait();
+      if (&answer == &answers[100]) stopping = std::jthread([&] { server.Stop(); });
+    }
+    for (std::promise<Status>& answer : std::span(answers).subspan(1)) {
+      const Status status = answer.get_future().get();
+      EXPECT_TRUE(status.ok() || status.code() == Code::kUnavailable) << status;
+    }
+    client.Stop();
+  }
 }
 
 TEST(BadGraphs, AreRefusedByNameOnMasterAndWorkerAlike) {
