@@ -102,5 +102,6 @@ def test_the_keras_example_reaches_stocks_loss(tmp_path):
         subprocess.check_output([EXAMPLE / "run.sh"], cwd=tmp_path, env=environment, text=True, timeout=180)
     )
     print(f"held-out loss: {stocks} on stock, {ours} on Runnel")
-    assert ours < 0.02 and ours == pytest.approx(stocks, rel=0.05)
+    # The noise in the ratings alone gives 0.01, and the order of the workers' updates differs between runs.
+    assert 0.009 < ours < min(0.02, 1.05 * stocks)
     assert (tmp_path / "checkpoints/model-1.index").exists()
