@@ -181,7 +181,9 @@ def strategy_features():
         file.seek(35)
         file.write(b"!")
     coordinator.schedule(tf.function(lambda: tf.data.TFRecordDataset(records).reduce(0, lambda n, _: n + 1)))
-    with pytest.raises(tf.errors.DataLossError, match=r"(?s)(?=.*damaged\.tfrecord).*\b21\b|corrupted record"):
+    with pytest.raises(
+        tf.errors.DataLossError, match=r"(?s)(?=.*damaged\.tfrecord).*\b21\b|corrupted record"
+    ):
         coordinator.join()
 
 
