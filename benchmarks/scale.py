@@ -22,7 +22,8 @@ PIECE = 512 << 10
 def traffic(target: str) -> np.ndarray:
     """The bytes and frames that all tasks have sent."""
     report = subprocess.check_output([f"{RUNNEL}", "status", target], text=True)
-    return np.sum([[0, 0], *np.int64(re.findall(r"(\d+) bytes sent in (\d+) frames", report))], axis=0)
+    counts = re.findall(r"(\d+) bytes sent in (\d+) frames", report)
+    return np.array([(0, 0), *((int(sent), int(frames)) for sent, frames in counts)]).sum(axis=0)
 
 
 def on_each_task(tasks: int, size: int, compute: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:

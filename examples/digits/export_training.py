@@ -18,7 +18,7 @@ LAYERS = {"first": (3, 3, 1, 8), "second": (3, 3, 8, 16), "last": (400, 10)}
 
 def draw_batch() -> tuple[tf.Tensor, tf.Tensor]:
     """As train.draw, in the graph. A digit with fewer than seven strokes repeats some."""
-    strokes = np.float32([[STROKES[name] for name in (glyph * 4)[:7]] for glyph in GLYPHS]) - 0.5
+    strokes = np.array([[STROKES[name] for name in (glyph * 4)[:7]] for glyph in GLYPHS], "f") - 0.5
     digits = tf.random.uniform([BATCH], 0, 10, tf.int32)
 
     def between(low: float, high: float) -> tf.Tensor:
