@@ -57,18 +57,24 @@ class LibraryPicker {
 std::string NameInFunction(Endpoint value, const SignatureSource& ops) {
   const Node& node = *value.node;
   if (node.op == "_Arg") return node.name;
-  int64_t element = value.port;
   if (const Signature* signature = ops.FindSignature(node.op)) {
-    for (const ArgSpec& output : signature->outputs) {
-      const int64_t length = ArgLength(output, node.attrs);
-      if (element < length) return Cat(node.name, ":", output.name, ":", element);
-      element -= length;
-    }
+    if (const std::optional<std::string> port = NameOfPort(value, *signature))
+      return Cat(node.name, ":", *port);
   }
   throw Unimplemented("Runnel cannot name output ", value.port, " of ", node);
 }
 
 }  // namespace
+
+std::optional<std::string> NameOfPort(Endpoint value, const Signature& signature) {
+  int64_t element = value.port;
+  for (const ArgSpec& output : signature.outputs) {
+    const int64_t length = ArgLength(output, value.node->attrs);
+    if (element < length) return Cat(output.name, ":", element);
+    element -= length;
+  }
+  return {};
+}
 
 FunctionSpec TakeFunctionSpec(Graph& graph, std::string name, const SignatureSource& ops) {
   FunctionSpec function{{.name = std::move(name), .is_stateful = true}};

@@ -101,15 +101,11 @@ void TFE_ContextRemoveFunction(TFE_Context* context, const char* name, TF_Status
 }
 
 unsigned char TFE_ContextHasFunction(TFE_Context* context, const char* name) {
-  return Logged(
-      [&] { return RuntimeOf(context).FindFunction(Text(name, "the function's name")) != nullptr; });
+  return Logged([&] { return RuntimeOf(context).HasFunction(Text(name, "the function's name")); });
 }
 
 void TFE_ContextGetFunctionDef(TFE_Context* context, const char* name, TF_Buffer* function_def,
                                TF_Status* status) {
-  Report(status, [&] {
-    const auto function = RuntimeOf(context).FindFunction(Text(name, "the function's name"));
-    if (function == nullptr) throw NotFound("the context has no function '", name, "'; add it first");
-    Fill(function_def, SerializeFunction(*function));
-  });
+  Report(status,
+         [&] { Fill(function_def, RuntimeOf(context).DefinitionOf(Text(name, "the function's name"))); });
 }

@@ -2,6 +2,7 @@
 
 #include "formats/graph_proto.h"
 #include "graph/attr_key.h"
+#include "graph/export.h"
 #include "graph/import.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
@@ -10,18 +11,6 @@ namespace runnel::c_api {
 namespace {
 
 constexpr size_t kMostPrograms = 10'000;
-
-void AppendCallees(const Attrs& attrs, std::vector<std::string>& names) {
-  const auto append = [&](const FunctionAttr& function) {
-    names.push_back(function.name);
-    if (function.attrs != nullptr) AppendCallees(*function.attrs, names);
-  };
-  for (const auto& entry : attrs.entries()) {
-    if (const auto* function = std::get_if<FunctionAttr>(&entry.second)) append(*function);
-    if (const auto* list = std::get_if<AttrList>(&entry.second))
-      std::ranges::for_each(list->functions, append);
-  }
-}
 
 void CheckInputs(const Signature& signature, const Attrs& attrs, const std::vector<Tensor>& inputs) {
   const std::vector<PortType> wanted = PortTypes(signature.inputs, attrs);
@@ -40,62 +29,56 @@ void EagerRuntime::AddFunction(FunctionSpec function) {
   Require(AllOps().FindSignature(name) == nullptr, "'", name,
           "' is the name of an op; give the function another");
   const std::lock_guard lock(mutex_);
-  Function& held = functions_[name];
-  if (held.spec == nullptr) {
-    held.spec = std::make_shared<FunctionSpec>(std::move(function));
+  if (const auto held = functions_.find(name); held == functions_.end()) {
+    functions_.emplace(name, std::move(function));
   } else {
-    Require(SerializeFunction(*held.spec) == SerializeFunction(function),
+    Require(SerializeFunction(held->second) == SerializeFunction(function),
             "the context already has a different function named '", name, "'; remove that first");
   }
-  ++held.additions;
+  ++additions_[name];
 }
 
 void EagerRuntime::RemoveFunction(std::string_view name) {
   const std::lock_guard lock(mutex_);
-  const auto found = functions_.find(name);
-  Require(found != functions_.end(), "the context has no function '", name, "' to remove");
-  if (--found->second.additions > 0) return;
-  functions_.erase(found);
+  const auto found = additions_.find(name);
+  Require(found != additions_.end(), "the context has no function '", name, "' to remove");
+  if (--found->second > 0) return;
+  functions_.erase(found->first);
+  additions_.erase(found);
   // Any of them may call it.
   programs_.clear();
 }
 
-std::shared_ptr<const FunctionSpec> EagerRuntime::FindFunction(std::string_view name) const {
+bool EagerRuntime::HasFunction(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  return functions_.contains(name);
+}
+
+std::string EagerRuntime::DefinitionOf(std::string_view name) const {
   const std::lock_guard lock(mutex_);
   const auto found = functions_.find(name);
-  return found != functions_.end() ? found->second.spec : nullptr;
+  if (found == functions_.end()) throw NotFound("the context has no function '", name, "'; add it first");
+  return SerializeFunction(found->second);
 }
 
 std::shared_ptr<const Signature> EagerRuntime::SignatureOf(std::string_view name) const {
   if (const Signature* signature = AllOps().FindSignature(name)) return {std::shared_ptr<void>(), signature};
-  if (const auto function = FindFunction(name)) return {function, &function->signature};
+  const std::lock_guard lock(mutex_);
+  // A copy, since an op may outlive its function.
+  if (const auto found = functions_.find(name); found != functions_.end())
+    return std::make_shared<Signature>(found->second.signature);
   throw NotFound("Runnel has no op '", name, "', nor the context such a function; docs/ops.md lists the ops");
 }
 
-std::shared_ptr<const FunctionLibrary> EagerRuntime::LibraryFor(const FunctionAttr& callee) const {
-  const auto library = std::make_shared<FunctionLibrary>();
-  std::vector<std::string> waiting = {callee.name};
-  AppendCallees(*callee.attrs, waiting);
-  while (!waiting.empty()) {
-    const auto found = functions_.find(waiting.back());
-    waiting.pop_back();
-    if (found == functions_.end() || !library->try_emplace(found->first, *found->second.spec).second)
-      continue;
-    for (const NodeSpec& node : found->second.spec->nodes) {
-      waiting.push_back(node.op);
-      AppendCallees(node.attrs, waiting);
-    }
-  }
-  return library;
-}
-
 std::shared_ptr<const Program> EagerRuntime::Compile(const FunctionAttr& callee) const {
+  // Only those that it can reach, or each program would hold a copy of them all.
+  const auto library = PickFunctions(&functions_, {{.op = callee.name, .attrs = *callee.attrs}});
   Graph graph;
   if (const Signature* op = AllOps().FindSignature(callee.name)) {
     graph = ImportSingleOp(*op, *callee.attrs, PortTypes(op->inputs, *callee.attrs));
-    graph.library = LibraryFor(callee);
+    graph.library = library;
   } else {
-    graph = ImportFunction(callee, LibraryFor(callee), AllOps());
+    graph = ImportFunction(callee, library, AllOps());
   }
   LowerGraph(graph, AllOps());
   return std::make_shared<Program>(

@@ -18,8 +18,9 @@ class EagerRuntime {
   // The same function may be added again, and must then be removed as often.
   void AddFunction(FunctionSpec function);
   void RemoveFunction(std::string_view name);
-  // Null if there is none.
-  std::shared_ptr<const FunctionSpec> FindFunction(std::string_view name) const;
+  bool HasFunction(std::string_view name) const;
+  // A FunctionDef. Throws NOT_FOUND.
+  std::string DefinitionOf(std::string_view name) const;
   // Of an op or a function. Throws NOT_FOUND.
   std::shared_ptr<const Signature> SignatureOf(std::string_view name) const;
 
@@ -33,19 +34,13 @@ class EagerRuntime {
   void EndStep();
 
  private:
-  struct Function {
-    std::shared_ptr<const FunctionSpec> spec;
-    int additions = 0;
-  };
-
-  // Only those that `callee` can reach, or each program would hold a copy of them all.
-  std::shared_ptr<const FunctionLibrary> LibraryFor(const FunctionAttr& callee) const;
   std::shared_ptr<const Program> Compile(const FunctionAttr& callee) const;
 
   const SessionConfig config_;
   mutable std::mutex mutex_;
   std::shared_ptr<const Device> device_ = std::make_shared<Device>();
-  std::map<std::string, Function, std::less<>> functions_;
+  FunctionLibrary functions_;
+  std::map<std::string, int, std::less<>> additions_;
   absl::flat_hash_map<std::string, std::shared_ptr<const Program>> programs_;
   int open_steps_ = 0;
   std::vector<std::shared_ptr<Step>> kept_steps_;

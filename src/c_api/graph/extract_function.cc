@@ -6,6 +6,7 @@
 #include <set>
 
 #include "c_api/values/attributes.h"
+#include "graph/export.h"
 
 namespace runnel::c_api {
 namespace {
@@ -110,12 +111,8 @@ class FunctionExtractor {
     const auto node = node_names_.find(value.node);
     Require(node != node_names_.end(), "'", NameOf(value),
             "' comes neither from the body nor from an input; add it to one");
-    int64_t index = value.port;
-    for (const ArgSpec& arg : graph_.SignatureOf(value.node->op).outputs) {
-      const int64_t length = ArgLength(arg, value.node->attrs);
-      if (index < length) return Cat(node->second, ":", arg.name, ":", index);
-      index -= length;
-    }
+    if (const std::optional<std::string> port = NameOfPort(value, graph_.SignatureOf(value.node->op)))
+      return Cat(node->second, ":", *port);
     throw OutOfRange(*value.node, " has no output ", value.port);
   }
 

@@ -9,6 +9,7 @@
 #include "formats/graph_proto.h"
 #include "graph/limits.h"
 #include "ops/all_ops.h"
+#include "shapes/rule.h"
 
 using namespace runnel;
 using namespace runnel::c_api;
@@ -258,8 +259,8 @@ const TensorFacts& TF_Graph::FactsOf(Endpoint value) {
 }
 
 void TF_Graph::DeclareShape(Endpoint value, const PartialShape& shape) {
-  PartialShape merged = InContext([&] { return FactsOf(value).shape.MergedWith(shape); }, *value.node);
-  for (int64_t& size : merged.dims) size = std::max<int64_t>(size, -1);
+  PartialShape merged =
+      Declared(InContext([&] { return FactsOf(value).shape.MergedWith(shape); }, *value.node));
   if (shapes_) shapes_->Refine(value, shape);
   std::vector<PartialShape>& declared = operations_[value.node->id].declared_shapes;
   if (value.port >= std::ssize(declared)) declared.resize(value.port + 1);

@@ -2,6 +2,7 @@
 #include "c_api/values/attributes.h"
 #include "formats/graph_bytes.h"
 #include "formats/graph_proto.h"
+#include "shapes/rule.h"
 
 using namespace runnel;
 using namespace runnel::c_api;
@@ -77,8 +78,7 @@ void TF_GraphGetTensorShape(TF_Graph* graph, TF_Output output, int64_t* dims, in
     const int64_t rank = shape.known_rank ? std::ssize(shape.dims) : -1;
     Require(rank == num_dims, "the rank of '", NameOf(graph->Own(output)), "' is ", rank, " and not ",
             num_dims, "; ask TF_GraphGetTensorNumDims first");
-    std::ranges::transform(shape.dims, Array(dims, std::ssize(shape.dims), "sizes").begin(),
-                           [](int64_t size) { return std::max<int64_t>(size, -1); });
+    std::ranges::copy(Declared(shape).dims, Array(dims, std::ssize(shape.dims), "sizes").begin());
   });
 }
 

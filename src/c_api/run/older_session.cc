@@ -16,19 +16,14 @@ ClientSession& SessionOf(TF_DeprecatedSession* session) { return *Need(session, 
 
 StepRequest RequestByNames(const char** inputs, int num_inputs, const char** outputs, int num_outputs,
                            const char** targets, int num_targets) {
-  const auto copy = [](std::span<const char*> names) {
-    std::vector<std::string> copies;
-    for (const char* name : names) copies.emplace_back(Text(name, "a name"));
-    return copies;
-  };
-  return {copy(Array(inputs, num_inputs, "inputs")), copy(Array(outputs, num_outputs, "outputs")),
-          copy(Array(targets, num_targets, "targets"))};
+  return {Texts(inputs, num_inputs, "inputs", "a name"), Texts(outputs, num_outputs, "outputs", "a name"),
+          Texts(targets, num_targets, "targets", "a name")};
 }
 
 }  // namespace
 
 TF_DeprecatedSession* TF_NewDeprecatedSession(const TF_SessionOptions* options, TF_Status* status) {
-  return Report(status, [&] { return new TF_DeprecatedSession{OpenSession(options, {})}; });
+  return Report(status, [&] { return new TF_DeprecatedSession{OpenSession(options)}; });
 }
 
 void TF_CloseDeprecatedSession(TF_DeprecatedSession* session, TF_Status* status) {

@@ -10,7 +10,7 @@ struct TF_Session {
  public:
   TF_Session(TF_Graph& graph, const TF_SessionOptions* options) : graph_(graph.self) {
     Require(graph_ != nullptr, "the graph has been deleted");
-    session_ = OpenSession(options, {});
+    session_ = OpenSession(options);
   }
 
   // Without what the graph has gained.
@@ -57,8 +57,7 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const
                                          TF_Graph* graph, TF_Buffer* meta_graph_def, TF_Status* status) {
   return Report(status, [&] {
     const std::string path(Text(folder, "the folder"));
-    std::vector<std::string> wanted;
-    for (const char* tag : Array(tags, num_tags, "tags")) wanted.emplace_back(Text(tag, "a tag"));
+    const std::vector<std::string> wanted = Texts(tags, num_tags, "tags", "a tag");
     auto session = std::make_unique<TF_Session>(Need(graph, "the graph"), options);
     std::string meta_graph;
     ModelFile model = ReadModelFile(path, wanted, meta_graph_def != nullptr ? &meta_graph : nullptr);

@@ -13,9 +13,9 @@ Access AccessFromEnvironment() {
   return v1::ReadAccess({variable("RUNNEL_TLS_CERT"), variable("RUNNEL_TLS_KEY"), variable("RUNNEL_TLS_CA")});
 }
 
-std::unique_ptr<ClientSession> OpenSession(const TF_SessionOptions* options, GraphSpec graph) {
+std::unique_ptr<ClientSession> OpenSession(const TF_SessionOptions* options) {
   const std::string& target = Need(options, "the session's options").target;
-  return ClientSession::Open(target, std::move(graph), options->config,
+  return ClientSession::Open(target, {}, options->config,
                              target.empty() ? Access() : AccessFromEnvironment());
 }
 
@@ -62,9 +62,7 @@ void TF_Reset(const TF_SessionOptions* options, const char** containers, int cou
     if (Need(options, "the session's options").target.empty())
       throw Unimplemented(
           "sessions in this process share no resources to reset; close them, or give a target");
-    std::vector<std::string> names;
-    for (const char* name : Array(containers, count, "containers"))
-      names.emplace_back(Text(name, "a container"));
+    const std::vector<std::string> names = Texts(containers, count, "containers", "a container");
     ResetCluster(options->target, names, AccessFromEnvironment());
   });
 }

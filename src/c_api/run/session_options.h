@@ -14,6 +14,6 @@ namespace runnel::c_api {
 // RUNNEL_TLS_KEY and RUNNEL_TLS_CA.
 Access AccessFromEnvironment();
 
-std::unique_ptr<ClientSession> OpenSession(const TF_SessionOptions* options, GraphSpec graph);
+std::unique_ptr<ClientSession> OpenSession(const TF_SessionOptions* options);
 
 }  // namespace runnel::c_api

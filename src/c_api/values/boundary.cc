@@ -22,6 +22,12 @@ void LogCurrentException() noexcept {
   }).IgnoreError();
 }
 
+std::vector<std::string> Texts(const char* const* texts, int count, const char* all, const char* each) {
+  std::vector<std::string> copies;
+  for (const char* text : Array(texts, count, all)) copies.emplace_back(Text(text, each));
+  return copies;
+}
+
 std::string_view Bytes(const void* bytes, size_t length) {
   if (length == 0) return "";
   Require(bytes != nullptr, "a pointer to ", length, " bytes is null");

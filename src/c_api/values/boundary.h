@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "base/error.h"
 #include "tensorflow/c/c_api.h"
@@ -62,6 +63,8 @@ std::span<T> Array(T* first, int64_t count, const char* what) {
 
 inline std::string_view Text(const char* text, const char* what) { return &Need(text, what); }
 inline std::string_view TextOrEmpty(const char* text) { return text != nullptr ? text : ""; }
+// `all` and `each` are for the messages.
+std::vector<std::string> Texts(const char* const* texts, int count, const char* all, const char* each);
 std::string_view Bytes(const void* bytes, size_t length);
 std::string_view Bytes(const TF_Buffer* buffer);
 
