@@ -19,7 +19,6 @@ Tensor& KernelContext::AllocateInPlace(int index, const Shape& shape, std::initi
         value.elements() == shape.elements() && value.IsExclusive() && !value.is_volatile()) {
       Tensor& result = SetOutput(index, value);
       result.Reshape(shape);
-      result.MarkChanged();
       return result;
     }
   }

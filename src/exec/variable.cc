@@ -5,6 +5,7 @@ namespace runnel {
 Tensor Variable::Read(const ResourceHandle& handle) const {
   const std::lock_guard lock(mutex);
   if (!value.has_value()) ThrowMissingResource(handle, kKind, false);
+  value.MarkSettled();
   return value;
 }
 

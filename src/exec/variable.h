@@ -16,7 +16,7 @@ struct Variable : Resource {
 
   // Throws FAILED_PRECONDITION if it has no value.
   Tensor Read(const ResourceHandle& handle) const;
-  // The value, safe to overwrite. Hold `mutex`, and call MarkChanged on it afterwards.
+  // The value, safe to overwrite. Hold `mutex` until the writes are done.
   Tensor& ValueToUpdate(const ResourceHandle& handle);
 
   mutable std::mutex mutex;

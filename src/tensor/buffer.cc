@@ -37,7 +37,7 @@ Buffer* Buffer::Borrow(std::shared_ptr<const void> owner) {
   return buffer;
 }
 
-uint64_t Buffer::Version() {
+uint64_t Buffer::Stamp() {
   static std::atomic<uint64_t> last_version{0};
   uint64_t version = version_.load(std::memory_order_acquire);
   if (version != 0) return version;

@@ -29,8 +29,13 @@ class Buffer {
   }
   bool IsExclusive() const { return !borrowed_ && references_.load(std::memory_order_acquire) == 1; }
 
-  uint64_t Version();
-  void MarkChanged() { version_.store(0, std::memory_order_release); }
+  // Zero from a write until the next Stamp, which hands out a number that no buffer has had.
+  uint64_t version() const { return version_.load(std::memory_order_acquire); }
+  uint64_t Stamp();
+  void DropVersion() {
+    // The threads of a kernel all come here, and only the first needs to own the cache line.
+    if (version_.load(std::memory_order_relaxed) != 0) version_.store(0, std::memory_order_release);
+  }
 
   bool is_volatile() const { return volatile_; }
   void MarkVolatile() { volatile_ = true; }

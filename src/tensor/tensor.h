@@ -103,7 +103,12 @@ class Tensor {
   int64_t elements() const { return shape_.elements(); }
 
   const void* raw() const { return buffer_ != nullptr ? storage_.data : storage_.bytes; }
-  void* mutable_raw() { return buffer_ != nullptr ? storage_.data : storage_.bytes; }
+  // Every way to write comes through here, and so changes version().
+  void* mutable_raw() {
+    if (buffer_ == nullptr) return storage_.bytes;
+    buffer_->DropVersion();
+    return storage_.data;
+  }
   size_t byte_size() const { return elements() * ElementSize(dtype_); }
 
   // The typed views throw INVALID_ARGUMENT when T is not the tensor's dtype.
@@ -114,7 +119,8 @@ class Tensor {
   }
   template <class T>
   T* mutable_data() {
-    return const_cast<T*>(data<T>());
+    if (dtype_ != kDTypeOf<T>) ThrowWrongDType(kDTypeOf<T>);
+    return static_cast<T*>(mutable_raw());
   }
   template <class T>
   std::span<const T> span() const {
@@ -152,10 +158,14 @@ class Tensor {
 
   // The key for anything derived from the elements, such as packed weights: while version(), raw() and
   // shape() stay the same, so do the elements. It is 0, which matches nothing, for an inline tensor.
-  // Whoever overwrites elements that another kernel has seen calls MarkChanged afterwards.
-  uint64_t version() const { return buffer_ != nullptr ? buffer_->Version() : 0; }
-  void MarkChanged() {
-    if (buffer_ != nullptr) buffer_->MarkChanged();
+  // A volatile tensor may be in the middle of a write, so it too gives 0 from then until MarkSettled.
+  uint64_t version() const {
+    if (buffer_ == nullptr) return 0;
+    return buffer_->is_volatile() ? buffer_->version() : buffer_->Stamp();
+  }
+  // Says that no write is under way. A variable calls it under the lock that its writers hold.
+  void MarkSettled() const {
+    if (is_volatile()) buffer_->Stamp();
   }
 
   // A ref variable's storage is volatile: as in TensorFlow, updates show through every handle to it.

@@ -129,7 +129,6 @@ TEST(Tensor, SharesElementsUntilCloned) {
   EXPECT_FALSE(whole.IsExclusive());
   const uint64_t version = whole.version();
   whole.mutable_data<int32_t>()[2] = 9;
-  whole.MarkChanged();
   EXPECT_NE(view.version(), version);
   EXPECT_EQ(FormatElements(view, 2), "[9 3 ...]");
   EXPECT_EQ(FormatElements(clone, 8), "[[0 1 2 3] [4 5 6 7]]");

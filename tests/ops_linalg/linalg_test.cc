@@ -170,12 +170,11 @@ TEST(WeightCache, PacksOnlyWeightsThatStayAndDropsThemWhenTheyChange) {
   };
   for (int step = 0; step < 3; ++step) {
     EXPECT_FALSE(find().has_value());
-    weights.MarkChanged();
+    weights.mutable_raw();
   }
   EXPECT_EQ(packings, 0);
   for (const float value : {7.0F, 8.0F}) {
     weights.mutable_data<float>()[0] = value;
-    weights.MarkChanged();
     EXPECT_FALSE(find().has_value());
     EXPECT_TRUE(TensorsMatch(find(), weights));
     EXPECT_TRUE(TensorsMatch(find(), weights));

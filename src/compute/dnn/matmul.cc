@@ -245,7 +245,6 @@ void PackInPlace(Tensor& b, const Tensor& scale) {
   const Tensor packed =
       PackPanels({.k = b.elements() / columns, .n = columns, .b = {columns, 1}}, b.data<float>(), scale);
   CopyElements(packed, 0, b, 0, b.elements());
-  b.MarkChanged();
 }
 
 Tensor Unpacked(const Tensor& b) {

@@ -156,7 +156,6 @@ class RowProgram : public Kernel {
         if (line.step.is_elementwise() && last_readers_[operand] == index && old.shape() == shape &&
             old.IsExclusive() && !old.is_volatile()) {
           result = old;
-          result.MarkChanged();
         }
       }
       if (!result.has_value()) result = Tensor(DType::kFloat, shape);

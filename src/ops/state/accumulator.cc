@@ -87,7 +87,6 @@ Gradient Accumulator::TakeSum() {
     DivideRows(wide, counts);
     result.values = CastTo(options_.dtype, wide);
   }
-  result.values.MarkChanged();
   sum_.Clear();
   rows_.clear();
   count_ = 0;

@@ -125,7 +125,6 @@ void DenseTable::Rebuild(int64_t buckets) {
 void DenseTable::StopSharing() {
   for (Tensor* buckets : {&keys_, &values_}) {
     if (!buckets->IsExclusive()) *buckets = buckets->Clone();
-    buckets->MarkChanged();
   }
 }
 

@@ -18,10 +18,6 @@ LockedVariables::LockedVariables(KernelContext& c, int count, DType dtype) {
   if (c.num_outputs() > 0 && c.output_dtype(0) == DType::kResource) c.SetOutput(0, c.input(0));
 }
 
-LockedVariables::~LockedVariables() {
-  for (const auto& variable : variables_) variable->value.MarkChanged();
-}
-
 void CheckVariableDType(const ResourceHandle& handle, DType held, DType wanted) {
   Require(held == wanted, "variable '", handle.name, "' holds ", held, " but is used as ", wanted,
           "; give variables of different dtypes different names");

@@ -18,7 +18,6 @@ class LockedVariables {
   LockedVariables(KernelContext& c, int count, DType dtype);
   LockedVariables(const LockedVariables&) = delete;
   LockedVariables& operator=(const LockedVariables&) = delete;
-  ~LockedVariables();
 
   Tensor& operator[](int index) const { return variables_[index]->value; }
 
