@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <filesystem>
 #include <system_error>
 #include <utility>
 
@@ -18,30 +17,8 @@
 namespace runnel {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A write past `ulimit -f` then fails like one to a full disk, and does not end the process.
 [[maybe_unused]] const auto kOldFileSizeHandler = std::signal(SIGXFSZ, SIG_IGN);
-
-bool IsWithin(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
-}
-
-// Follows links one component at a time. Unlike weakly_canonical it also follows a link to a missing
-// file, and links that a ".." after a missing folder leads back to.
-fs::path Resolve(const fs::path& path, int& links_left) {
-  fs::path resolved;
-  for (const fs::path& part : path) {
-    if (part.empty() || part == ".") continue;
-    resolved = part == ".." ? resolved.parent_path() : resolved / part;
-    std::error_code not_a_link;
-    const fs::path target = fs::read_symlink(resolved, not_a_link);
-    if (not_a_link) continue;
-    if (--links_left < 0) ThrowFileError(ELOOP, "resolve", path.native());
-    resolved = Resolve(resolved.parent_path() / target, links_left);
-  }
-  return resolved;
-}
 
 }  // namespace
 
@@ -123,26 +100,6 @@ void WriteFileAtomically(const std::string& path, std::string_view bytes) {
   AtomicFile file(path);
   file.Append(bytes);
   file.Commit();
-}
-
-FileAccess::FileAccess(const std::vector<std::string>& folders) : restricted_(true) {
-  for (const std::string& folder : folders) {
-    std::error_code error;
-    folders_.push_back(fs::canonical(folder, error));
-    if (error) ThrowFileError(error.value(), "allow", folder);
-  }
-}
-
-std::string FileAccess::Check(std::string_view path) const {
-  Require(!path.empty() && path.find('\0') == std::string_view::npos, "a path is empty or holds a NUL byte");
-  if (!restricted_) return std::string(path);
-  int links_left = 40;
-  const fs::path resolved = Resolve(fs::absolute(path), links_left);
-  for (const std::string& folder : folders_) {
-    if (IsWithin(resolved, folder)) return resolved;
-  }
-  throw PermissionDenied("'", path, "' is outside the folders that this server may use; ",
-                         "start it with --allow-path FOLDER to add one");
 }
 
 }  // namespace runnel

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file_access.h"
+
 namespace runnel {
 
 // Everything here throws an Error that names the path: NOT_FOUND, PERMISSION_DENIED and so on.
@@ -69,22 +71,5 @@ void WriteFileAtomically(const std::string& path, std::string_view bytes);
 
 // Throws the Error that suits `error_number`: "cannot <action> '<path>': <cause>".
 [[noreturn]] void ThrowFileError(int error_number, std::string_view action, std::string_view path);
-
-// Which files a graph may touch. Every kernel passes each path that it opens through Check.
-class FileAccess {
- public:
-  // Any path: for a model that the user runs in their own process.
-  FileAccess() = default;
-  // Only what lies under these folders, which must exist.
-  explicit FileAccess(const std::vector<std::string>& folders);
-
-  // Returns the path to open, or throws PERMISSION_DENIED. The file need not exist yet. Symbolic links
-  // are resolved, so check the very file that is opened, not just its folder or prefix.
-  std::string Check(std::string_view path) const;
-
- private:
-  bool restricted_ = false;
-  std::vector<std::string> folders_;
-};
 
 }  // namespace runnel

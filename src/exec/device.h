@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "base/file_access.h"
 #include "exec/resources.h"
 #include "graph/attrs.h"
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "base/files.h"
+#include "base/file_access.h"
 #include "proto/config.pb.h"
 #include "proto/status.pb.h"
 #include "transport/access.h"

@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "base/files.h"
 #include "base/memory_limit.h"
 #include "proto/health.pb.h"
 #include "proto/master.pb.h"

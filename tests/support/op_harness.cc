@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <random>
 
+#include "base/files.h"
 #include "compute/cast.h"
 #include "exec/executable.h"
 #include "ops/all_ops.h"

@@ -37,7 +37,8 @@ std::vector<std::filesystem::path> Matches(const std::filesystem::path& pattern,
       for (const auto& entry : std::filesystem::directory_iterator(
                files.Check(folder.empty() ? "." : folder.native()), missing)) {
         const std::filesystem::path name = entry.path().filename();
-        if (fnmatch(part.c_str(), name.c_str(), 0) == 0) deeper.push_back(folder / name);
+        if (fnmatch(part.c_str(), name.c_str(), 0) == 0 && !files.IsDenied((folder / name).native()))
+          deeper.push_back(folder / name);
       }
     }
     paths = std::move(deeper);

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "base/files.h"
+#include "base/file_access.h"
 #include "server/master/partial_run.h"
 #include "server/master/roster.h"
 #include "server/master/step_run.h"
