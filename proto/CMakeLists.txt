@@ -4,17 +4,18 @@ find_package(Protobuf REQUIRED)
 add_custom_target(runnel_proto_sources)
 
 # runnel_schemas(NAME file...)
-# Compiles the files as the library NAME, whose users include "proto/FILE.pb.h".
+# Compiles the files as the library NAME, whose users include "proto/FILE.pb.h". Protobuf keeps one table of file
+# names for the whole process, and aborts on a repeat, so there they are "runnel/proto/FILE.proto".
 function(runnel_schemas name)
   set(generated ${PROJECT_BINARY_DIR}/generated)
   file(MAKE_DIRECTORY ${generated})
   add_library(${name} STATIC)
   foreach(file ${ARGN})
-    set(outputs ${generated}/proto/${file}.pb.cc ${generated}/proto/${file}.pb.h)
+    set(outputs ${generated}/runnel/proto/${file}.pb.cc ${generated}/runnel/proto/${file}.pb.h)
     add_custom_command(
       OUTPUT ${outputs}
-      COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated}
-              ${PROJECT_SOURCE_DIR}/proto/${file}.proto
+      COMMAND protobuf::protoc -I runnel/proto=${PROJECT_SOURCE_DIR}/proto --cpp_out ${generated}
+              runnel/proto/${file}.proto
       DEPENDS ${file}.proto)
     target_sources(${name} PRIVATE ${outputs})
     list(APPEND sources ${outputs})
@@ -22,7 +23,7 @@ function(runnel_schemas name)
   add_custom_target(${name}_generated DEPENDS ${sources})
   add_dependencies(${name} ${name}_generated)
   add_dependencies(runnel_proto_sources ${name}_generated)
-  target_include_directories(${name} SYSTEM PUBLIC ${generated})
+  target_include_directories(${name} SYSTEM PUBLIC ${generated}/runnel ${generated})
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf)
   # Generated code is long and flat: more optimisation only slows the build.
   target_compile_options(${name} PRIVATE -O1)

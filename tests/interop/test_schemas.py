@@ -35,7 +35,9 @@ def stock():
 def ours(tmp_path_factory):
     path = tmp_path_factory.mktemp("schemas") / "all.pb"
     sources = sorted(ROOT.glob("proto/*.proto"))
-    subprocess.run(["protoc", "-I", ROOT, "--include_imports", "-o", path, *sources], check=True)
+    subprocess.run(
+        ["protoc", f"-Irunnel/proto={ROOT}/proto", "--include_imports", "-o", path, *sources], check=True
+    )
     pool, files = (
         descriptor_pool.DescriptorPool(),
         descriptor_pb2.FileDescriptorSet.FromString(path.read_bytes()).file,

@@ -54,10 +54,10 @@ Pending TestWorker::Start(const std::string& method, const std::string& request,
       pb::MessageFactory::generated_factory()->GetPrototype(type)->New());
   EXPECT_TRUE(pb::TextFormat::ParseFromString(request, message.get())) << request;
   const std::string& file = type->file()->name();
-  const std::string path = file == "proto/eager.proto"
+  const std::string path = file == "runnel/proto/eager.proto"
                                ? Cat("/tensorflow.eager.EagerService/", method.substr(method.find('.') + 1))
-                           : file == "proto/master.proto" ? Cat(kMasterService, method)
-                                                          : Cat(kWorkerService, method);
+                           : file == "runnel/proto/master.proto" ? Cat(kMasterService, method)
+                                                                 : Cat(kWorkerService, method);
   const auto result = std::make_shared<std::promise<std::pair<Status, grpc::ByteBuffer>>>();
   Pending pending(result->get_future());
   client_.Call(address_, path, EncodeMessage(*message), cancellation,
