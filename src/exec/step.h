@@ -51,6 +51,9 @@ struct Step {
   Cancellation cancellation;
   // TensorArrays, stacks and temporary variables, which end with the step.
   Resources resources;
+  // Where nodes keep their state between calls, if not in their session: an iterator's, in the step of a
+  // dataset's function. See node_state.h.
+  std::shared_ptr<Resources> node_states;
 };
 
 // Called once when a graph or function ends. There are results only if the status is OK.
