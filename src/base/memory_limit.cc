@@ -1,5 +1,6 @@
 #include "base/memory_limit.h"
 
+#include <absl/strings/numbers.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -36,7 +37,9 @@ void ReportAtThreadExit() {
 size_t LeastLimit(const std::filesystem::path& mount, std::filesystem::path group, const char* file) {
   size_t least = SIZE_MAX;
   for (;; group = group.parent_path()) {
-    if (size_t limit = 0; std::ifstream(mount / group / file) >> limit) least = std::min(least, limit);
+    std::string line;
+    std::getline(std::ifstream(mount / group / file), line);
+    if (size_t limit = 0; absl::SimpleAtoi(line, &limit)) least = std::min(least, limit);
     if (group.empty()) return least;
   }
 }
@@ -81,6 +84,22 @@ void RefundMemory(size_t bytes) {
   if (unreported == 0) ReportAtThreadExit();
   if ((unreported -= static_cast<int64_t>(bytes)) < -kMostUnreported)
     reported.fetch_add(std::exchange(unreported, 0), std::memory_order_relaxed);
+}
+
+bool HasRoomFor(double bytes) {
+  return bytes <= kMostUnreported ||
+         bytes + static_cast<double>(MemoryInUse()) <= static_cast<double>(MemoryLimit());
+}
+
+void CheckRoomFor(double bytes) {
+  if (!HasRoomFor(bytes)) Refuse(static_cast<size_t>(std::min(bytes, 0x1p63)));
+}
+
+void AppendWithinLimit(std::string& text, std::string_view more) {
+  // A string that outgrows its block at least doubles, and holds both blocks while it moves.
+  if (const size_t size = text.size() + more.size(); size > text.capacity())
+    CheckRoomFor(static_cast<double>(text.capacity() + std::max(size, 2 * text.capacity())));
+  text += more;
 }
 
 }  // namespace runnel

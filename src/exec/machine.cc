@@ -209,6 +209,7 @@ inline void Machine::SettleOutputs(const Instruction& instruction, const Operand
               index - instruction.num_reads(), " is declared as ", dtypes[index], " but is ", output.dtype());
     }
     if (operands[index].is_last_use) output.Clear();
+    output.CountText();
   }
 }
 

@@ -1,9 +1,11 @@
 #include "tensor/buffer.h"
 
 #include <new>
+#include <span>
 
 #include "base/allocator.h"
 #include "base/error.h"
+#include "base/memory_limit.h"
 #include "tensor/dispatch.h"
 #include "tensor/handles.h"
 
@@ -45,8 +47,45 @@ uint64_t Buffer::Stamp() {
   return version_.compare_exchange_strong(version, fresh) ? fresh : version;
 }
 
+void Buffer::AddTextBytes(int64_t bytes) {
+  if (bytes == 0) return;
+  bytes > 0 ? ChargeMemory(bytes) : RefundMemory(-bytes);
+  text_bytes_.fetch_add(bytes, std::memory_order_relaxed);
+}
+
+void Buffer::RecountText() {
+  // Several steps may read one tensor, and only one of them counts.
+  if (!has_uncounted_text_.exchange(false, std::memory_order_relaxed)) return;
+  int64_t bytes = 0;
+  for (const std::string& text : std::span(static_cast<const std::string*>(data()), elements_))
+    bytes += HeapBytesOfText(text.capacity());
+  try {
+    AddTextBytes(bytes - text_bytes_.load(std::memory_order_relaxed));
+  } catch (...) {
+    MarkTextUncounted();
+    throw;
+  }
+}
+
+void Buffer::CopyText(const std::string* from, int64_t count, std::string* to) {
+  int64_t growth = 0;
+  for (int64_t i = 0; i < count; ++i)
+    growth += HeapBytesOfText(from[i].size()) - HeapBytesOfText(to[i].capacity());
+  // What is overwritten may not have been charged yet, and then must not be refunded.
+  if (growth > 0 || !has_uncounted_text_.load(std::memory_order_relaxed)) AddTextBytes(growth);
+  for (int64_t i = 0; i < count; ++i) {
+    if (HeapBytesOfText(from[i].size()) == HeapBytesOfText(to[i].capacity())) {
+      to[i] = from[i];
+    } else {
+      // Assignment would keep the old room, or double it.
+      std::string(from[i]).swap(to[i]);
+    }
+  }
+}
+
 void Buffer::Destroy() {
   if (!IsPlain(dtype_)) {
+    if (const int64_t text = text_bytes_.load(std::memory_order_relaxed); text != 0) RefundMemory(text);
     Dispatch<ObjectTypes>(dtype_, [&]<class T>() { std::destroy_n(static_cast<T*>(data()), elements_); });
   }
   const size_t bytes = kHeaderBytes + elements_ * ElementSize(dtype_);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "tensor/dtype.h"
 
@@ -37,6 +38,17 @@ class Buffer {
     if (version_.load(std::memory_order_relaxed) != 0) version_.store(0, std::memory_order_release);
   }
 
+  // The text of strings lies outside the block. Both of these charge it to the memory limit, and throw
+  // RESOURCE_EXHAUSTED before they change anything.
+  void CountText() {
+    if (has_uncounted_text_.load(std::memory_order_relaxed)) RecountText();
+  }
+  void CopyText(const std::string* from, int64_t count, std::string* to);
+  void MarkTextUncounted() {
+    if (!has_uncounted_text_.load(std::memory_order_relaxed))
+      has_uncounted_text_.store(true, std::memory_order_relaxed);
+  }
+
   bool is_volatile() const { return volatile_; }
   void MarkVolatile() { volatile_ = true; }
 
@@ -45,12 +57,16 @@ class Buffer {
 
   Buffer(DType dtype, int64_t elements) : dtype_(dtype), elements_(elements) {}
   void Destroy();
+  void RecountText();
+  void AddTextBytes(int64_t bytes);
 
   std::atomic<int32_t> references_{1};
   DType dtype_;
   bool borrowed_ = false;
   bool volatile_ = false;
+  std::atomic<bool> has_uncounted_text_{false};
   int64_t elements_;
+  std::atomic<int64_t> text_bytes_{0};
   std::atomic<uint64_t> version_{0};
   std::shared_ptr<const void> owner_;
 };

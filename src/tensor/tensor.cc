@@ -144,9 +144,22 @@ void CopyElements(const Tensor& from, int64_t from_first, Tensor& to, int64_t to
                  static_cast<const char*>(from.raw()) + from_first * size, count * size);
     return;
   }
-  Dispatch<ObjectTypes>(from.dtype(), [&]<class T>() {
+  if (from.dtype() == DType::kString) {
+    // Unlike mutable_data, this spares a large table a recount after each small update.
+    to.buffer_->DropVersion();
+    return to.buffer_->CopyText(from.data<std::string>() + from_first, count,
+                                static_cast<std::string*>(to.storage_.data) + to_first);
+  }
+  Dispatch<Types<ResourceHandle, Variant>>(from.dtype(), [&]<class T>() {
     std::copy_n(from.data<T>() + from_first, count, to.mutable_data<T>() + to_first);
   });
+}
+
+size_t TextBytes(const Tensor& tensor) {
+  if (tensor.dtype() != DType::kString) return 0;
+  size_t bytes = 0;
+  for (const std::string& text : tensor.span<std::string>()) bytes += text.size();
+  return bytes;
 }
 
 std::string ToString(const Tensor& tensor) {

@@ -36,6 +36,7 @@ class Tensor {
   static Tensor Scalar(T value) {
     Tensor tensor(kDTypeOf<T>, Shape());
     *tensor.mutable_data<T>() = std::move(value);
+    if constexpr (kDTypeOf<T> == DType::kString) tensor.CountText();
     return tensor;
   }
   template <class T>
@@ -43,6 +44,7 @@ class Tensor {
     Tensor tensor(kDTypeOf<T>, Shape{static_cast<int64_t>(values.size())});
     T* out = tensor.mutable_data<T>();
     for (const T& value : values) *out++ = value;
+    if constexpr (kDTypeOf<T> == DType::kString) tensor.CountText();
     tensor.Reshape(shape);
     return tensor;
   }
@@ -107,6 +109,7 @@ class Tensor {
   void* mutable_raw() {
     if (buffer_ == nullptr) return storage_.bytes;
     buffer_->DropVersion();
+    if (dtype_ == DType::kString) buffer_->MarkTextUncounted();
     return storage_.data;
   }
   size_t byte_size() const { return elements() * ElementSize(dtype_); }
@@ -152,6 +155,12 @@ class Tensor {
 
   Tensor Clone() const;
 
+  // Charges the memory limit for text that was written since the last call, or throws RESOURCE_EXHAUSTED.
+  // The executor calls it on every output. Scalar, Of and CopyElements count their own.
+  void CountText() const {
+    if (dtype_ == DType::kString && buffer_ != nullptr) buffer_->CountText();
+  }
+
   // Whether nothing else can see the elements, so that they may be overwritten.
   bool IsExclusive() const { return buffer_ == nullptr || buffer_->IsExclusive(); }
   bool is_inline() const { return buffer_ == nullptr; }
@@ -173,6 +182,9 @@ class Tensor {
   bool is_volatile() const { return buffer_ != nullptr && buffer_->is_volatile(); }
 
  private:
+  friend void CopyElements(const Tensor& from, int64_t from_first, Tensor& to, int64_t to_first,
+                           int64_t count);
+
   void ReallocateSlow(DType dtype, const Shape& shape);
   [[noreturn]] void ThrowWrongDType(DType wanted) const;
   [[noreturn]] void ThrowNotScalar() const;
@@ -190,6 +202,9 @@ class Tensor {
 
 // Copies `count` elements of any dtype. Throws unless the dtypes match and both ranges are in bounds.
 void CopyElements(const Tensor& from, int64_t from_first, Tensor& to, int64_t to_first, int64_t count);
+
+// The summed lengths of a tensor's strings, and 0 for any other dtype.
+size_t TextBytes(const Tensor& tensor);
 
 // "float[2,3]".
 std::string ToString(const Tensor& tensor);
