@@ -44,6 +44,7 @@ void EagerRuntime::RemoveFunction(std::string_view name) {
   Require(found != additions_.end(), "the context has no function '", name, "' to remove");
   if (--found->second > 0) return;
   functions_.erase(found->first);
+  node_states_.erase(found->first);
   additions_.erase(found);
   // Any of them may call it.
   programs_.clear();
@@ -106,6 +107,11 @@ std::vector<Tensor> EagerRuntime::Run(const Signature& signature, const Attrs& a
   auto found = programs_.find(key);
   if (found == programs_.end()) found = programs_.emplace(key, Compile(callee)).first;
   const std::shared_ptr<const Program> program = found->second;
+  if (functions_.contains(signature.name)) {
+    std::shared_ptr<Resources>& states = node_states_[signature.name];
+    if (states == nullptr) states = std::make_shared<Resources>();
+    step->node_states = states;
+  }
   if (open_steps_ > 0 && signature.is_stateful) kept_steps_.push_back(step);
   lock.unlock();
   return program->Run(step, std::move(inputs));
@@ -114,6 +120,7 @@ std::vector<Tensor> EagerRuntime::Run(const Signature& signature, const Attrs& a
 void EagerRuntime::ClearCaches() {
   const std::lock_guard lock(mutex_);
   programs_.clear();
+  node_states_.clear();
   device_ = std::make_shared<Device>(Device{.shared_resources = device_->shared_resources});
 }
 

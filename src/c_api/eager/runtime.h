@@ -42,6 +42,8 @@ class EagerRuntime {
   FunctionLibrary functions_;
   std::map<std::string, int, std::less<>> additions_;
   absl::flat_hash_map<std::string, std::shared_ptr<const Program>> programs_;
+  // By function: its seeded ops start again when it is removed, but not when its program is evicted.
+  absl::flat_hash_map<std::string, std::shared_ptr<Resources>> node_states_;
   int open_steps_ = 0;
   std::vector<std::shared_ptr<Step>> kept_steps_;
 };

@@ -1,7 +1,8 @@
-#include <atomic>
 #include <cstdio>
+#include <utility>
 
 #include "base/print_listeners.h"
+#include "exec/node_state.h"
 #include "ops/control/family.h"
 
 namespace runnel {
@@ -44,10 +45,12 @@ class Print : public Kernel {
   explicit Print(const KernelSetup& setup)
       : message_(setup.attrs.String("message")),
         first_n_(setup.attrs.Int("first_n")),
-        limit_(setup.attrs.Int("summarize")) {}
+        limit_(setup.attrs.Int("summarize")),
+        calls_(setup) {}
 
   void Run(KernelContext& c) const override {
-    if (first_n_ < 0 || calls_++ < first_n_) Write(stderr, Cat(message_, Summarize(c, 1, limit_), "\n"));
+    if (first_n_ < 0 || std::cmp_less(calls_.In(c).Add(1), first_n_))
+      Write(stderr, Cat(message_, Summarize(c, 1, limit_), "\n"));
     c.SetOutput(0, c.TakeInput(0));
   }
 
@@ -55,7 +58,7 @@ class Print : public Kernel {
   std::string message_;
   int64_t first_n_;
   int64_t limit_;
-  mutable std::atomic<int64_t> calls_{0};
+  NodeState<NodeCounter> calls_;
 };
 
 class PrintV2 : public Kernel {

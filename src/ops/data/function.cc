@@ -29,6 +29,7 @@ void Function::Start(const Pump::Caller& caller, std::shared_ptr<Step> step, Ele
                      ResultsCallback done) const {
   step->numa_node = caller.step->numa_node;
   step->collectives = caller.step->collectives;
+  step->node_states = caller.node_states;
   Cancellation& outer = caller.step->cancellation;
   const Cancellation::Token token =
       outer.Subscribe([step](const Status& reason) { step->cancellation.Cancel(reason); });

@@ -34,6 +34,8 @@ class Pump : public std::enable_shared_from_this<Pump> {
     int call_depth = 0;
     // Whether another step may go on where a cancelled one stopped.
     bool may_be_replaced = false;
+    // The state of the nodes in the pipeline's functions, which all its pumps share.
+    std::shared_ptr<Resources> node_states;
   };
 
   virtual ~Pump() = default;

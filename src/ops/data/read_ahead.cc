@@ -36,6 +36,12 @@ class ReadAhead::Producer : public Pump {
     set_caller({std::make_shared<Step>()});
   }
 
+  void Begin(const Caller& reader) {
+    caller().step->numa_node = reader.step->numa_node;
+    set_caller({.step = caller().step, .node_states = reader.node_states});
+    Wake();
+  }
+
   Pull Take(Pump& reader, Element& out) {
     std::unique_lock lock(mutex_);
     const auto last =
@@ -175,8 +181,7 @@ ReadAhead::~ReadAhead() {
 
 void ReadAhead::Begin(const Pump& reader) {
   has_begun_ = true;
-  producer_->caller().step->numa_node = reader.caller().step->numa_node;
-  producer_->Wake();
+  producer_->Begin(reader.caller());
 }
 
 Pull ReadAhead::Advance(Pump& pump, Element& out) {

@@ -40,6 +40,8 @@ class Reader : public Pump {
   void Fail(const RequestPtr& request, const Status& reason);
 
   const IteratorPtr iterator_;
+  // Seeded ops in a pipeline's functions go on from epoch to epoch, and start again with a new iterator.
+  const std::shared_ptr<Resources> node_states_ = std::make_shared<Resources>();
   // Only Work touches these two.
   std::vector<std::deque<Outcome>> held_;
   size_t turn_ = 0;

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "compute/philox.h"
+#include "exec/anonymous.h"
 #include "ops/data/family.h"
 #include "ops/data/sequences.h"
 #include "ops/state/handles.h"
@@ -32,8 +33,22 @@ class Words {
 };
 
 // Gives each pass over a dataset its stream. Thread-safe.
-class Seeds {
+class Seeds : public Resource {
  public:
+  // A dataset that is made again from its recipe, as a worker's share is, goes on with the same passes. So
+  // they are kept behind the op's last input, if that is a seed generator.
+  static std::shared_ptr<Seeds> Of(Dataset& dataset, int first, bool differ_by_pass) {
+    auto seeds = std::make_shared<Seeds>(dataset, first, differ_by_pass);
+    Tensor& generator = dataset.recipe.inputs.back();
+    if (generator.dtype() != DType::kResource) return seeds;
+    ResourceHandle handle = generator.scalar<ResourceHandle>();
+    if (auto kept = std::dynamic_pointer_cast<Seeds>(FindAnonymousSlot(handle.name)->Get())) return kept;
+    handle.slot = NewAnonymousSlot(handle.name);
+    handle.slot->SetIfEmpty(seeds);
+    generator = Tensor::Scalar(std::move(handle));
+    return seeds;
+  }
+
   // The op's seeds are its inputs `first` and `first + 1`.
   Seeds(const Dataset& dataset, int first, bool differ_by_pass)
       : stream_(StreamOf(dataset.Int(first, "seed"), dataset.Int(first + 1, "seed2"))),
@@ -103,9 +118,8 @@ Opener Shuffle(Dataset& dataset) {
   const int64_t capacity =
       dataset.Int(1, "buffer_size") == kUnknown ? INT64_MAX : dataset.Positive(1, "buffer_size");
   dataset.cardinality = dataset.Input()->cardinality;
-  return Opens<ShuffleIterator>(
-      dataset.Input(), capacity,
-      std::make_shared<Seeds>(dataset, 2, dataset.attrs().Bool("reshuffle_each_iteration")));
+  return Opens<ShuffleIterator>(dataset.Input(), capacity,
+                                Seeds::Of(dataset, 2, dataset.attrs().Bool("reshuffle_each_iteration")));
 }
 
 Opener ShuffleAndRepeat(Dataset& dataset) {
@@ -132,11 +146,11 @@ class RandomIterator : public Iterator {
 Opener Random(Dataset& dataset) {
   constexpr std::string_view kRerandomize = "rerandomize_each_iteration";
   dataset.cardinality = kInfinite;
-  return Opens<RandomIterator>(std::make_shared<Seeds>(
-      dataset, 0, dataset.attrs().Has(kRerandomize) && dataset.attrs().Bool(kRerandomize)));
+  return Opens<RandomIterator>(
+      Seeds::Of(dataset, 0, dataset.attrs().Has(kRerandomize) && dataset.attrs().Bool(kRerandomize)));
 }
 
-// A dataset keeps its own seeds or cache, so the handle that TensorFlow passes for them names nothing.
+// As in TensorFlow, the handle names nothing, and the dataset that takes it makes its own seeds or cache.
 void DummyHandle(KernelContext& c) { c.SetOutput(0, AnonymousHandle(c.device(), "Dummy", nullptr)); }
 
 }  // namespace

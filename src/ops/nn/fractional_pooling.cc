@@ -9,6 +9,7 @@
 #include "compute/cast.h"
 #include "compute/dnn/pooling.h"
 #include "compute/philox.h"
+#include "exec/node_state.h"
 #include "ops/arguments.h"
 #include "ops/nn/family.h"
 #include "tensor/dispatch.h"
@@ -124,6 +125,13 @@ Dims ShiftedCuts(int64_t length, int64_t cells, Philox& stream) {
 
 uint64_t FreshSeed() { return uint64_t{std::random_device()()} + 1; }
 
+// What a deterministic node with no seed draws from, in every call.
+struct ChosenSeed : Resource {
+  static constexpr std::string_view kKind = "seed";
+
+  const uint64_t value = FreshSeed();
+};
+
 class FractionalPool : public Kernel {
  public:
   explicit FractionalPool(const KernelSetup& setup)
@@ -133,16 +141,15 @@ class FractionalPool : public Kernel {
         ratios_(setup.attrs.Floats("pooling_ratio")),
         repeats_(setup.attrs.Bool("deterministic")),
         start_{static_cast<uint64_t>(setup.attrs.Int("seed")), 0,
-               static_cast<uint64_t>(setup.attrs.Int("seed2"))} {
+               static_cast<uint64_t>(setup.attrs.Int("seed2"))},
+        chosen_seed_(setup) {
     Require(ratios_.size() == 4, "pooling_ratio field must specify 4 dimensions");
     for (const float ratio : ratios_)
       Require(ratio >= 1, "pooling_ratio cannot be smaller than 1, got: ", ratio);
     if (ratios_[0] != 1 || ratios_[3] != 1) {
       throw Unimplemented("fractional pooling is not supported on the batch nor channel dimension");
     }
-    const bool is_seeded = start_.key != 0 || start_.high != 0;
-    Require(repeats_ || !is_seeded, "Both seed and seed2 should be 0 if deterministic is false.");
-    if (!is_seeded) start_.key = FreshSeed();
+    Require(repeats_ || !is_seeded(), "Both seed and seed2 should be 0 if deterministic is false.");
   }
 
   void Run(KernelContext& c) const override {
@@ -152,7 +159,7 @@ class FractionalPool : public Kernel {
               "Pooling ratio is higher than input dimension size for dimension ", axis, " of ",
               images.shape());
     }
-    Philox stream = repeats_ ? start_ : Philox{FreshSeed()};
+    Philox stream = is_seeded() ? start_ : Philox{repeats_ ? chosen_seed_.In(c).value : FreshSeed()};
     const auto cuts = [&](int axis) {
       const int64_t length = images.dim(axis);
       return cut_(length, std::clamp<int64_t>(length / ratios_[axis], 1, length), stream);
@@ -164,12 +171,15 @@ class FractionalPool : public Kernel {
   }
 
  private:
+  bool is_seeded() const { return start_.key != 0 || start_.high != 0; }
+
   bool is_max_;
   bool overlaps_;
   Dims (*cut_)(int64_t length, int64_t cells, Philox& stream);
   std::vector<float> ratios_;
   bool repeats_;
   Philox start_;
+  NodeState<ChosenSeed> chosen_seed_;
 };
 
 class FractionalPoolGrad : public Kernel {

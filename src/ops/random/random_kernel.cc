@@ -68,12 +68,17 @@ RandomKernel::RandomKernel(const KernelSetup& setup, int leading_inputs)
       start_.high = setup.attrs.Int("seed2");
     }
     // Two seeds of zero ask for a fresh stream.
-    if (start_.key == 0 && start_.high == 0) start_ = {RandomId(), 0, RandomId()};
+    if (start_.key == 0 && start_.high == 0) {
+      start_ = {RandomId(), 0, RandomId()};
+    } else {
+      seeded_blocks_.emplace(setup, Cat(start_.key, " ", start_.high));
+    }
   }
 }
 
 Philox RandomKernel::Take(KernelContext& c, uint64_t blocks) const {
-  if (source_ == Source::kNode) return start_.After(used_.fetch_add(blocks, std::memory_order_relaxed));
+  if (source_ == Source::kNode)
+    return start_.After((seeded_blocks_ ? seeded_blocks_->In(c) : unseeded_blocks_).Add(blocks));
   if (source_ == Source::kGenerator) return AdvanceGenerator(c, blocks);
   if (source_ == Source::kSeed) return StreamOfSeed(c.input(first_source_input_));
   CheckAlgorithm(c.input(first_source_input_ + 2));

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <atomic>
+#include <optional>
 
 #include "compute/philox.h"
-#include "exec/kernel.h"
+#include "exec/node_state.h"
 
 namespace runnel {
 
@@ -37,7 +37,9 @@ class RandomKernel : public Kernel {
   int first_source_input_;
   int first_parameter_;
   Philox start_;
-  mutable std::atomic<uint64_t> used_ = 0;
+  // Blocks taken so far. An unseeded stream is this kernel's alone, and so is its count.
+  std::optional<NodeState<NodeCounter>> seeded_blocks_;
+  mutable NodeCounter unseeded_blocks_;
 };
 
 }  // namespace runnel

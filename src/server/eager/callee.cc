@@ -63,6 +63,7 @@ Callee::Callee(std::shared_ptr<const EagerHost> host, FunctionAttr function, std
       device_(std::move(device)),
       library_(std::move(library)) {
   if (!is_function()) return;
+  node_states_ = std::make_shared<Resources>();
   const std::vector<ArgSpec>& declared = library_->at(name()).signature.inputs;
   const auto is_list = [](const ArgSpec& arg) {
     return !arg.number_attr.empty() || !arg.type_list_attr.empty();
@@ -155,6 +156,7 @@ std::shared_ptr<const PlannedFunction> Callee::PlanFor(const std::vector<Argumen
 void Callee::Call(std::shared_ptr<Step> step, int64_t operation, std::vector<Argument> arguments,
                   CallDone done) const {
   const std::shared_ptr<const PlannedFunction> plan = PlanFor(arguments);
+  step->node_states = node_states_;
   plan->Start(std::move(step), operation, std::move(arguments), 0, std::move(done));
 }
 

@@ -17,6 +17,9 @@ class Callee : public Callable {
          std::shared_ptr<const FunctionLibrary> library);
 
   const std::string& name() const { return function_.name; }
+  // For a client's calls of a function, whose seeded ops start again if it is removed. An op has none, since
+  // its Callee may be evicted: its state is the context's.
+  const std::shared_ptr<Resources>& node_states() const { return node_states_; }
 
   // A client's call. See PlannedFunction::Start.
   void Call(std::shared_ptr<Step> step, int64_t operation, std::vector<Argument> arguments,
@@ -42,6 +45,7 @@ class Callee : public Callable {
   const std::string device_;
   const std::shared_ptr<const FunctionLibrary> library_;
   size_t most_arguments_ = SIZE_MAX;
+  std::shared_ptr<Resources> node_states_;
 
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const ClusterView> planned_view_;

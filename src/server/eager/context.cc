@@ -127,7 +127,7 @@ void EagerContext::StartComponentOf(eager::Operation& operation,
         functions_.Find(TakeCallee(operation), DeviceOf(operation), true);
     std::vector<Tensor> arguments = LocalTensors(TakeArguments(operation), operation.name());
     StartComponent(
-        *host_, callee->AsComponent(), step_id, ports, std::move(arguments), 0,
+        *host_, callee->AsComponent(), step_id, ports, std::move(arguments), 0, callee->node_states(),
         [callee, cancellation, token, done = std::move(done)](Status status, std::vector<Tensor> results) {
           cancellation->Unsubscribe(token);
           done(std::move(status), AsHeld(std::move(results)));

@@ -44,7 +44,7 @@ class PlannedFunction::Run : public std::enable_shared_from_this<Run> {
     arguments.clear();
     for (auto& [part, values] : local_calls) {
       StartComponent(
-          host, *part->local, step_id_, ports, std::move(values), depth,
+          host, *part->local, step_id_, ports, std::move(values), depth, caller_->node_states,
           [self = shared_from_this(), ended = part](const Status& status, std::vector<Tensor> results) {
             self->OnPartEnded(*ended, status, AsHeld(std::move(results)));
           });
@@ -131,9 +131,11 @@ void PlannedFunction::Start(std::shared_ptr<Step> step, int64_t operation, std::
 }
 
 void StartComponent(const EagerHost& host, const Program& program, int64_t step_id, const StepPorts& ports,
-                    std::vector<Tensor> arguments, int depth, ResultsCallback done) {
+                    std::vector<Tensor> arguments, int depth, std::shared_ptr<Resources> node_states,
+                    ResultsCallback done) {
   const auto step = std::make_shared<Step>();
   step->id = step_id;
+  step->node_states = std::move(node_states);
   step->rendezvous = host.MakeRendezvous(ports);
   step->numa_node = host.device->numa_node;
   StartTiedStep(program, step, ports.mailbox, std::move(arguments), std::move(done), depth);

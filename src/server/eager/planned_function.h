@@ -41,6 +41,7 @@ class PlannedFunction : public std::enable_shared_from_this<PlannedFunction> {
 
 // Runs one component of a step on this task, tied to the step's mailbox.
 void StartComponent(const EagerHost& host, const Program& program, int64_t step_id, const StepPorts& ports,
-                    std::vector<Tensor> arguments, int depth, ResultsCallback done);
+                    std::vector<Tensor> arguments, int depth, std::shared_ptr<Resources> node_states,
+                    ResultsCallback done);
 
 }  // namespace runnel
