@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "graph/device_name.h"
 #include "graph/import.h"
+#include "graph/inplace.h"
 
 namespace runnel {
 namespace {
@@ -331,6 +332,7 @@ class Lowering {
 
 void LowerGraph(Graph& graph, const SignatureSource& ops, const LowerOptions& options) {
   Lowering(graph, ops, options).Run();
+  ExposeInplaceWrites(graph, ops);
 }
 
 bool RunsFunctions(const Node& node) {

@@ -14,6 +14,7 @@ struct LowerOptions {
 
 // Inlines calls, turns If, Case and While into Switch, Merge and frames, and prunes. A call stays a call
 // if its function is recursive or marked _noinline, or once the graph is very large or deeply nested.
+// It ends with ExposeInplaceWrites.
 void LowerGraph(Graph& graph, const SignatureSource& ops, const LowerOptions& options = {});
 
 // Whether `node` is a call, an If, a Case or a While.

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "exec/variable.h"
+#include "graph/inplace.h"
 #include "graph/lower.h"
 
 namespace runnel {
@@ -130,6 +131,9 @@ std::vector<std::shared_ptr<ResourceSlot>> CopyVariablesIn(Graph& graph, const s
   std::vector<std::shared_ptr<ResourceSlot>> copied;
   if (HasCalls(graph)) return copied;
   const std::vector<std::vector<Use>> uses = FindUses(graph);
+  // Any value that is read from a ref variable may reach such a node.
+  const bool has_inplace_writes =
+      std::ranges::any_of(graph.nodes(), [](const Node* node) { return WritesItsInput(*node); });
   std::map<std::shared_ptr<ResourceSlot>, Accesses> variables;
   for (Node* node : graph.nodes()) {
     if (node->op != "VarHandleOp" && !IsRefVariable(*node)) continue;
@@ -143,6 +147,7 @@ std::vector<std::shared_ptr<ResourceSlot>> CopyVariablesIn(Graph& graph, const s
       FollowHandle(*node, uses, accesses);
       continue;
     }
+    accesses.is_read_only &= !has_inplace_writes;
     for (const Use use : uses[node->id]) {
       if (use.input != Use::kControl && types[use.consumer->id].inputs[use.input].is_ref) {
         accesses.is_read_only = false;
@@ -168,7 +173,7 @@ std::vector<std::shared_ptr<ResourceSlot>> CopyVariablesIn(Graph& graph, const s
 bool MayChangeState(const Graph& graph, const SignatureSource& ops) {
   return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
     const Signature* signature = ops.FindSignature(node->op);
-    if (signature == nullptr || RunsFunctions(*node)) return true;
+    if (signature == nullptr || RunsFunctions(*node) || WritesItsInput(*node)) return true;
     const auto reaches_state = [](const ArgSpec& arg) { return arg.is_ref || arg.type == DType::kResource; };
     return (signature->is_stateful || std::ranges::any_of(signature->inputs, reaches_state)) &&
            !LeavesNothingBehind(node->op);

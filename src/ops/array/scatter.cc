@@ -92,7 +92,7 @@ class ScatterNd : public Kernel {
   BadIndices policy_;
 };
 
-// Row numbers wrap around.
+// Row numbers wrap around. A ref variable's storage is written in place; see ExposeInplaceWrites.
 class Inplace : public Kernel {
  public:
   explicit Inplace(const KernelSetup& setup)
@@ -106,10 +106,13 @@ class Inplace : public Kernel {
             "x and v shape doesn't match: ", shape, " vs. ", updates.shape());
     Require(std::ssize(rows) == updates.dim(0), "i and x shape doesn't match at index 0: there are ",
             rows.size(), " row numbers for v of shape ", updates.shape());
-    Tensor& result = WritableCopy(c, 0, 0);
+    Tensor& result = c.input(0).is_volatile() ? c.SetOutput(0, c.input(0)) : WritableCopy(c, 0, 0);
     if (result.elements() == 0) return;
     for (int64_t& row : rows) row = (row % shape[0] + shape[0]) % shape[0];
-    ScatterRows(combine_, updates, {}, rows, shape.Product(1, shape.rank()), result);
+    ScatterRows(combine_, updates.is_volatile() ? updates.Clone() : updates, {}, rows,
+                shape.Product(1, shape.rank()), result);
+    // This holds no variable's lock, so another step may have taken a version in the middle of the write.
+    result.mutable_raw();
   }
 
  private:

@@ -1,0 +1,163 @@
+#include "graph/inplace.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+
+namespace runnel {
+namespace {
+
+bool SharesFirstInput(const Node& node) {
+  return !node.inputs.empty() &&
+         (WritesItsInput(node) || IsOneOf(node.op, {"Identity", "Reshape", "Switch", "Enter"}));
+}
+
+// The tensor that first holds a buffer, and the nodes that write into that.
+struct WrittenBuffer {
+  Endpoint source;
+  std::vector<Node*> writers;
+  bool has_other_readers = false;
+};
+
+class InplaceWrites {
+ public:
+  InplaceWrites(Graph& graph, const SignatureSource& ops)
+      : graph_(graph),
+        ops_(ops),
+        order_(TopologicalOrder(graph)),
+        uses_(FindUses(graph)),
+        passages_(graph.size()) {}
+
+  void Expose() {
+    std::map<std::pair<int, int>, WrittenBuffer> buffers;
+    for (Node* node : order_) {
+      if (!SharesFirstInput(*node)) continue;
+      Passage& passage = passages_[node->id] = PassageTo(node->inputs[0]);
+      passage.writes += WritesItsInput(*node) ? 1 : 0;
+      passage.enters_loop |= node->op == "Enter";
+      WrittenBuffer& buffer = buffers[{passage.source.node->id, passage.source.port}];
+      buffer.source = passage.source;
+      buffer.has_other_readers |= CountReaders(*node->inputs[0].node) > 1;
+      if (WritesItsInput(*node)) buffer.writers.push_back(node);
+    }
+    std::erase_if(buffers, [&](const auto& entry) { return !NeedsExposing(entry.second); });
+    for (const auto& entry : buffers) MoveToVariable(entry.second);
+    for (const auto& entry : buffers) {
+      if (entry.second.source.node->op != "ReadVariableOp") continue;
+      for (Node* writer : entry.second.writers) AssignBack(*writer, entry.second.source.node->inputs.at(0));
+    }
+  }
+
+ private:
+  // How a buffer came to a tensor.
+  struct Passage {
+    Endpoint source;
+    int writes = 0;
+    bool enters_loop = false;
+  };
+
+  Passage PassageTo(Endpoint tensor) const {
+    const Passage& passage = passages_[tensor.node->id];
+    return passage.source.node != nullptr ? passage : Passage{tensor};
+  }
+
+  int64_t CountReaders(const Node& node) const {
+    return std::ranges::count_if(uses_[node.id], [](Use use) { return use.input != Use::kControl; });
+  }
+
+  bool IsRef(Endpoint tensor) const {
+    const Signature* signature = ops_.FindSignature(tensor.node->op);
+    return signature != nullptr && std::ranges::any_of(signature->outputs, &ArgSpec::is_ref);
+  }
+
+  bool NeedsExposing(const WrittenBuffer& buffer) const {
+    if (buffer.writers.empty()) return false;
+    const Node& writer = *buffer.writers[0];
+    const bool is_ref = IsRef(buffer.source);
+    if (!is_ref && buffer.source.node->op != "ReadVariableOp" &&
+        (!buffer.has_other_readers || !HasLateReader(buffer)))
+      return false;
+    if (!IsPlain(writer.attrs.Type("T"))) {
+      throw Unimplemented(writer, " would change ", writer.attrs.Type("T"),
+                          " elements that a variable or a later reader holds; update a DeepCopy of them");
+    }
+    return !is_ref;
+  }
+
+  // Whether the buffer is fetched, or read after a write, through a tensor that did not pass that write.
+  bool HasLateReader(const WrittenBuffer& buffer) const {
+    std::vector<int> writes_before(passages_.size());
+    for (const Node* node : order_) {
+      int& writes = writes_before[node->id];
+      const auto follow = [&](const Node* earlier) {
+        const bool has_written = WritesItsInput(*earlier) && passages_[earlier->id].source == buffer.source;
+        writes = std::max(writes, writes_before[earlier->id] + (has_written ? 1 : 0));
+      };
+      for (const Endpoint input : node->inputs) follow(input.node);
+      std::ranges::for_each(node->controls, follow);
+      if (node->op == "_Retval") writes = std::ssize(buffer.writers);
+      for (const Endpoint input : node->inputs) {
+        const Passage passage = PassageTo(input);
+        if (passage.source == buffer.source && passage.writes < writes) return true;
+      }
+    }
+    return false;
+  }
+
+  Node* AddBeside(const Node& node, std::string_view role, std::string op, std::vector<Endpoint> inputs,
+                  Attrs attrs) {
+    Node* added = graph_.Add(Cat(node.name, "/", role), std::move(op), std::move(inputs), std::move(attrs));
+    added->device = node.device;
+    FillDefaults(*ops_.FindSignature(added->op), added->attrs);
+    return added;
+  }
+
+  void MoveToVariable(const WrittenBuffer& buffer) {
+    const Node& writer = *buffer.writers[0];
+    const DType dtype = writer.attrs.Type("T");
+    Node* variable = AddBeside(writer, "storage", "TemporaryVariable", {},
+                               {{"dtype", dtype}, {"shape", PartialShape(Shape())}});
+    variable->controls = {buffer.source.node};
+    Node* stored = AddBeside(writer, "store", "Assign", {{variable}, buffer.source},
+                             {{"T", dtype}, {"validate_shape", false}});
+    for (const Use use : uses_[buffer.source.node->id]) {
+      if (use.input != Use::kControl && use.consumer->inputs[use.input] == buffer.source)
+        use.consumer->inputs[use.input] = {stored};
+    }
+  }
+
+  // The writer becomes an Identity that waits for the assignment, so that its readers do.
+  void AssignBack(Node& writer, Endpoint variable) {
+    if (passages_[writer.id].enters_loop) {
+      throw Unimplemented(writer, " would change a variable that was read outside its loop; use a ",
+                          "ResourceScatter op, or update a DeepCopy");
+    }
+    const DType dtype = writer.attrs.Type("T");
+    Node* write = AddBeside(writer, "write", writer.op, writer.inputs, writer.attrs);
+    write->controls = std::move(writer.controls);
+    Node* assign = AddBeside(writer, "assign", "AssignVariableOp", {variable, {write}}, {{"dtype", dtype}});
+    assign->device = variable.node->device;
+    writer.op = "Identity";
+    writer.inputs = {{write}};
+    writer.controls = {assign};
+  }
+
+  Graph& graph_;
+  const SignatureSource& ops_;
+  const std::vector<Node*> order_;
+  const std::vector<std::vector<Use>> uses_;
+  // By id, for the nodes that share their first input.
+  std::vector<Passage> passages_;
+};
+
+}  // namespace
+
+bool WritesItsInput(const Node& node) { return node.op.starts_with("Inplace"); }
+
+void ExposeInplaceWrites(Graph& graph, const SignatureSource& ops) {
+  if (std::ranges::any_of(graph.nodes(), [](const Node* node) { return WritesItsInput(*node); }))
+    InplaceWrites(graph, ops).Expose();
+}
+
+}  // namespace runnel
