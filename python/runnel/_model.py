@@ -1,5 +1,6 @@
 import ctypes
 import os
+import re
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -43,10 +44,13 @@ class Model:
         with ExitStack() as cleanup:
             options = c.TF_NewSessionOptions()
             cleanup.callback(c.TF_DeleteSessionOptions, options)
-            if Path(path).is_file() and Path(path).stem != "saved_model":
-                self._load_graph(Path(path), options, cleanup)
+            # A Path would fold the slashes of a URL, which the library reads.
+            name = os.fspath(path)
+            local = Path(re.sub("^file://(localhost)?/", "/", name))
+            if local.is_file() and local.stem != "saved_model":
+                self._load_graph(local, options, cleanup)
             else:
-                self._load_saved_model(Path(path), _listed(tags), signature, options, cleanup)
+                self._load_saved_model(name, _listed(tags), signature, options, cleanup)
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
@@ -117,13 +121,13 @@ class Model:
         self._input_names = {name: name for name in self._placeholders()}
 
     def _load_saved_model(
-        self, path: Path, tags: list[str], key: str | None, options: int, cleanup: ExitStack
+        self, path: str, tags: list[str], key: str | None, options: int, cleanup: ExitStack
     ) -> None:
         buffer = c.TF_NewBuffer()
         cleanup.callback(c.TF_DeleteBuffer, buffer)
         texts = (ctypes.c_char_p * len(tags))(*(tag.encode() for tag in tags))
         load = c.TF_LoadSessionFromSavedModel
-        self._keep(checked(load, options, None, bytes(path), texts, len(tags), self._graph, buffer))
+        self._keep(checked(load, options, None, os.fsencode(path), texts, len(tags), self._graph, buffer))
         signatures = read_signatures(ctypes.string_at(buffer.contents.data, buffer.contents.length))
         if key is None and not signatures:
             return

@@ -1,11 +1,11 @@
 #include "runnel/session.h"
 
-#include <filesystem>
 #include <mutex>
 
 #include "api/boundary.h"
 #include "api/options.h"
 #include "api/ports.h"
+#include "base/files.h"
 #include "client/session.h"
 #include "session/model_parts.h"
 
@@ -134,7 +134,7 @@ Status Session::Save(const std::string& prefix) const noexcept {
       throw FailedPrecondition(state_->path,
                                " does not say how to save; export it as a MetaGraph with a Saver");
     opened->session->Run({.feeds = {saver->filename_tensor}, .fetches = {saver->save_tensor}},
-                         {runnel::Tensor::Scalar(std::filesystem::absolute(prefix).string())});
+                         {runnel::Tensor::Scalar(AbsolutePath(prefix))});
   });
 }
 

@@ -1,7 +1,6 @@
 #include "base/file_access.h"
 
-#include <algorithm>
-#include <filesystem>
+#include <cerrno>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -9,32 +8,13 @@
 namespace runnel {
 namespace {
 
-namespace fs = std::filesystem;
-
-bool IsWithin(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+// Both are resolved, so only a root ends in a slash.
+bool IsWithin(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) &&
+         (folder.ends_with('/') || path.size() == folder.size() || path[folder.size()] == '/');
 }
 
-// Follows links one component at a time. Unlike weakly_canonical it also follows a link to a missing
-// file, and links that a ".." after a missing folder leads back to.
-fs::path Resolve(const fs::path& path, int& links_left) {
-  fs::path resolved;
-  for (const fs::path& part : path) {
-    if (part.empty() || part == ".") continue;
-    resolved = part == ".." ? resolved.parent_path() : resolved / part;
-    std::error_code not_a_link;
-    const fs::path target = fs::read_symlink(resolved, not_a_link);
-    if (not_a_link) continue;
-    if (--links_left < 0) ThrowFileError(ELOOP, "resolve", path.native());
-    resolved = Resolve(resolved.parent_path() / target, links_left);
-  }
-  return resolved;
-}
-
-std::string Resolved(std::string_view path) {
-  int links_left = 40;
-  return Resolve(fs::absolute(path), links_left);
-}
+std::string Resolved(std::string_view path) { return FileSystemFor(path).Resolve(std::string(path)); }
 
 }  // namespace
 
@@ -71,9 +51,8 @@ struct FileAccess::Rules {
 FileAccess::FileAccess(const std::vector<std::string>& folders) {
   Rules rules{.needs_grant = true};
   for (const std::string& folder : folders) {
-    std::error_code error;
-    rules.granted.push_back(fs::canonical(folder, error));
-    if (error) ThrowFileError(error.value(), "allow", folder);
+    if (!FileExists(folder)) ThrowFileError(ENOENT, "allow", folder);
+    rules.granted.push_back(Resolved(folder));
   }
   rules_ = std::make_shared<Rules>(std::move(rules));
 }
@@ -85,9 +64,10 @@ void FileAccess::DenyFolders(const std::vector<std::string>& folders, const std:
 }
 
 std::string FileAccess::Check(std::string_view path) const {
-  Require(!path.empty() && path.find('\0') == std::string_view::npos, "a path is empty or holds a NUL byte");
+  Require(!path.empty(), "a path is empty");
+  FileSystem& system = FileSystemFor(path);
   if (!rules_) return std::string(path);
-  std::string resolved = Resolved(path);
+  std::string resolved = system.Resolve(std::string(path));
   if (const Rules::Denial* denial = rules_->DenialFor(resolved))
     throw PermissionDenied("'", path, "' may not be used: ", denial->reason);
   if (!rules_->needs_grant || rules_->GrantFor(resolved) != nullptr) return resolved;

@@ -1,105 +1,94 @@
 #include "base/files.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <absl/strings/str_split.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <csignal>
+#include <filesystem>
 #include <system_error>
-#include <utility>
 
 #include "base/error.h"
-#include "base/hash.h"
+#include "base/fixed_locale.h"
+#include "base/memory_limit.h"
+#include "base/paths.h"
 
 namespace runnel {
 namespace {
 
-// A write past `ulimit -f` then fails like one to a full disk, and does not end the process.
-[[maybe_unused]] const auto kOldFileSizeHandler = std::signal(SIGXFSZ, SIG_IGN);
+constexpr std::string_view kWildcards = "*?[\\";
+
+// The paths one level below `folders` that fit `part`. A pattern such as "*/../*/.." multiplies them.
+std::vector<std::string> Descend(const std::vector<std::string>& folders, const std::string& part,
+                                 const FileAccess& files) {
+  std::vector<std::string> paths;
+  MemoryCharge charge;
+  const auto add = [&](std::string path) {
+    charge.Add(sizeof(std::string) + path.size());
+    paths.push_back(std::move(path));
+  };
+  for (const std::string& folder : folders) {
+    if (part.find_first_of(kWildcards) == std::string::npos) {
+      add(JoinPath(folder, part));
+      continue;
+    }
+    for (const std::string& name : FileSystemFor(folder).List(files.Check(folder.empty() ? "." : folder))) {
+      if (MatchesWildcards(part, name) && !files.IsDenied(JoinPath(folder, name)))
+        add(JoinPath(folder, name));
+    }
+  }
+  return paths;
+}
 
 }  // namespace
 
-void ThrowFileError(int error_number, std::string_view action, std::string_view path) {
-  throw Error(absl::ErrnoToStatusCode(error_number),
-              Cat("cannot ", action, " '", path, "': ", std::generic_category().message(error_number)));
-}
-
-InputFile::InputFile(std::string path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (descriptor_ < 0) ThrowFileError(errno, "open", path_);
-  struct stat info {};
-  if (fstat(descriptor_, &info) != 0 || !S_ISREG(info.st_mode)) {
-    close(descriptor_);
-    throw FailedPrecondition("cannot read '", path_, "': it is ",
-                             S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
-  }
-  size_ = info.st_size;
-}
-
-InputFile::~InputFile() { close(descriptor_); }
-
-void InputFile::ReadAt(uint64_t offset, size_t count, void* destination) const {
-  for (size_t filled = 0; filled < count;) {
-    const ssize_t got = pread(descriptor_, static_cast<char*>(destination) + filled, count - filled,
-                              static_cast<off_t>(offset + filled));
-    if (got == 0) throw DataLoss("'", path_, "' shrank while it was read; let its writer finish first");
-    if (got < 0 && errno != EINTR) ThrowFileError(errno, "read", path_);
-    filled += std::max<ssize_t>(got, 0);
-  }
-}
-
 std::string ReadFile(const std::string& path) {
-  const InputFile file(path);
-  std::string bytes(file.size(), '\0');
-  file.ReadAt(0, bytes.size(), bytes.data());
+  const std::unique_ptr<FileReader> file = OpenToRead(path);
+  InContext([&] { CheckRoomFor(static_cast<double>(file->size())); }, "cannot read '", path, "'");
+  std::string bytes(file->size(), '\0');
+  file->ReadAt(0, bytes.size(), bytes.data());
   return bytes;
 }
 
-MappedFile::MappedFile(const std::string& path) {
-  const InputFile file(path);
-  if (file.size() == 0) return;
-  void* data = mmap(nullptr, file.size(), PROT_READ, MAP_PRIVATE, file.descriptor_, 0);
-  if (data == MAP_FAILED) ThrowFileError(errno, "map", path);
-  bytes_ = {static_cast<const char*>(data), file.size()};
+void WriteFileAtomically(const std::string& path, std::string_view bytes, WriteMode mode) {
+  const std::unique_ptr<FileWriter> file = OpenToWrite(path, mode);
+  file->Append(bytes);
+  file->Commit();
 }
 
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+std::string AbsolutePath(const std::string& path) {
+  return SchemeOf(path).empty() ? std::filesystem::absolute(path).string() : path;
 }
 
-AtomicFile::AtomicFile(std::string path)
-    : path_(std::move(path)), temporary_path_(Cat(path_, ".tempstate", RandomId())) {
-  descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) ThrowFileError(errno, "create", path_);
+std::string PrepareToWrite(std::string_view path, const FileAccess& files) {
+  std::string checked = files.Check(path);
+  if (KindOfFile(checked) == FileKind::kFolder) ThrowFileError(EISDIR, "write", path);
+  InContext([&] { FileSystemFor(checked).CreateFolder(FolderOf(checked)); }, "'", path, "'");
+  return checked;
 }
 
-AtomicFile::~AtomicFile() {
-  if (descriptor_ < 0) return;
-  close(descriptor_);
-  unlink(temporary_path_.c_str());
+std::vector<std::string> MatchingPaths(const std::string& pattern, const FileAccess& files) {
+  FileSystem& system = FileSystemFor(pattern);
+  const size_t wildcard = pattern.find_first_of(kWildcards);
+  // As in TensorFlow, what precedes the first wildcard is kept as written, and a bare name gains "./".
+  const size_t fixed = wildcard == std::string::npos ? pattern.size() : pattern.rfind('/', wildcard) + 1;
+  std::vector<std::string> paths{(pattern.find('/') == std::string::npos ? "./" : "") +
+                                 pattern.substr(0, fixed)};
+  for (const absl::string_view part : absl::StrSplit(pattern.c_str() + fixed, '/', absl::SkipEmpty()))
+    paths = Descend(paths, std::string(part), files);
+  std::erase_if(paths, [&](const std::string& path) {
+    const std::string checked = files.Check(path);
+    FileKind kind = FileKind::kMissing;
+    // A wildcard passes over a folder that may not be entered.
+    const Status status = Capture([&] { kind = system.KindOf(checked); });
+    if (wildcard == std::string::npos) ThrowIfError(status);
+    return kind == FileKind::kMissing;
+  });
+  return paths;
 }
 
-void AtomicFile::Append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) ThrowFileError(errno, "write", path_);
-    bytes.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-}
-
-void AtomicFile::Commit() {
-  if (fsync(descriptor_) != 0) ThrowFileError(errno, "write", path_);
-  if (rename(temporary_path_.c_str(), path_.c_str()) != 0) ThrowFileError(errno, "replace", path_);
-  close(std::exchange(descriptor_, -1));
-}
-
-void WriteFileAtomically(const std::string& path, std::string_view bytes) {
-  AtomicFile file(path);
-  file.Append(bytes);
-  file.Commit();
+void ThrowFileError(int error_number, std::string_view action, std::string_view path) {
+  const FixedLocale in_english;
+  throw Error(absl::ErrnoToStatusCode(error_number),
+              Cat("cannot ", action, " '", path, "': ", std::generic_category().message(error_number)));
 }
 
 }  // namespace runnel

@@ -65,7 +65,7 @@ class MemoryCharge {
   size_t bytes_ = 0;
 };
 
-// For a container that grows with a tensor's elements.
+// For a container that grows with a tensor's elements. Abseil's hash tables do not survive its refusal.
 template <class T>
 struct CountingAllocator {
   using value_type = T;

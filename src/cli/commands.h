@@ -23,6 +23,7 @@ struct ModelArguments {
   std::vector<std::string> inputs;
   std::vector<std::string> byte_inputs;
   std::vector<std::string> outputs;
+  std::vector<std::string> byte_outputs;
 };
 
 struct BenchArguments {

@@ -3,6 +3,7 @@
 
 #include "api/options.h"
 #include "base/error.h"
+#include "base/fixed_locale.h"
 #include "cli/commands.h"
 #include "cli/process.h"
 #include "runnel/command_line.h"
@@ -56,6 +57,11 @@ void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
       .add_option("--output", arguments.outputs,
                   "Fetch a tensor, and save it if a file is given; repeatable (default: the signature's)")
       ->type_name("NAME[=FILE.npy]")
+      ->allow_extra_args(false);
+  command
+      .add_option("--output-bytes", arguments.byte_outputs,
+                  "Save a string's bytes as a file; for several, {} in FILE becomes each one's index")
+      ->type_name("NAME=FILE")
       ->allow_extra_args(false);
   command.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
   command
@@ -338,6 +344,7 @@ void Report(const Status& status) {
 
 int v1::RunCommandLine(int argc, char** argv) noexcept {
   try {
+    const FixedLocale for_numbers;
     return Main(argc, argv);
   } catch (...) {
     Report(CurrentExceptionStatus());

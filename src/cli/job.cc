@@ -1,5 +1,7 @@
 #include "cli/job.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <cstdio>
 
 #include "api/boundary.h"
@@ -31,6 +33,18 @@ Tensor ReadStrings(const std::vector<std::string>& files, const v1::TensorSpec& 
   return Tensor::Of(shape, contents);
 }
 
+void WriteStrings(const std::string& name, const Tensor& value, const std::string& pattern) {
+  constexpr absl::string_view kIndex = "{}";
+  Require(value.dtype() == DType::kString, "--output-bytes saves strings, but '", name, "' is ", value,
+          "; use --output");
+  Require(value.elements() == 1 || pattern.find(ToStd(kIndex)) != std::string::npos, "'", name, "' is ",
+          value, ", and '", pattern,
+          "' can hold one string; put {} in the name, to stand for each one's index");
+  for (int64_t index = 0; index < value.elements(); ++index)
+    WriteFileAtomically(absl::StrReplaceAll(pattern, {{kIndex, Cat(index)}}),
+                        value.data<std::string>()[index]);
+}
+
 }  // namespace
 
 Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
@@ -38,6 +52,13 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
   NamedFiles outputs = SplitAssignments(arguments.outputs, "--output", false);
   output_names_ = std::move(outputs.names);
   output_files_ = std::move(outputs.files);
+  const NamedFiles strings = SplitAssignments(arguments.byte_outputs, "--output-bytes", true);
+  output_names_.insert(output_names_.end(), strings.names.begin(), strings.names.end());
+  output_files_.insert(output_files_.end(), strings.files.begin(), strings.files.end());
+  byte_outputs_ = strings.names.size();
+  // An unknown scheme is refused before the work, whose result it would lose.
+  for (const std::string& file : output_files_) FileSystemFor(file);
+  FileSystemFor(trace_file_);
   proto::ConfigProto message;
   const SessionConfig config = arguments.config.empty() ? SessionConfigFromProto(message)
                                                         : ReadSessionConfig(arguments.config, message);
@@ -45,6 +66,7 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
   if (config.use_numa_affinity) KeepThreadOnNumaNode(NumaNodes().front());
 
   if (IsGtiPath(arguments.model)) {
+    Require(byte_outputs_ == 0, "a .gti file has no strings; use --output");
     timeout_ = std::chrono::milliseconds(config.operation_timeout_ms);
     tables_ = std::make_unique<TablesJob>(arguments, config.log_device_placement);
     output_names_ = tables_->output_names();
@@ -145,7 +167,11 @@ std::vector<Tensor> Job::StepAndSaveTrace() const {
 
 void Job::Save(const std::vector<Tensor>& outputs) const {
   for (size_t index = 0; index < outputs.size(); ++index) {
-    if (!output_files_[index].empty()) WriteNpy(output_files_[index], outputs[index]);
+    if (index >= outputs.size() - byte_outputs_) {
+      WriteStrings(output_names_[index], outputs[index], output_files_[index]);
+    } else if (!output_files_[index].empty()) {
+      WriteNpy(output_files_[index], outputs[index]);
+    }
   }
 }
 

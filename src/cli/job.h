@@ -49,6 +49,8 @@ class Job {
   v1::Tensors inputs_;
   std::vector<std::string> output_names_;
   std::vector<std::string> output_files_;
+  // How many of the last outputs are saved as bare bytes.
+  size_t byte_outputs_ = 0;
   std::vector<std::string> targets_;
   std::string trace_file_;
 };

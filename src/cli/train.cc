@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "api/boundary.h"
+#include "base/file_system.h"
 #include "cli/commands.h"
 #include "cli/job.h"
 
@@ -49,6 +50,8 @@ class Progress {
 void Train(const ModelArguments& arguments, const TrainArguments& train) {
   Require(!arguments.target.empty(),
           "training needs a cluster; give --target, or run this under `runnel launch`");
+  // An unknown scheme is refused before the steps, whose result it would lose.
+  FileSystemFor(train.save);
   const Job job(arguments, train.step_nodes);
   Require(train.save.empty() || job.session().can_save(), arguments.model,
           " does not say how to save; export it as a MetaGraph with a Saver");

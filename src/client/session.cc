@@ -1,7 +1,6 @@
 #include "client/session.h"
 
-#include <filesystem>
-
+#include "base/files.h"
 #include "base/memory_limit.h"
 #include "client/local_session.h"
 #include "client/remote_session.h"
@@ -25,7 +24,7 @@ void ClientSession::SetUp(const ModelFile& model, const std::string& checkpoint)
     std::vector<Tensor> feeds;
     for (const auto& [tensor, path] : call.paths) {
       request.feeds.push_back(tensor);
-      feeds.push_back(Tensor::Scalar(std::filesystem::absolute(path).string()));
+      feeds.push_back(Tensor::Scalar(AbsolutePath(path)));
     }
     Run(request, std::move(feeds));
   }

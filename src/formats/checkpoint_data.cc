@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "base/allocator.h"
+#include "base/memory_limit.h"
 #include "formats/tensor_bytes.h"
 #include "formats/varint.h"
 
@@ -54,7 +55,7 @@ class Checksum {
 // Gathers small pieces into large writes.
 class ChunkedOutput {
  public:
-  explicit ChunkedOutput(AtomicFile& file) : file_(file) {}
+  explicit ChunkedOutput(FileWriter& file) : file_(file) {}
 
   std::string& pending() {
     if (pending_.size() >= kChunkBytes) Flush();
@@ -69,7 +70,7 @@ class ChunkedOutput {
   }
 
  private:
-  AtomicFile& file_;
+  FileWriter& file_;
   std::string pending_;
   int64_t written_ = 0;
 };
@@ -123,7 +124,7 @@ void ReadVariants(std::string_view bytes, Tensor& tensor, Checksum& checksum) {
   }
 }
 
-void ReadPlain(const InputFile& file, int64_t offset, Tensor& tensor, Checksum& checksum) {
+void ReadPlain(const FileReader& file, int64_t offset, Tensor& tensor, Checksum& checksum) {
   char* const out = static_cast<char*>(tensor.mutable_raw());
   for (size_t at = 0; at < tensor.byte_size(); at += kChunkBytes) {
     const size_t count = std::min(kChunkBytes, tensor.byte_size() - at);
@@ -134,7 +135,7 @@ void ReadPlain(const InputFile& file, int64_t offset, Tensor& tensor, Checksum& 
 
 }  // namespace
 
-StoredBytes AppendStoredTensor(const Tensor& tensor, AtomicFile& file, int64_t offset) {
+StoredBytes AppendStoredTensor(const Tensor& tensor, FileWriter& file, int64_t offset) {
   Require(tensor.dtype() != DType::kResource, "a resource handle cannot be saved; save the value behind it");
   ChunkedOutput output(file);
   Checksum checksum;
@@ -148,7 +149,7 @@ StoredBytes AppendStoredTensor(const Tensor& tensor, AtomicFile& file, int64_t o
   return {offset, output.Flush(), checksum.masked()};
 }
 
-Tensor ReadStoredTensor(DType dtype, const Shape& shape, const InputFile& file, const StoredBytes& place) {
+Tensor ReadStoredTensor(DType dtype, const Shape& shape, const FileReader& file, const StoredBytes& place) {
   Require(place.offset <= file.size() && place.size <= file.size() - place.offset,
           "the file is truncated at ", file.size(), " bytes");
   // Every element takes at least a byte, so a damaged shape allocates nothing.
@@ -161,12 +162,14 @@ Tensor ReadStoredTensor(DType dtype, const Shape& shape, const InputFile& file, 
     ReadPlain(file, place.offset, tensor, actual);
   } else {
     const Scratch<char> bytes(place.size);
+    CheckRoomFor(static_cast<double>(place.size));
     file.ReadAt(place.offset, place.size, bytes.data());
     const auto decode = dtype == DType::kString ? ReadStrings : ReadVariants;
     decode({bytes.data(), static_cast<size_t>(place.size)}, tensor, actual);
   }
   Require(actual.masked() == place.checksum, "its checksum does not match");
   CheckBools(tensor);
+  tensor.CountText();
   return tensor;
 }
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/files.h"
+#include "base/file_system.h"
 #include "tensor/tensor.h"
 
 namespace runnel {
@@ -17,9 +17,9 @@ struct StoredBytes {
 };
 
 // `offset` is the size of the file so far.
-StoredBytes AppendStoredTensor(const Tensor& tensor, AtomicFile& file, int64_t offset);
+StoredBytes AppendStoredTensor(const Tensor& tensor, FileWriter& file, int64_t offset);
 
 // Throws INVALID_ARGUMENT if the bytes are damaged or missing.
-Tensor ReadStoredTensor(DType dtype, const Shape& shape, const InputFile& file, const StoredBytes& place);
+Tensor ReadStoredTensor(DType dtype, const Shape& shape, const FileReader& file, const StoredBytes& place);
 
 }  // namespace runnel

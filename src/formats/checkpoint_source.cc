@@ -1,12 +1,10 @@
 #include "formats/checkpoint_source.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <deque>
-#include <filesystem>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "formats/checkpoint_data.h"
 #include "formats/checkpoint_index_proto.h"
 #include "formats/tensor_proto.h"
@@ -75,7 +73,7 @@ class V2Source : public CheckpointSource {
 
   Tensor Load(const std::string& name, const proto::BundleEntryProto& entry) {
     const std::string path = DataPath(prefix_, entry.shard_id(), shards_);
-    if (!open_file_ || open_shard_ != entry.shard_id()) open_file_.emplace(files_.Check(path));
+    if (!open_file_ || open_shard_ != entry.shard_id()) open_file_ = OpenToRead(files_.Check(path));
     open_shard_ = entry.shard_id();
     return BlameFile(path, name, [&] {
       return ReadStoredTensor(DTypeFromProto(entry.dtype()), ShapeFromProto(entry.shape()), *open_file_,
@@ -88,7 +86,7 @@ class V2Source : public CheckpointSource {
   SortedTable index_;
   int shards_;
   // One at a time and only when needed: a task may hold only its own shard, and there may be thousands.
-  std::optional<InputFile> open_file_;
+  std::unique_ptr<FileReader> open_file_;
   int open_shard_ = 0;
 };
 
@@ -164,14 +162,13 @@ class V1Source : public CheckpointSource {
 
 // Only the file's name is a pattern. One in a folder's name could match "..", and so list a folder that
 // the graph may not touch.
-std::vector<std::string> MatchingPaths(const std::filesystem::path& pattern) {
+std::vector<std::string> MatchingShards(const std::string& pattern) {
+  const std::string folder = FolderOf(pattern);
+  const std::string wanted(NameOf(pattern));
   std::vector<std::string> paths;
-  std::error_code no_folder;
-  const std::filesystem::path folder = pattern.has_parent_path() ? pattern.parent_path() : ".";
-  for (const auto& entry : std::filesystem::directory_iterator(folder, no_folder)) {
-    if (fnmatch(pattern.filename().c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0) {
-      paths.push_back(entry.path());
-    }
+  for (const std::string& name : FileSystemFor(folder).List(folder)) {
+    const bool is_hidden = name.starts_with('.') && !wanted.starts_with('.');
+    if (!is_hidden && MatchesWildcards(wanted, name)) paths.push_back(JoinPath(folder, name));
   }
   std::sort(paths.begin(), paths.end());
   return paths;
@@ -179,7 +176,7 @@ std::vector<std::string> MatchingPaths(const std::filesystem::path& pattern) {
 
 // People often name one of a checkpoint's files, where its prefix is wanted.
 void RefusePartOfV2(const std::string& path) {
-  const std::string extension = std::filesystem::path(path).extension();
+  const std::string_view extension = ExtensionOf(path);
   const bool is_data = extension.starts_with(".data-") && extension.find("-of-") != std::string::npos;
   Require(!is_data && extension != ".index" && extension != ".meta", "'", path,
           "' is not a checkpoint's prefix; leave out '", extension, "'");
@@ -188,17 +185,16 @@ void RefusePartOfV2(const std::string& path) {
 }  // namespace
 
 std::unique_ptr<CheckpointSource> CheckpointSource::Open(const std::string& prefix, const FileAccess& files) {
-  std::error_code ignored;
   const std::string index_path = files.Check(IndexPath(prefix));
-  if (std::filesystem::exists(index_path, ignored))
-    return std::make_unique<V2Source>(prefix, index_path, files);
+  if (FileExists(index_path)) return std::make_unique<V2Source>(prefix, index_path, files);
 
   RefusePartOfV2(prefix);
   const std::string pattern = files.Check(prefix);
+  const FileKind kind = KindOfFile(pattern);
   // A file's own name may hold a pattern's special characters.
   const std::vector<std::string> paths =
-      std::filesystem::is_regular_file(pattern, ignored) ? std::vector{pattern} : MatchingPaths(pattern);
-  if (paths.empty() || std::filesystem::is_directory(pattern, ignored)) {
+      kind == FileKind::kRegular ? std::vector{pattern} : MatchingShards(pattern);
+  if (paths.empty() || kind == FileKind::kFolder) {
     throw NotFound("there is no checkpoint at '", prefix,
                    "'; give the path of its .index file, without '.index'");
   }

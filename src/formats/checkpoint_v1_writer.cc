@@ -1,6 +1,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "formats/checkpoint_index_proto.h"
 #include "formats/checkpoint_writer.h"
 #include "formats/tensor_proto.h"
@@ -95,8 +96,8 @@ void WriteV1Checkpoint(const std::string& path, const std::vector<TensorToSave>&
   }
   rows[""] = header.SerializeAsString();
   const std::string checked = PrepareToReplace(path, files);
-  WriteFileAtomically(checked, SerializeSortedTable(rows));
-  FlushFolderOf(checked);
+  WriteFileAtomically(checked, SerializeSortedTable(rows), WriteMode::kReplaceName);
+  InContext([&] { FileSystemFor(checked).FlushFolder(FolderOf(checked)); }, "'", path, "'");
 }
 
 }  // namespace runnel

@@ -35,11 +35,8 @@ struct MergeOptions {
 void MergeCheckpoints(std::span<const std::string> prefixes, const std::string& destination,
                       const MergeOptions& options, const FileAccess& files = {});
 
-// Checks `path`, creates the folders above it, and returns the path to write.
-std::string PrepareToWrite(std::string_view path, const FileAccess& files);
-// The same, but a symbolic link is itself replaced, and what it leads to is kept.
-std::string PrepareToReplace(std::string_view path, const FileAccess& files);
-// Until then, a power cut may undo the renames in that folder, in any order.
-void FlushFolderOf(const std::string& path);
+// As PrepareToWrite, for WriteMode::kReplaceName. A link such as `best`, which leads to another checkpoint's
+// file, is replaced as in TensorFlow: writing through it would destroy that checkpoint.
+std::string PrepareToReplace(const std::string& path, const FileAccess& files);
 
 }  // namespace runnel

@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
-#include <filesystem>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
@@ -38,11 +37,7 @@ std::string JsonText(const nlohmann::ordered_json& json) {
 void WriteEvent(const FileAccess& files, const std::string& stem, proto::Event& event) {
   const int64_t timestamp = NextTimestamp();
   event.set_wall_time(static_cast<double>(timestamp));
-  const std::filesystem::path path = files.Check(Cat(stem, "_", timestamp));
-  std::error_code error;
-  std::filesystem::create_directories(path.parent_path(), error);
-  if (error) ThrowFileError(error.value(), "create the folder", path.parent_path().string());
-  WriteFileAtomically(path, event.SerializeAsString());
+  WriteFileAtomically(PrepareToWrite(Cat(stem, "_", timestamp), files), event.SerializeAsString());
 }
 
 }  // namespace

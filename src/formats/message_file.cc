@@ -81,7 +81,7 @@ struct AnyTypeFinder : pb::TextFormat::Finder {
 
 // Hands protobuf a file piece by piece, so that a frozen graph's weights are never in memory twice.
 struct FileChunks : pb::io::CopyingInputStream {
-  FileChunks(const InputFile& source, size_t start) : file(source), offset(start) {}
+  FileChunks(const FileReader& source, size_t start) : file(source), offset(start) {}
 
   int Read(void* buffer, int size) override {
     const size_t count = std::min<size_t>(size, file.size() - offset);
@@ -90,7 +90,7 @@ struct FileChunks : pb::io::CopyingInputStream {
     return failure.ok() ? static_cast<int>(count) : -1;
   }
 
-  const InputFile& file;
+  const FileReader& file;
   size_t offset;
   // The parsers take a failed read for the end of the file.
   Status failure;
@@ -112,7 +112,7 @@ Status ParseBinary(pb::io::ZeroCopyInputStream& stream, pb::Message& message) {
   return DataLoss("it is truncated, damaged or of another format; copy or export it again").status();
 }
 
-void Parse(const InputFile& file, pb::Message& message, Respell respell) {
+void Parse(const FileReader& file, pb::Message& message, Respell respell) {
   Require(file.size() <= INT_MAX, "it is over protobuf's limit of 2 GiB; keep weights in a checkpoint");
   std::string head(std::min(file.size(), kHeadBytes), '\0');
   file.ReadAt(0, head.size(), head.data());
@@ -155,8 +155,8 @@ void ParseMessage(std::string bytes, pb::Message& message, Respell respell) {
 }
 
 void ReadMessageFile(const std::string& path, pb::Message& message, Respell respell) {
-  const InputFile file(path);
-  const Status status = Capture([&] { Parse(file, message, respell); });
+  const std::unique_ptr<FileReader> file = OpenToRead(path);
+  const Status status = Capture([&] { Parse(*file, message, respell); });
   if (status.ok()) return;
   throw Error(WithPrefix(status, Cat("cannot read '", path, "' as a ", message.GetDescriptor()->name())));
 }

@@ -4,11 +4,11 @@
 #include <google/protobuf/text_format.h>
 
 #include <climits>
-#include <filesystem>
 #include <set>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/paths.h"
 #include "formats/graph_proto.h"
 #include "formats/message_file.h"
 #include "formats/tensor_proto.h"
@@ -17,7 +17,6 @@
 namespace runnel {
 namespace {
 
-namespace fs = std::filesystem;
 using google::protobuf::Arena;
 
 constexpr std::string_view kInitSignature = "__saved_model_init_op";
@@ -25,7 +24,7 @@ constexpr std::string_view kTrainSignature = "__saved_model_train_op";
 constexpr std::string_view kSavedModelFiles[] = {"saved_model.pb", "saved_model.pbtxt"};
 
 template <class Message>
-Message& ReadInto(Arena& arena, const fs::path& path) {
+Message& ReadInto(Arena& arena, const std::string& path) {
   Message& message = *Arena::CreateMessage<Message>(&arena);
   ReadMessageFile(path, message);
   return message;
@@ -80,10 +79,10 @@ std::vector<std::string> InitOps(const proto::MetaGraphDef& meta) {
   return {};
 }
 
-std::map<std::string, std::string> Assets(const proto::MetaGraphDef& meta, const fs::path& folder) {
+std::map<std::string, std::string> Assets(const proto::MetaGraphDef& meta, const std::string& folder) {
   std::map<std::string, std::string> assets;
   const auto add = [&](const proto::AssetFileDef& asset) {
-    assets[asset.tensor_info().name()] = folder / "assets" / asset.filename();
+    assets[asset.tensor_info().name()] = JoinPath(JoinPath(folder, "assets"), asset.filename());
   };
   for (const auto& asset : meta.asset_file_def()) add(asset);
   if (!assets.empty()) return assets;
@@ -97,10 +96,10 @@ std::map<std::string, std::string> Assets(const proto::MetaGraphDef& meta, const
 }
 
 // Any file of the checkpoint counts, so that a missing index is an error and not a model without weights.
-std::string OwnCheckpoint(const fs::path& folder) {
-  std::error_code no_folder;
-  for (const auto& entry : fs::directory_iterator(folder / "variables", no_folder)) {
-    if (entry.path().filename().native().starts_with("variables")) return folder / "variables" / "variables";
+std::string OwnCheckpoint(const std::string& folder) {
+  const std::string variables = JoinPath(folder, "variables");
+  for (const std::string& name : FileSystemFor(variables).List(variables)) {
+    if (name.starts_with("variables")) return JoinPath(variables, "variables");
   }
   return {};
 }
@@ -122,31 +121,30 @@ proto::MetaGraphDef& ChooseGraph(proto::SavedModel& saved, const std::vector<std
                  absl::StrJoin(offered, ", "));
 }
 
-void TakeSavedModel(proto::MetaGraphDef& meta, const fs::path& folder, ModelFile& model) {
+void TakeSavedModel(proto::MetaGraphDef& meta, const std::string& folder, ModelFile& model) {
   TakeMetaGraph(meta, model);
   model.init_ops = InitOps(meta);
   model.assets = Assets(meta, folder);
   model.checkpoint = OwnCheckpoint(folder);
 }
 
-fs::path FileToRead(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) {
-    const std::string extension = path.extension();
-    Require(extension != ".index" && !extension.starts_with(".data-"), "'", path.native(),
+std::string FileToRead(const std::string& path) {
+  if (KindOfFile(path) != FileKind::kFolder) {
+    const std::string_view extension = ExtensionOf(path);
+    Require(extension != ".index" && !extension.starts_with(".data-"), "'", path,
             "' is part of a checkpoint, which holds no graph; name a SavedModel folder, or a .meta file ",
             "with --checkpoint PREFIX");
     return path;
   }
   for (const std::string_view name : kSavedModelFiles) {
-    if (fs::exists(path / name, ignored)) return path / name;
+    if (FileExists(JoinPath(path, name))) return JoinPath(path, name);
   }
-  throw NotFound("the folder '", path.native(), "' holds no saved_model.pb or saved_model.pbtxt; ",
+  throw NotFound("the folder '", path, "' holds no saved_model.pb or saved_model.pbtxt; ",
                  "name a SavedModel's own folder, or a graph file");
 }
 
 // Only its name says what a file is, so a sound one fails to parse once it has been renamed.
-proto::GraphDef& ReadGraphDef(Arena& arena, const fs::path& path) {
+proto::GraphDef& ReadGraphDef(Arena& arena, const std::string& path) {
   try {
     return ReadInto<proto::GraphDef>(arena, path);
   } catch (const Error& error) {
@@ -156,11 +154,13 @@ proto::GraphDef& ReadGraphDef(Arena& arena, const fs::path& path) {
   }
 }
 
-ModelFile::Kind KindOf(const fs::path& file) {
+ModelFile::Kind KindOf(const std::string& file) {
   for (const std::string_view name : kSavedModelFiles) {
-    if (file.filename() == name) return ModelFile::Kind::kSavedModel;
+    if (NameOf(file) == name) return ModelFile::Kind::kSavedModel;
   }
-  const bool is_meta = file.extension() == ".meta" || file.stem().extension() == ".meta";
+  const std::string_view extension = ExtensionOf(file);
+  const bool is_meta =
+      extension == ".meta" || ExtensionOf({file.data(), file.size() - extension.size()}) == ".meta";
   return is_meta ? ModelFile::Kind::kMetaGraph : ModelFile::Kind::kGraphDef;
 }
 
@@ -168,8 +168,8 @@ ModelFile::Kind KindOf(const fs::path& file) {
 
 ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags,
                         std::string* meta_graph) {
-  const fs::path file = FileToRead(path);
-  const auto convert = [&](const auto& body) { InContext(body, "cannot load '", file.native(), "'"); };
+  const std::string file = FileToRead(path);
+  const auto convert = [&](const auto& body) { InContext(body, "cannot load '", file, "'"); };
   ModelFile model;
   model.kind = KindOf(file);
   Arena arena;
@@ -178,7 +178,7 @@ ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>&
     convert([&] {
       proto::MetaGraphDef& meta = ChooseGraph(saved, tags);
       if (meta_graph != nullptr) *meta_graph = meta.SerializeAsString();
-      TakeSavedModel(meta, file.parent_path(), model);
+      TakeSavedModel(meta, FolderOf(file), model);
     });
   } else if (model.kind == ModelFile::Kind::kMetaGraph) {
     auto& meta = ReadInto<proto::MetaGraphDef>(arena, file);
@@ -188,7 +188,7 @@ ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>&
     convert([&] { model.graph = TakeGraphFromProto(graph); });
   }
   const bool is_graph = !model.graph.nodes.empty() && !model.graph.nodes.front().op.empty();
-  Require(is_graph, "cannot load '", file.native(), "': it holds no graph; name a SavedModel folder, ",
+  Require(is_graph, "cannot load '", file, "': it holds no graph; name a SavedModel folder, ",
           "a GraphDef, or a MetaGraph whose name ends in .meta");
   return model;
 }

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kHeaderAlignment = 64;
+constexpr size_t kTextChunkBytes = 1 << 20;
 
 struct TypeCode {
   std::string_view code;
@@ -36,6 +37,7 @@ struct Header {
   bool unicode = false;
   bool fortran_order = false;
   Shape shape;
+  size_t data_offset = 0;
 };
 
 void ParseType(const std::string& description, Header& header) {
@@ -80,21 +82,29 @@ Header ParseHeader(const std::string& text) {
   return header;
 }
 
-// Removes the magic, version and header from the front of `bytes`.
-Header TakeHeader(std::string_view& bytes) {
-  Require(!bytes.starts_with("PK"), "it is an .npz archive; save each array with numpy.save");
-  Require(bytes.starts_with(kMagic) && bytes.size() >= 12, "it is not a .npy file; write it with numpy.save");
-  const size_t length_bytes = bytes[6] == 1 ? 2 : 4;
+std::string ReadPart(const FileReader& file, size_t offset, size_t count) {
+  std::string bytes(std::min(count, file.size() - offset), '\0');
+  file.ReadAt(offset, bytes.size(), bytes.data());
+  return bytes;
+}
+
+Header ReadHeader(const FileReader& file) {
+  constexpr size_t kLongestPreamble = 12;
+  const std::string preamble = ReadPart(file, 0, kLongestPreamble);
+  Require(!preamble.starts_with("PK"), "it is an .npz archive; save each array with numpy.save");
+  Require(preamble.starts_with(kMagic) && preamble.size() == kLongestPreamble,
+          "it is not a .npy file; write it with numpy.save");
+  const size_t length_bytes = preamble[6] == 1 ? 2 : 4;
   uint32_t length = 0;
-  std::memcpy(&length, bytes.data() + 8, length_bytes);
-  bytes.remove_prefix(8 + length_bytes);
-  if (length > bytes.size()) throw DataLoss("it ends inside its header; copy or save it again");
+  std::memcpy(&length, preamble.data() + 8, length_bytes);
+  const size_t start = 8 + length_bytes;
+  if (length > file.size() - start) throw DataLoss("it ends inside its header; copy or save it again");
+  const std::string text = ReadPart(file, start, length);
   // The line feed that ended the header has been pushed into the data, and every element after it.
-  if (bytes.substr(0, length).ends_with('\r')) {
+  if (text.ends_with('\r'))
     throw DataLoss("its line ends were changed to CRLF; copy it again as a binary file");
-  }
-  Header header = ParseHeader(std::string(bytes.substr(0, length)));
-  bytes.remove_prefix(length);
+  Header header = ParseHeader(text);
+  header.data_offset = start + length;
   return header;
 }
 
@@ -111,19 +121,34 @@ std::string Utf32ToUtf8(std::string_view units, bool big_endian) {
   return text;
 }
 
-Tensor DecodeElements(const Header& header, std::string_view bytes) {
+void ReadItems(const Header& header, const FileReader& file, std::span<std::string> texts) {
+  std::string chunk;
+  std::string_view unread;
+  size_t offset = header.data_offset;
+  for (std::string& text : texts) {
+    if (unread.size() < header.item_bytes) {
+      unread = chunk = ReadPart(file, offset, (kTextChunkBytes / header.item_bytes + 1) * header.item_bytes);
+      offset += chunk.size();
+    }
+    const std::string_view item = unread.substr(0, header.item_bytes);
+    unread.remove_prefix(header.item_bytes);
+    // NumPy pads with zeros, which for UTF-32 end on a whole unit.
+    const size_t used = item.find_last_not_of('\0') + 1;
+    text = header.unicode ? Utf32ToUtf8(item.substr(0, (used + 3) / 4 * 4), header.big_endian)
+                          : item.substr(0, used);
+  }
+}
+
+Tensor ReadElements(const Header& header, const FileReader& file) {
   Tensor tensor(header.dtype, header.shape);
   if (header.dtype == DType::kString) {
-    for (std::string& text : tensor.mutable_span<std::string>()) {
-      const std::string_view item = bytes.substr(0, header.item_bytes);
-      text = header.unicode ? Utf32ToUtf8(item, header.big_endian) : std::string(item);
-      text.erase(text.find_last_not_of('\0') + 1);
-      bytes.remove_prefix(header.item_bytes);
-    }
+    ReadItems(header, file, tensor.mutable_span<std::string>());
+    tensor.CountText();
     return tensor;
   }
   char* const first = static_cast<char*>(tensor.mutable_raw());
-  char* const last = std::copy_n(bytes.data(), tensor.byte_size(), first);
+  char* const last = first + tensor.byte_size();
+  file.ReadAt(header.data_offset, tensor.byte_size(), first);
   if (header.dtype == DType::kBool) std::transform(first, last, first, [](char byte) { return byte != 0; });
   if (header.big_endian) {
     const bool is_complex = header.dtype == DType::kComplex64 || header.dtype == DType::kComplex128;
@@ -147,13 +172,14 @@ Tensor FromFortranOrder(const Tensor& stored) {
   return result;
 }
 
-Tensor ParseNpy(std::string_view bytes) {
-  const Header header = TakeHeader(bytes);
-  if (header.item_bytes != 0 && bytes.size() / header.item_bytes < header.shape.elements()) {
-    throw DataLoss("it is truncated: ", bytes.size(), " bytes are too few for ", header.dtype, header.shape,
+Tensor ReadArray(const FileReader& file) {
+  const Header header = ReadHeader(file);
+  const size_t bytes = file.size() - header.data_offset;
+  if (header.item_bytes != 0 && bytes / header.item_bytes < header.shape.elements()) {
+    throw DataLoss("it is truncated: ", bytes, " bytes are too few for ", header.dtype, header.shape,
                    "; copy or save it again");
   }
-  const Tensor stored = DecodeElements(header, bytes);
+  const Tensor stored = ReadElements(header, file);
   return header.fortran_order ? FromFortranOrder(stored) : stored;
 }
 
@@ -169,17 +195,26 @@ std::string FormatHeader(std::string_view type, const Shape& shape) {
   return Cat(kMagic, std::string_view(version_and_length, 4), text);
 }
 
-void AppendStrings(AtomicFile& file, const Tensor& tensor) {
+// A reader would take a string's last zero bytes for padding.
+void RefuseTrailingZeros(const Tensor& tensor, const std::string& path) {
+  for (int64_t index = 0; index < tensor.elements(); ++index) {
+    Require(!tensor.data<std::string>()[index].ends_with('\0'), "cannot write '", path, "': string ", index,
+            " ends in a zero byte, which .npy files drop; save it whole with --output-bytes NAME=FILE");
+  }
+}
+
+void AppendStrings(FileWriter& file, const Tensor& tensor) {
   size_t width = 1;
   for (const std::string& text : tensor.span<std::string>()) width = std::max(width, text.size());
   std::string bytes = FormatHeader(Cat("|S", width), tensor.shape());
   for (const std::string& text : tensor.span<std::string>()) {
     bytes.append(text).append(width - text.size(), '\0');
+    if (bytes.size() >= kTextChunkBytes) file.Append(std::exchange(bytes, {}));
   }
   file.Append(bytes);
 }
 
-void AppendPlain(AtomicFile& file, const Tensor& tensor) {
+void AppendPlain(FileWriter& file, const Tensor& tensor) {
   const auto* known = std::find_if(std::begin(kTypeCodes), std::end(kTypeCodes),
                                    [&](const TypeCode& type) { return type.dtype == tensor.dtype(); });
   file.Append(FormatHeader(Cat(PlainSize(tensor.dtype()) == 1 ? "|" : "<", known->code), tensor.shape()));
@@ -189,20 +224,21 @@ void AppendPlain(AtomicFile& file, const Tensor& tensor) {
 }  // namespace
 
 Tensor ReadNpy(const std::string& path) {
-  const MappedFile file(path);
-  return InContext([&] { return ParseNpy(file.bytes()); }, "cannot read '", path, "'");
+  const std::unique_ptr<FileReader> file = OpenToRead(path);
+  return InContext([&] { return ReadArray(*file); }, "cannot read '", path, "'");
 }
 
 void WriteNpy(const std::string& path, const Tensor& tensor) {
   Require(IsPlain(tensor.dtype()) || tensor.dtype() == DType::kString, "cannot write '", path,
           "': .npy files have no ", tensor.dtype(), " type; fetch the tensor's contents instead");
-  AtomicFile file(path);
+  if (tensor.dtype() == DType::kString) RefuseTrailingZeros(tensor, path);
+  const std::unique_ptr<FileWriter> file = OpenToWrite(path);
   if (tensor.dtype() == DType::kString) {
-    AppendStrings(file, tensor);
+    AppendStrings(*file, tensor);
   } else {
-    AppendPlain(file, tensor);
+    AppendPlain(*file, tensor);
   }
-  file.Commit();
+  file->Commit();
 }
 
 }  // namespace runnel

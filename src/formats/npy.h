@@ -6,7 +6,7 @@
 
 namespace runnel {
 
-// NumPy's .npy files. Strings are `S` arrays, which lose trailing NULs. Errors name the file.
+// NumPy's .npy files. Strings are `S` arrays, so one that ends in a NUL is refused. Errors name the file.
 Tensor ReadNpy(const std::string& path);
 void WriteNpy(const std::string& path, const Tensor& tensor);
 

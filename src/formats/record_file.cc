@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/memory_limit.h"
 #include "formats/byte_order_mark.h"
 
 namespace runnel {
@@ -38,7 +39,8 @@ void CheckRecordSize(uint64_t size, std::string_view path) {
 
 }  // namespace
 
-RecordFile::RecordFile(const std::string& path, Compression compression) : path_(path), file_(path) {
+RecordFile::RecordFile(const std::string& path, Compression compression)
+    : path_(path), file_(OpenToRead(path)) {
   if (compression == Compression::kNone) return;
   constexpr int kGzipWrapper = 16;
   inflater_ = std::make_unique<z_stream>();
@@ -53,8 +55,8 @@ RecordFile::~RecordFile() {
 }
 
 std::string RecordFile::ReadChunk() {
-  std::string chunk(std::min<uint64_t>(kRecordChunkBytes, file_.size() - file_offset_), '\0');
-  file_.ReadAt(file_offset_, chunk.size(), chunk.data());
+  std::string chunk(std::min<uint64_t>(kRecordChunkBytes, file_->size() - file_offset_), '\0');
+  file_->ReadAt(file_offset_, chunk.size(), chunk.data());
   file_offset_ += chunk.size();
   return chunk;
 }
@@ -63,7 +65,7 @@ bool RecordFile::Refill() {
   buffer_.erase(0, std::exchange(used_, 0));
   if (!inflater_) {
     const std::string chunk = ReadChunk();
-    buffer_ += chunk;
+    AppendWithinLimit(buffer_, chunk);
     return !chunk.empty();
   }
   z_stream& stream = *inflater_;
@@ -83,7 +85,7 @@ bool RecordFile::Refill() {
   }
   // Another stream may follow, as in files that were joined.
   is_mid_stream_ = result == Z_OK;
-  buffer_.append(chunk, 0, chunk.size() - stream.avail_out);
+  AppendWithinLimit(buffer_, {chunk.data(), chunk.size() - stream.avail_out});
   if (!is_mid_stream_) inflateReset(&stream);
   return true;
 }
@@ -114,7 +116,7 @@ bool RecordFile::AppendLine(std::string& line) {
     const std::string_view rest = std::string_view(buffer_).substr(used_);
     const size_t length = std::min(rest.find('\n'), rest.size());
     has_ended = length < rest.size();
-    line += rest.substr(0, length);
+    AppendWithinLimit(line, rest.substr(0, length));
     CheckRecordSize(line.size(), path_);
     Skip(length + (has_ended ? 1 : 0));
   }
@@ -147,7 +149,9 @@ std::optional<std::string> RecordFile::ReadTfRecord() {
   uint64_t size = 0;
   std::memcpy(&size, checked(0, sizeof(size)).data(), sizeof(size));
   CheckRecordSize(size, path_);
-  std::string record(checked(kHeaderBytes, size));
+  const std::string_view bytes = checked(kHeaderBytes, size);
+  CheckRoomFor(static_cast<double>(buffer_.capacity() + size));
+  std::string record(bytes);
   Skip(kHeaderBytes + size + kChecksumBytes);
   return record;
 }

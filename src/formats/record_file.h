@@ -42,7 +42,7 @@ class RecordFile {
   bool Refill();
 
   std::string path_;
-  InputFile file_;
+  std::unique_ptr<FileReader> file_;
   uint64_t file_offset_ = 0;
   std::unique_ptr<z_stream_s> inflater_;
   std::string compressed_;

@@ -17,20 +17,20 @@ constexpr size_t kBlockTrailerBytes = 5;
 std::string_view View(const leveldb::Slice& slice) { return {slice.data(), slice.size()}; }
 
 struct FileSource : leveldb::RandomAccessFile {
-  explicit FileSource(const std::string& path) : file(path) {}
+  explicit FileSource(const std::string& path) : file(OpenToRead(path)) {}
 
   leveldb::Status Read(uint64_t offset, size_t count, leveldb::Slice* result, char* scratch) const override {
-    if (count < kBlockTrailerBytes || offset > file.size() || count > file.size() - offset) {
+    if (count < kBlockTrailerBytes || offset > file->size() || count > file->size() - offset) {
       return leveldb::Status::Corruption("a block lies outside the file");
     }
     // No exception may pass through LevelDB.
-    const Status status = Capture([&] { file.ReadAt(offset, count, scratch); });
+    const Status status = Capture([&] { file->ReadAt(offset, count, scratch); });
     if (!status.ok()) return leveldb::Status::IOError(std::string(status.message()));
     *result = {scratch, count};
     return {};
   }
 
-  InputFile file;
+  std::unique_ptr<FileReader> file;
 };
 
 struct StringSink : leveldb::WritableFile {
@@ -46,7 +46,7 @@ struct StringSink : leveldb::WritableFile {
 };
 
 // No checksum covers the footer's two offsets and sizes, and LevelDB allocates whatever they say.
-bool HasSoundFooter(const InputFile& file) {
+bool HasSoundFooter(const FileReader& file) {
   if (file.size() < kFooterBytes) return false;
   char bytes[kFooterBytes];
   file.ReadAt(file.size() - kFooterBytes, kFooterBytes, bytes);
@@ -75,12 +75,12 @@ struct SortedTable::State {
 };
 
 SortedTable::SortedTable(const std::string& path) : path_(path), state_(std::make_unique<State>(path)) {
-  if (!HasSoundFooter(state_->source.file)) ThrowDamaged("it is truncated, or not a checkpoint");
+  if (!HasSoundFooter(*state_->source.file)) ThrowDamaged("it is truncated, or not a checkpoint");
   leveldb::Options options;
   options.paranoid_checks = true;
   leveldb::Table* table = nullptr;
   const leveldb::Status status =
-      leveldb::Table::Open(options, &state_->source, state_->source.file.size(), &table);
+      leveldb::Table::Open(options, &state_->source, state_->source.file->size(), &table);
   state_->table.reset(table);
   if (!status.ok()) ThrowDamaged(status.ToString());
   state_->cursor = state_->NewIterator();

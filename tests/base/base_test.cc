@@ -74,7 +74,7 @@ TEST(RunOnOwnThread, RefusesABurstPastItsLimit) {
 TEST(AtomicFile, LeavesNothingWithoutACommit) {
   const TemporaryFolder folder;
   WriteFileAtomically(folder / "file", "old");
-  AtomicFile(folder / "file").Append("new");
+  OpenToWrite(folder / "file")->Append("new");
   EXPECT_EQ(ReadFile(folder / "file"), "old");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }

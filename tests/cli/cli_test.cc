@@ -60,6 +60,34 @@ TEST_F(Cli, FeedsFilesAsStrings) {
   EXPECT_EQ(Run("run text.pbtxt --input-bytes any=a --output any"), "any: string[] \"a\\000\\r\\n\"\n");
   EXPECT_THAT(Run("run text.pbtxt --input-bytes rows=a --input-bytes rows=b --output rows"),
               HasSubstr("string[2,1]"));
+
+  WriteFileAtomically(folder / "b", std::string("b\0", 2));
+  EXPECT_THAT(Run("run text.pbtxt --input-bytes any=b --output any=cut.npy", 1), HasSubstr("--output-bytes"));
+  EXPECT_EQ(Run("run text.pbtxt --input-bytes any=b --output-bytes any=whole"), "");
+  const std::string batch = "run text.pbtxt --input-bytes rows=a --input-bytes rows=b --output-bytes rows=";
+  EXPECT_THAT(Run(batch + "one", 1), HasSubstr("put {} in the name"));
+  Run(batch + "'row{}'");
+  for (const auto& [copy, source] : {std::pair{"whole", "b"}, {"row0", "a"}, {"row1", "b"}})
+    EXPECT_EQ(ReadFile(folder / copy), ReadFile(folder / source));
+}
+
+TEST_F(Cli, TakesFileUrlsAndRefusesOtherSchemes) {
+  const std::string here = "file://" + folder.path();
+  Run(Cat("run ", here, "/model --input images=", here, "/images.npy --output probabilities=", here,
+          "/p.npy"));
+  EXPECT_TRUE(TensorsMatch(ReadNpy(folder / "p.npy"), ReadNpy(folder / "probabilities.npy")));
+  const std::string train =
+      Cat(kLaunch, "train training.meta --init init --step train --steps 1 --output loss --save ");
+  Run(train + here + "/saved/m");
+  EXPECT_TRUE(FileExists(folder / "saved/m.index"));
+  const std::string run = "run model --input images=images.npy ";
+  for (const std::string& command : std::vector<std::string>{
+           "inspect ", "run model --input images=", run + "--output digit=", run + "--trace ",
+           run + "--config ", run + "--checkpoint ", "optimize model --save ", "optimize model --dot ",
+           "serve --allow-path ", train}) {
+    EXPECT_THAT(Run(command + "nosuch://bucket/m", 1), HasSubstr("scheme 'nosuch'"));
+  }
+  EXPECT_FALSE(FileExists(folder / "nosuch:"));
 }
 
 TEST_F(Cli, InspectsAndProfiles) {

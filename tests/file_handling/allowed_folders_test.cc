@@ -61,7 +61,8 @@ Use Watch(const std::string& folder, const std::string& node) {
               {{"node", Str(node)},
                {"port", Int(0)},
                {"debug_op", Str("DebugIdentity")},
-               {"debug_urls", StringList({"file://" + folder})}})}};
+               {"debug_urls",
+                StringList({folder.find("://") == std::string::npos ? "file://" + folder : folder})}})}};
 }
 
 std::vector<Use> Uses(const std::string& folder) {
@@ -121,6 +122,7 @@ class Folders {
       WriteFileAtomically(folder + "/records", FrameTfRecord("r"));
       fs::create_directory(folder + "/logs");
     }
+    files_ = FileAccess({in_});
     WriteCheckpoint(in_ + "/own", {{"a", {}, I32({}, {6})}});
     fs::create_directory_symlink(out_, in_ + "/door");
     fs::create_directory(in_ + "/links");
@@ -130,10 +132,16 @@ class Folders {
       fs::create_symlink(out_ + missing, in_ + "/links" + missing);
   }
 
+  // Grants the folder above both, but denies the outer one.
+  void DenyOutside() {
+    files_ = FileAccess({root_.path()});
+    files_.DenyFolders({out_}, "it holds a key");
+  }
+
   const std::string& in() const { return in_; }
   std::vector<std::string> WaysOut() const {
     return {out_,          fs::relative(out_), in_ + "/../allowed2", in_ + "/missing/../door",
-            in_ + "/door", in_ + "/links"};
+            in_ + "/door", in_ + "/links",     "file://" + out_,     "file://" + in_ + "/door"};
   }
 
   std::map<std::string, std::string> Outside() const {
@@ -155,7 +163,7 @@ class Folders {
          Const("name", Strings({}, {"a"})), Const("empty", Strings({}, {""})), Const("one", 1),
          Const("long_zero", I64({}, {0})), Const("long_one", I64({}, {1})), Const("done", 0, {"^use"})});
     const auto device = std::make_shared<Device>();
-    device->files = FileAccess({in_});
+    device->files = files_;
     Program(Lowered(std::move(nodes), {"done"}), device, {}).Run(std::make_shared<Step>(), {});
   }
 
@@ -164,6 +172,7 @@ class Folders {
   // The name of the one begins that of the other.
   std::string in_ = root_ / "allowed";
   std::string out_ = root_ / "allowed2";
+  FileAccess files_;
 };
 
 TEST(AllowedFolders, BindEveryOpThatOpensAFile) {
@@ -177,6 +186,43 @@ TEST(AllowedFolders, BindEveryOpThatOpensAFile) {
     }
     EXPECT_EQ(Capture([&] { folders.Run(Uses(folders.in())[row], folders.in()); }), Status());
     EXPECT_EQ(folders.Outside(), before);
+  }
+}
+
+TEST(AllowedFolders, ADeniedOneHoldsInsideAGrantedOne) {
+  for (size_t row = 0; row < Uses("").size(); ++row) {
+    Folders folders;
+    folders.DenyOutside();
+    const auto before = folders.Outside();
+    for (const std::string& way : folders.WaysOut()) {
+      const Use use = Uses(way)[row];
+      // A wildcard passes over the links, as the next test shows.
+      if (use.file == "lin*" && way.ends_with("/links")) continue;
+      EXPECT_TRUE(Fails([&] { folders.Run(use, way); }, Code::kPermissionDenied, "holds a key"))
+          << row << " " << way;
+    }
+    EXPECT_EQ(folders.Outside(), before);
+  }
+}
+
+TEST(AllowedFolders, AWildcardPassesOverADeniedOneUnlessItsPartIsGranted) {
+  const TemporaryFolder root;
+  const std::string top = fs::canonical(root.path());
+  for (const char* name : {"/data/a", "/tls/key", "/tls/work/b"})
+    WriteFileAtomically(PrepareToWrite(top + name, {}), "");
+  fs::create_symlink("../tls/key", top + "/data/link");
+  FileAccess files({top, top + "/tls/work"});
+  files.DenyFolders({top + "/tls"}, "it holds a key");
+  EXPECT_EQ(MatchingPaths(top + "/*/*", files), std::vector{top + "/data/a"});
+  EXPECT_EQ(MatchingPaths(top + "/tls/work/*", files), std::vector{top + "/tls/work/b"});
+}
+
+TEST(Schemes, EveryOpTakesAFileUrlAndRefusesAnyOther) {
+  for (size_t row = 0; row < Uses("").size(); ++row) {
+    const Folders folders;
+    const auto run = [&](const std::string& folder) { folders.Run(Uses(folder)[row], folder); };
+    EXPECT_TRUE(Fails([&] { run("nosuch://bucket"); }, Code::kUnimplemented, "nosuch")) << row;
+    EXPECT_EQ(Capture([&] { run("file://" + folders.in()); }), Status()) << row;
   }
 }
 

@@ -62,6 +62,16 @@ TEST_F(Npy, NamesTheCauseOfARefusal) {
   }
 }
 
+TEST_F(Npy, RefusesAStringThatItWouldCut) {
+  WriteNpy(path, Strings({}, {"old"}));
+  EXPECT_TRUE(Fails(
+      [&] {
+        WriteNpy(path, Strings({2}, {"ab", "c\0"sv}));
+      },
+      Code::kInvalidArgument, "string 1 ends in a zero"));
+  EXPECT_TRUE(Identical(ReadNpy(path), Strings({}, {"old"})));
+}
+
 TEST_F(Npy, DamageGivesATensorOrNamesTheFile) {
   WriteNpy(path, Noise({3, 2}, 1));
   ForEachDamage(ReadFile(path), 300, [&](const std::string& bytes) {

@@ -1,13 +1,10 @@
 // The ops behind tf.summary.create_file_writer. Their events go to a file that TensorBoard reads.
-#include <unistd.h>
+#include <mutex>
 
-#include <cerrno>
-#include <cstdio>
-
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/timer.h"
 #include "compute/cast.h"
-#include "formats/checkpoint_writer.h"
 #include "formats/record_file.h"
 #include "formats/summary.h"
 #include "ops/arguments.h"
@@ -23,28 +20,24 @@ class EventFile : public Resource {
  public:
   static constexpr std::string_view kKind = "summary writer";
 
-  explicit EventFile(std::string path)
-      : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wbxe"), &std::fclose) {
-    if (!file_) ThrowFileError(errno, "create", path_);
+  explicit EventFile(const std::string& path) : file_(OpenToWrite(path, WriteMode::kCreate)) {
     Write(FirstEvent());
   }
 
   void Write(std::string_view event) {
     const std::string record = FrameTfRecord(event);
     const std::lock_guard lock(mutex_);
-    if (std::fwrite(record.data(), record.size(), 1, file_.get()) != 1 || std::fflush(file_.get()) != 0) {
-      ThrowFileError(errno, "write", path_);
-    }
+    file_->Append(record);
   }
 
   void Sync() {
-    if (fdatasync(fileno(file_.get())) != 0) ThrowFileError(errno, "flush", path_);
+    const std::lock_guard lock(mutex_);
+    file_->Commit();
   }
 
  private:
-  std::string path_;
   std::mutex mutex_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::unique_ptr<FileWriter> file_;
 };
 
 const std::string& Text(const KernelContext& c, int index, std::string_view name) {
