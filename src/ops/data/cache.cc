@@ -1,11 +1,12 @@
 // A dataset that keeps its first whole pass, in memory or in a checkpoint.
 #include <absl/strings/str_format.h>
 
-#include <filesystem>
-#include <random>
-
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/paths.h"
 #include "formats/checkpoint_reader.h"
 #include "formats/checkpoint_writer.h"
+#include "ops/data/cache_lock.h"
 #include "ops/data/dataset.h"
 #include "ops/data/family.h"
 
@@ -16,6 +17,8 @@ namespace {
 class Draft {
  public:
   virtual ~Draft() = default;
+  // The input is pulled only once this returns true. Until then it arranges to wake `pump`.
+  virtual bool Claim(Pump& /*pump*/) { return true; }
   virtual void Add(const Element& element) = 0;
   virtual void Finish() = 0;
 };
@@ -27,6 +30,7 @@ class CacheFiller : public Iterator {
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
+    if (draft_ && !draft_->Claim(pump)) return Pull::kPending;
     const Pull pull = input_->Next(pump, out);
     if (!draft_ || pull == Pull::kPending) return pull;
     // If it fails it is dropped, since it would lack an element.
@@ -84,17 +88,20 @@ struct FileCache {
   size_t components;
 };
 
-// Writes shards into a folder of its own, so that passes need no lock and memory stays bounded.
+// Writes shards into a folder of its own, so that memory stays bounded.
 class FileDraft : public Draft {
  public:
   explicit FileDraft(FileCache cache)
       : cache_(std::move(cache)),
-        folder_(cache_.files.Check(Cat(cache_.prefix, ".unfinished-", std::random_device()()))) {}
+        folder_(cache_.files.Check(Cat(cache_.prefix, ".unfinished-", RandomId()))),
+        lock_(cache_.prefix, cache_.files) {}
 
   ~FileDraft() override {
-    std::error_code ignored;
-    if (!shards_.empty()) std::filesystem::remove_all(folder_, ignored);
+    if (!shards_.empty()) Capture([&] { RemoveShards(); }).IgnoreError();
   }
+
+  // As in TensorFlow, an iterator that is never read takes no lock.
+  bool Claim(Pump& pump) override { return lock_.TryToTake(pump); }
 
   void Add(const Element& element) override {
     constexpr size_t kShardBytes = 64 << 20;
@@ -113,6 +120,12 @@ class FileDraft : public Draft {
   }
 
  private:
+  void RemoveShards() const {
+    FileSystem& system = FileSystemFor(folder_);
+    for (const std::string& name : system.List(folder_)) system.RemoveFile(JoinPath(folder_, name));
+    system.RemoveFolder(folder_);
+  }
+
   void WriteShard() {
     shards_.push_back(Cat(folder_, "/", shards_.size()));
     WriteCheckpoint(shards_.back(), std::exchange(tensors_, {}), cache_.files);
@@ -121,6 +134,7 @@ class FileDraft : public Draft {
 
   FileCache cache_;
   std::string folder_;
+  CacheLock lock_;
   std::vector<std::string> shards_;
   std::vector<TensorToSave> tensors_;
   size_t count_ = 0;
@@ -159,8 +173,7 @@ Opener CacheInMemory(const DatasetPtr& input) {
 Opener CacheInFile(const DatasetPtr& input, const FileCache& cache) {
   Require(cache.components > 0, "an element needs at least one component");
   return [input, cache]() -> IteratorPtr {
-    std::error_code ignored;
-    if (std::filesystem::exists(cache.files.Check(cache.prefix + ".index"), ignored)) {
+    if (FileExists(cache.files.Check(cache.prefix + ".index"))) {
       return std::make_unique<FileCacheIterator>(cache);
     }
     return std::make_unique<CacheFiller>(*input, std::make_unique<FileDraft>(cache));
