@@ -9,12 +9,12 @@ case ${1:-} in
       libprotobuf-dev protobuf-compiler libgrpc++-dev libucx-dev prometheus-cpp-dev
       libdnnl-dev ocl-icd-opencl-dev libhwy-dev libeigen3-dev
       libisal-dev libsnappy-dev zlib1g-dev libleveldb-dev libfarmhash-dev libre2-dev libutf8proc-dev
-      libjpeg62-turbo-dev libpng-dev libgif-dev
+      libicu-dev libjpeg62-turbo-dev libpng-dev libgif-dev
       libgtest-dev libgmock-dev openssl)
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;
   deb) packages=(dpkg-dev file) ;;
-  test) packages=(dpkg-dev file git python3-numpy python3-pytest) ;;
+  test) packages=(dpkg-dev file git locales python3-numpy python3-pytest) ;;
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
   fuzz) packages=(clang-14 libclang-rt-14-dev libomp-14-dev llvm-14) ;;
   lint) packages=(clang-format clang-tidy libclang-rt-14-dev libomp-14-dev mypy) ;;

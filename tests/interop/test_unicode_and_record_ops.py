@@ -42,7 +42,12 @@ def unicode():
         "ISO-8859-1": [b"a\xe9\xff"],
         "US-ASCII": [b"a\xe9b"],
         "windows-1251": [b"a\xe9\xff"],
-        "shift_jis": ["a日本語b".encode("shift_jis"), b"a\x93"],
+        "shift_jis": ["a日本語b".encode("shift_jis"), b"a\x93", "C:\\a~①髙".encode("cp932")],
+        "EUC-JP": ["a日本〜‖−¢b".encode("euc_jp"), b"\xa1\xc0\xad\xa1\x8f"],
+        "ISO-2022-JP": ["a日本".encode("iso2022_jp"), b"b"],
+        "windows-1252": [bytes(range(256))],
+        "latin-1": [b"caf\xe9"],
+        "GB18030": ["a語\U0001f600".encode("gb18030"), b"\x81\x30\x81"],
     }
     policies = [{}, {"errors": "ignore"}, {"replace_control_characters": True, "replacement_char": 63}]
     for (encoding, texts), attrs in product(inputs.items(), policies):
@@ -55,7 +60,10 @@ def unicode():
         "UnicodeDecode", strings([TEXT], ["b"]), input_encoding="UTF-8", errors="strict", Tsplits=tf.int32
     )
     yield bad("UnicodeDecode", strings(b"\xff"), input_encoding="UTF-8", errors="strict")
-    yield bad("UnicodeDecode", strings(b"a"), input_encoding="no such thing")
+    yield from (bad("UnicodeDecode", strings(b"a"), input_encoding=x) for x in ("no such thing", ""))
+    controls = {"input_encoding": "UTF-8", "errors": "strict", "replace_control_characters": True}
+    yield Case("UnicodeDecode", strings(b"a\t"), **controls)
+    yield bad("UnicodeTranscode", strings(b"a\t"), output_encoding="UTF-8", **controls)
     points = i32(*map(ord, TEXT), -1, 0x110000, 0xFFFE, 0xFDD0, 0x10FFFF)
     for output, errors in product(OUTPUTS, ("replace", "ignore")):
         yield Case("UnicodeEncode", points, i64(0, 2, 2, len(points)), output_encoding=output, errors=errors)

@@ -1,5 +1,6 @@
 import copy
 import gc
+import locale
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -129,3 +130,32 @@ def test_outputs_outlive_their_model():
     del model
     gc.collect()
     assert part.tolist() == [4, 1, 5, 9, 2, 6]
+
+
+def test_a_url_keeps_its_meaning(digits):
+    assert runnel.Model(f"file://{DIGITS}/model").inputs == digits.inputs
+    with pytest.raises(runnel.Error, match="scheme 'nosuch'"):
+        runnel.Model("nosuch://bucket/model")
+
+
+def test_the_hosts_locale_changes_no_text(tmp_path, monkeypatch):
+    run("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE")
+    (tmp_path / "text.pbtxt").write_text("""
+        node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }
+        node { name: 'p' op: 'Placeholder' attr { key: 'dtype' value { type: DT_STRING } } }
+        node { name: 'a' op: 'AsString' input: 'x' attr { key: 'T' value { type: DT_FLOAT } } }
+        node { name: 'f' op: 'StringFormat' input: 'x' attr { key: 'T' value { list { type: DT_FLOAT } } } }
+        node { name: 'm' op: 'MatchingFiles' input: 'p' }""")
+    outputs = ["a", "f", "m"]
+    flags = [f"--output={name}" for name in outputs]
+    run(BUILD / "runnel", "optimize", tmp_path / "text.pbtxt", *flags, "--save", tmp_path / "é")
+    model = runnel.Model(tmp_path / "é")
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    usual = locale.setlocale(locale.LC_ALL)
+    locale.setlocale(locale.LC_ALL, "de_DE")
+    try:
+        got = model.run({"x": 2.5, "p": f"{tmp_path}/?"}, outputs)
+    finally:
+        monkeypatch.undo()
+        locale.setlocale(locale.LC_ALL, usual)
+    assert [got[name].item().decode() for name in outputs] == ["2.500000", "2.5", f"{tmp_path}/é"]

@@ -1,132 +1,105 @@
 #include "ops/text/encodings.h"
 
-#include <absl/strings/ascii.h>
-#include <iconv.h>
-#include <utf8proc.h>
+#include <unicode/utf16.h>
+#include <unicode/utf8.h>
 
-#include <algorithm>
-#include <cerrno>
-
+#include "base/allocator.h"
 #include "base/error.h"
+#include "base/memory_limit.h"
 
 namespace runnel {
 namespace {
 
-// The length of the first character, or a negative number if it is invalid.
-int64_t DecodeFirst(std::string_view text, int32_t& point) {
-  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                          static_cast<utf8proc_ssize_t>(text.size()), &point);
+// ICU's lengths are int32_t, and a change of case can make a string three times as long.
+void CheckIcuLength(size_t bytes) {
+  if (bytes <= size_t{1} << 29) return;
+  throw ResourceExhausted("a string of ", bytes,
+                          " bytes is over the limit of 512 MiB for converting text; split it");
 }
 
-// The longest start of an invalid sequence that could still have become a character, or else one byte.
-int64_t BrokenLength(std::string_view text) {
-  int32_t point = 0;
-  for (int64_t length = std::min<int64_t>(3, std::ssize(text)); length > 1; --length) {
-    if (DecodeFirst(Cat(text.substr(0, length), "\x80\x80"), point) > length) return length;
-  }
-  return 1;
+// Without a substitute ICU would give up on the rest of the text.
+void NoteErrorAndSubstitute(const void* met_error, UConverterToUnicodeArgs* arguments, const char* bytes,
+                            int32_t length, UConverterCallbackReason reason, UErrorCode* status) {
+  if (reason > UCNV_IRREGULAR) return;
+  *static_cast<bool*>(const_cast<void*>(met_error)) = true;
+  IcuLibrary::Get().UCNV_TO_U_CALLBACK_SUBSTITUTE(nullptr, arguments, bytes, length, reason, status);
 }
 
 }  // namespace
 
-TextDecoder::TextDecoder(std::string_view encoding) {
-  std::string name;
-  for (const char letter : encoding) {
-    if (absl::ascii_isalnum(letter)) name += absl::ascii_tolower(letter);
-  }
-  is_little_endian_ = name.ends_with("le");
-  reads_mark_ = !is_little_endian_ && !name.ends_with("be");
-  if (!reads_mark_) name.resize(name.size() - 2);
-  unit_bytes_ = name == "utf8" || encoding.empty() ? 1 : name == "utf16" ? 2 : name == "utf32" ? 4 : 0;
-  if (unit_bytes_ != 0) return;
-  // To iconv, a slash begins options.
-  const bool is_name = !name.empty() && encoding.find('/') == std::string_view::npos;
-  if (is_name) converter_ = iconv_open("UTF-32LE", std::string(encoding).c_str());
-  Require(is_name && reinterpret_cast<intptr_t>(converter_) != -1,
-          "Could not create converter for input encoding '", encoding, "'; use a name that `iconv -l` lists");
+TextDecoder::TextDecoder(const std::string& encoding) : converter_(nullptr, icu_.ucnv_close) {
+  UErrorCode status = U_ZERO_ERROR;
+  // ICU would take a name with a slash for the path of a table to load.
+  if (!encoding.empty() && encoding.find('/') == std::string::npos)
+    converter_.reset(icu_.ucnv_open(encoding.c_str(), &status));
+  Require(converter_ != nullptr, "Could not create converter for input encoding '", encoding,
+          "'; use one of ICU's names, such as UTF-8, Shift_JIS or windows-1252");
+  icu_.ucnv_setToUCallBack(converter_.get(), NoteErrorAndSubstitute, &met_error_, nullptr, nullptr, &status);
+  icu_.Check(status, "set up a converter");
 }
 
-TextDecoder::~TextDecoder() {
-  if (converter_ != nullptr) iconv_close(converter_);
-}
-
-const std::vector<Character>& TextDecoder::Decode(std::string_view text) {
-  characters_.clear();
-  if (unit_bytes_ == 0) DecodeOther(text);
-  if (unit_bytes_ > 1) DecodeWide(text);
-  for (int64_t at = 0; unit_bytes_ == 1 && at < std::ssize(text);) {
-    int32_t point = 0;
-    const int64_t used = DecodeFirst(text.substr(at), point);
-    characters_.push_back({used > 0 ? point : kMalformed, at});
-    at += used > 0 ? used : BrokenLength(text.substr(at));
+void TextDecoder::Decode(std::string_view text,
+                         absl::FunctionRef<void(int32_t point, int64_t offset)> visit) {
+  if (text.empty()) return;
+  CheckIcuLength(text.size());
+  icu_.ucnv_resetToUnicode(converter_.get());
+  const char* next = text.data();
+  const char* const end = next + text.size();
+  for (;;) {
+    const char* const start = next;
+    UErrorCode status = U_ZERO_ERROR;
+    met_error_ = false;
+    const UChar32 point = icu_.ucnv_getNextUChar(converter_.get(), &next, end, &status);
+    // The last bytes may stand for two code points, so only ICU can say that there is no more.
+    if (start == end && U_FAILURE(status)) return;
+    // For last bytes that stand for none, such as a shift, ICU fails and returns U+FFFF. TensorFlow keeps it.
+    visit(met_error_ ? kMalformed : point, start - text.data());
+    if (U_FAILURE(status)) return;
   }
-  return characters_;
-}
-
-void TextDecoder::DecodeWide(std::string_view text) {
-  const int64_t size = std::ssize(text);
-  bool is_little = is_little_endian_;
-  const auto unit = [&](int64_t at) -> int64_t {
-    if (at + unit_bytes_ > size) return kMalformed;
-    int64_t value = 0;
-    for (int i = 0; i < unit_bytes_; ++i) {
-      value = value << 8 | static_cast<uint8_t>(text[at + (is_little ? unit_bytes_ - 1 - i : i)]);
-    }
-    return value;
-  };
-  if (reads_mark_) is_little = unit(0) == int64_t{0xfffe} << 8 * (unit_bytes_ - 2);
-  // A byte-order mark counts as part of the first character.
-  for (int64_t start = 0, at = reads_mark_ && unit(0) == 0xfeff ? unit_bytes_ : 0; at < size; start = at) {
-    int64_t point = unit(at);
-    at += unit_bytes_;
-    if (unit_bytes_ == 2 && point >> 10 == 0xd800 >> 10) {
-      const int64_t low = unit(at);
-      if (low >> 10 == 0xdc00 >> 10) point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff));
-      if (point > 0xffff || low == kMalformed) at += 2;
-    }
-    characters_.push_back({IsScalarValue(point) ? static_cast<int32_t>(point) : kMalformed, start});
-  }
-}
-
-// Offering one more byte at a time shows where each character starts.
-void TextDecoder::DecodeOther(std::string_view text) {
-  iconv(converter_, nullptr, nullptr, nullptr, nullptr);
-  const auto convert = [&](char** in, size_t* in_left, int64_t offset) {
-    int32_t points[8];
-    char* out = reinterpret_cast<char*>(points);
-    size_t room = sizeof(points);
-    const int error = iconv(converter_, in, in_left, &out, &room) == static_cast<size_t>(-1) ? errno : 0;
-    for (size_t i = 0; i < (sizeof(points) - room) / 4; ++i) characters_.push_back({points[i], offset});
-    return error;
-  };
-  const int64_t size = std::ssize(text);
-  for (int64_t at = 0, end = 1; at < size; ++end) {
-    char* in = const_cast<char*>(text.data()) + at;
-    size_t in_left = end - at;
-    const int error = convert(&in, &in_left, at);
-    at = in - text.data();
-    if (error == 0 || (error == EINVAL && end < size)) continue;
-    characters_.push_back({kMalformed, at});
-    end = at = error == EINVAL ? size : at + 1;
-  }
-  // A converter may hold a letter back for an accent to follow.
-  convert(nullptr, nullptr, size - 1);
 }
 
 void AppendCharacter(std::string& text, int32_t point, OutputEncoding encoding) {
-  const auto append_unit = [&](int32_t unit) {
-    text += {static_cast<char>(unit >> 8), static_cast<char>(unit)};
+  char bytes[4];
+  size_t length = 0;
+  const auto add_unit = [&](int32_t unit) {
+    bytes[length++] = static_cast<char>(unit >> 8);
+    bytes[length++] = static_cast<char>(unit);
   };
   if (encoding == OutputEncoding::kUtf8) {
-    utf8proc_uint8_t encoded[4];
-    text.append(reinterpret_cast<const char*>(encoded), utf8proc_encode_char(point, encoded));
+    U8_APPEND_UNSAFE(bytes, length, point);
   } else if (encoding == OutputEncoding::kUtf16Be && point > 0xffff) {
-    append_unit(0xd800 | (point - 0x10000) >> 10);
-    append_unit(0xdc00 | (point & 0x3ff));
+    add_unit(U16_LEAD(point));
+    add_unit(U16_TRAIL(point));
   } else {
-    if (encoding == OutputEncoding::kUtf32Be) append_unit(point >> 16);
-    append_unit(point);
+    if (encoding == OutputEncoding::kUtf32Be) add_unit(point >> 16);
+    add_unit(point);
   }
+  AppendWithinLimit(text, {bytes, length});
+}
+
+std::string ChangeUtf8Case(const std::string& text, LetterCase wanted) {
+  CheckIcuLength(text.size());
+  const IcuLibrary& icu = IcuLibrary::Get();
+  UErrorCode status = U_ZERO_ERROR;
+  const auto room = static_cast<int32_t>(text.size());
+  const Scratch<UChar> units(room);
+  int32_t length = 0;
+  icu.u_strFromUTF8WithSub(units.data(), room, &length, text.c_str(), -1, 0xfffd, nullptr, &status);
+  // No character becomes more than three units for every two bytes.
+  const int32_t changed_room = room + room / 2;
+  const Scratch<UChar> changed(changed_room);
+  const auto change = wanted == LetterCase::kLower ? icu.u_strToLower : icu.u_strToUpper;
+  length = change(changed.data(), changed_room, units.data(), length, "", &status);
+  icu.Check(status, "change the case of a string");
+  // The first call only measures.
+  int32_t bytes = 0;
+  UErrorCode has_no_room = U_ZERO_ERROR;
+  icu.u_strToUTF8(nullptr, 0, &bytes, changed.data(), length, &has_no_room);
+  CheckRoomFor(bytes);
+  std::string result(bytes, '\0');
+  icu.u_strToUTF8(result.data(), bytes, nullptr, changed.data(), length, &status);
+  icu.Check(status, "write UTF-8");
+  return result;
 }
 
 }  // namespace runnel

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/fixed_locale.h"
+#include "base/memory_limit.h"
 #include "compute/cast.h"
 #include "ops/text/family.h"
 
@@ -16,6 +18,7 @@ template <class T>
 std::string FormatReal(T value) {
   constexpr bool kIsFloat = std::is_same_v<T, float>;
   if (std::isnan(value)) return "nan";
+  const FixedLocale for_printf;
   char text[32];
   std::snprintf(text, sizeof(text), "%.*g", kIsFloat ? 6 : 15, value);
   if (static_cast<T>(std::strtod(text, nullptr)) != value) {
@@ -42,7 +45,7 @@ std::string FormatElement(const Tensor& x, int64_t i) {
 
 // Shows `ends` items at each end of every axis.
 void AppendAxis(const Tensor& x, int axis, int64_t first, int64_t ends, std::string& text) {
-  if (axis == x.rank()) return void(text += ends > 0 ? FormatElement(x, first) : "...");
+  if (axis == x.rank()) return AppendWithinLimit(text, ends > 0 ? FormatElement(x, first) : "...");
   const int inner = x.rank() - 1 - axis;
   const std::string gap = inner == 0 ? " " : std::string(inner, '\n') + std::string(axis + 1, ' ');
   const int64_t count = x.dim(axis);
@@ -53,7 +56,7 @@ void AppendAxis(const Tensor& x, int axis, int64_t first, int64_t ends, std::str
       i = count - ends - 1;
       continue;
     }
-    if (i > 0) text += gap;
+    if (i > 0) AppendWithinLimit(text, gap);
     AppendAxis(x, axis + 1, first * count + i, ends, text);
   }
   text += ']';

@@ -1,5 +1,6 @@
 #include <cstdio>
 
+#include "base/fixed_locale.h"
 #include "ops/text/family.h"
 #include "ops/text/map_elements.h"
 #include "ops/text/parse_number.h"
@@ -40,6 +41,7 @@ class AsString : public Kernel {
   }
 
   void Run(KernelContext& c) const override {
+    const FixedLocale for_printf;
     Dispatch<Supported>(c.input(0).dtype(),
                         [&]<class T>() { MapElements<T>(c, [&](const T& value) { return Format(value); }); });
   }

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "base/memory_limit.h"
 #include "ops/sparse/entries.h"
 #include "ops/text/encodings.h"
 #include "ops/text/family.h"
@@ -10,7 +13,8 @@ class UnicodeKernel : public Kernel {
  public:
   explicit UnicodeKernel(const KernelSetup& setup)
       : on_error_(OnError(setup.attrs.Choice("errors", {"strict", "replace", "ignore"}))),
-        replacement_(static_cast<int32_t>(setup.attrs.Int("replacement_char"))) {
+        replacement_(static_cast<int32_t>(setup.attrs.Int("replacement_char"))),
+        refuses_controls_(setup.op == "UnicodeTranscode") {
     Require(IsScalarValue(setup.attrs.Int("replacement_char")),
             "replacement_char out of unicode codepoint range");
     if (setup.op != "UnicodeEncode") {
@@ -28,10 +32,10 @@ class UnicodeKernel : public Kernel {
   bool Mend(int32_t& point) const {
     if (point >= least_point_) return true;
     Require(
-        on_error_ != OnError::kStrict,
+        on_error_ != OnError::kStrict || (point != kMalformed && !refuses_controls_),
         "Invalid formatting on input string, or an invalid code point; set errors to 'replace' or 'ignore'");
     point = replacement_;
-    return on_error_ == OnError::kReplace;
+    return !ignores_errors();
   }
 
   bool ignores_errors() const { return on_error_ == OnError::kIgnore; }
@@ -44,6 +48,8 @@ class UnicodeKernel : public Kernel {
 
   OnError on_error_;
   int32_t replacement_;
+  // TensorFlow's decoding ops replace control characters even when they are strict.
+  bool refuses_controls_;
   int32_t least_point_ = 0;
 };
 
@@ -53,17 +59,18 @@ class UnicodeDecode : public UnicodeKernel {
 
   void Run(KernelContext& c) const override {
     TextDecoder decoder(input_encoding_);
-    std::vector<int64_t> splits{0}, points, offsets;
+    CountedVector<int64_t> splits{0}, offsets;
+    CountedVector<int32_t> points;
     for (const std::string& text : c.input(0).span<std::string>()) {
-      for (Character character : decoder.Decode(text)) {
-        if (!Mend(character.point)) continue;
-        points.push_back(character.point);
-        if (c.num_outputs() > 2) offsets.push_back(character.offset);
-      }
+      decoder.Decode(text, [&](int32_t point, int64_t offset) {
+        if (!Mend(point)) return;
+        points.push_back(point);
+        if (c.num_outputs() > 2) offsets.push_back(offset);
+      });
       splits.push_back(std::ssize(points));
     }
     SetIndexVector(c, 0, splits);
-    SetIndexVector(c, 1, points);
+    std::ranges::copy(points, c.Allocate(1, {std::ssize(points)}).mutable_data<int32_t>());
     if (c.num_outputs() > 2) SetIndexVector(c, 2, offsets);
   }
 };
@@ -76,9 +83,9 @@ class UnicodeTranscode : public UnicodeKernel {
     TextDecoder decoder(input_encoding_);
     MapElements<std::string>(c, [&](const std::string& text) {
       std::string result;
-      for (Character character : decoder.Decode(text)) {
-        if (Mend(character.point)) AppendCharacter(result, character.point, output_encoding_);
-      }
+      decoder.Decode(text, [&](int32_t point, int64_t /*offset*/) {
+        if (Mend(point)) AppendCharacter(result, point, output_encoding_);
+      });
       return result;
     });
   }
@@ -91,12 +98,14 @@ class UnicodeEncode : public UnicodeKernel {
   void Run(KernelContext& c) const override {
     const std::span<const int32_t> points = WithRank(c.input(0), 1, "input_values").span<int32_t>();
     const Dims splits = ReadSplits(c.input(1), std::ssize(points));
+    MemoryCharge charge;
     for (int64_t row = 0;
          std::string & text : c.Allocate(0, {std::ssize(splits) - 1}).mutable_span<std::string>()) {
       for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
         int32_t point = IsEncodable(points[i]) ? points[i] : kMalformed;
         if (Mend(point)) AppendCharacter(text, point, output_encoding_);
       }
+      charge.AddText(text.capacity());
       ++row;
     }
   }
