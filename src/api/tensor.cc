@@ -71,6 +71,7 @@ Tensor Tensor::Strings(std::vector<std::string> elements, const Shape& shape) no
   return TensorAccess::Attempt(false, [&] {
     runnel::Tensor value(runnel::DType::kString, {std::ssize(elements)});
     std::move(elements.begin(), elements.end(), value.mutable_data<std::string>());
+    value.CountText();
     value.Reshape(runnel::Shape(std::span(shape)));
     return value;
   });

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/memory_limit.h"
 
 namespace runnel {
 
@@ -33,7 +34,7 @@ std::string Inflate(std::string_view bytes, bool is_gzip, int64_t limit) {
     if (produced > limit - std::ssize(contents)) {
       throw ResourceExhausted("the data inflates to more than ", limit, " bytes; split it up");
     }
-    contents.append(chunk, produced);
+    AppendWithinLimit(contents, std::string_view(chunk, produced));
     is_done = result == Z_STREAM_END && (bytes.empty() || !is_gzip);
     if (result == Z_STREAM_END) inflateReset(&stream);
   }

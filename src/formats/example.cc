@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/memory_limit.h"
 #include "proto/example.pb.h"
 
 namespace runnel {
@@ -48,22 +49,30 @@ class ColumnBuilder {
 
  private:
   template <class List, class T>
-  void Append(const List& list, std::vector<T>& values) {
+  void Append(const List& list, CountedVector<T>& values) {
+    if constexpr (std::is_same_v<T, std::string>) {
+      for (const std::string& text : list) text_.AddText(text.size());
+    }
     values.insert(values.end(), list.begin(), list.end());
     counts_.push_back(list.size());
   }
 
   template <class T>
-  FeatureColumn Finish(std::vector<T>& values) {
+  FeatureColumn Finish(CountedVector<T>& values) {
     Tensor tensor(request_.dtype, {static_cast<int64_t>(values.size())});
     std::move(values.begin(), values.end(), tensor.mutable_data<T>());
+    values = CountedVector<T>();
+    text_ = MemoryCharge();
+    tensor.CountText();
     return {std::move(tensor), std::move(counts_), std::move(steps_), request_.is_list};
   }
 
   const FeatureRequest& request_;
-  std::vector<float> floats_;
-  std::vector<int64_t> ints_;
-  std::vector<std::string> strings_;
+  CountedVector<float> floats_;
+  CountedVector<int64_t> ints_;
+  CountedVector<std::string> strings_;
+  // Several requests may name one feature, and each gets a copy.
+  MemoryCharge text_;
   std::vector<int64_t> counts_;
   std::vector<int64_t> steps_;
 };

@@ -46,6 +46,11 @@ proto::Event EventAt(int64_t step) {
   return event;
 }
 
+const std::vector<double>& SharedLimits() {
+  static const std::vector<double> limits = BucketLimits();
+  return limits;
+}
+
 }  // namespace
 
 std::string ScalarSummary(std::span<const std::string> tags, std::span<const float> values) {
@@ -58,27 +63,36 @@ std::string ScalarSummary(std::span<const std::string> tags, std::span<const flo
   return summary.SerializeAsString();
 }
 
-std::string HistogramSummary(const std::string& tag, std::span<const double> values) {
-  static const std::vector<double> limits = BucketLimits();
-  std::vector<double> counts(limits.size());
-  proto::Summary summary;
-  proto::HistogramProto& histogram = *AddValue(summary, tag).mutable_histo();
-  histogram.set_min(DBL_MAX);
-  histogram.set_max(-DBL_MAX);
-  histogram.set_num(static_cast<double>(values.size()));
+HistogramBuilder::HistogramBuilder(std::string tag) : tag_(std::move(tag)), counts_(SharedLimits().size()) {}
+
+void HistogramBuilder::Add(std::span<const double> values) {
+  const std::vector<double>& limits = SharedLimits();
+  count_ += static_cast<double>(values.size());
   for (const double value : values) {
-    Require(std::isfinite(value), std::isnan(value) ? "Nan" : "Infinity", " in summary histogram for: ", tag);
-    ++counts[std::upper_bound(limits.begin(), limits.end() - 1, value) - limits.begin()];
-    histogram.set_min(std::min(histogram.min(), value));
-    histogram.set_max(std::max(histogram.max(), value));
-    histogram.set_sum(histogram.sum() + value);
-    histogram.set_sum_squares(histogram.sum_squares() + value * value);
+    Require(std::isfinite(value), std::isnan(value) ? "Nan" : "Infinity",
+            " in summary histogram for: ", tag_);
+    ++counts_[std::upper_bound(limits.begin(), limits.end() - 1, value) - limits.begin()];
+    min_ = std::min(min_, value);
+    max_ = std::max(max_, value);
+    sum_ += value;
+    sum_of_squares_ += value * value;
   }
+}
+
+std::string HistogramBuilder::Summary() const {
+  const std::vector<double>& limits = SharedLimits();
+  proto::Summary summary;
+  proto::HistogramProto& histogram = *AddValue(summary, tag_).mutable_histo();
+  histogram.set_min(min_);
+  histogram.set_max(max_);
+  histogram.set_num(count_);
+  histogram.set_sum(sum_);
+  histogram.set_sum_squares(sum_of_squares_);
   for (size_t i = 0; i < limits.size(); ++i) {
     // A run of empty buckets becomes one.
-    if (counts[i] == 0 && i + 1 < limits.size() && counts[i + 1] == 0) continue;
+    if (counts_[i] == 0 && i + 1 < limits.size() && counts_[i + 1] == 0) continue;
     histogram.add_bucket_limit(limits[i]);
-    histogram.add_bucket(counts[i]);
+    histogram.add_bucket(counts_[i]);
   }
   return summary.SerializeAsString();
 }

@@ -45,6 +45,11 @@ std::string SerializeMessage(const google::protobuf::MessageLite& message) {
   return message.SerializeAsString();
 }
 
+// The message holds one copy of the elements, and its bytes another.
+void CheckRoomToSerialize(const Tensor& tensor) {
+  CheckRoomFor(2 * static_cast<double>(tensor.byte_size() + TextBytes(tensor)));
+}
+
 ResourceHandle DecodeHandle(const proto::ResourceHandleProto& message) {
   ResourceHandle handle{.device = message.device(),
                         .container = message.container(),
@@ -99,6 +104,7 @@ Tensor DecodeObjectContent(DType dtype, const Shape& shape, std::string_view con
     }
   }
   Require(bodies.empty(), "a ", dtype, shape, " tensor has ", bodies.size(), " bytes too many");
+  tensor.CountText();
   return tensor;
 }
 
@@ -158,7 +164,8 @@ void FillFromObjects(Tensor& tensor, const List& list, Decoding decoding, const 
   if (given == out.size()) return;
   decoding.Charge((decoding.bytes - before + static_cast<double>(WireSize(last))) *
                   static_cast<double>(out.size() - given));
-  std::fill(out.begin() + given, out.end(), out[given - 1]);
+  for (auto i = static_cast<int64_t>(given); i < tensor.elements(); ++i)
+    CopyElements(tensor, i - 1, tensor, i, 1);
 }
 
 void FillFromLists(Tensor& tensor, const proto::TensorProto& message, Decoding decoding) {
@@ -213,6 +220,7 @@ Tensor DecodeTensor(const proto::TensorProto& message, Decoding decoding) {
   Tensor tensor(dtype, shape);
   decoding.Charge(static_cast<double>(tensor.byte_size()));
   FillFromLists(tensor, message, decoding);
+  tensor.CountText();
   return tensor;
 }
 
@@ -295,12 +303,14 @@ void TensorToStoredProto(const Tensor& tensor, proto::TensorProto& message) {
 }
 
 std::string SerializeTensor(const Tensor& tensor) {
+  CheckRoomToSerialize(tensor);
   proto::TensorProto message;
   TensorToProto(tensor, message);
   return SerializeMessage(message);
 }
 
 std::string SerializeStoredTensor(const Tensor& tensor) {
+  CheckRoomToSerialize(tensor);
   proto::TensorProto message;
   TensorToStoredProto(tensor, message);
   return SerializeMessage(message);

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "base/memory_limit.h"
 #include "base/text.h"
 #include "tensor/complex.h"
 #include "tensor/handles.h"
@@ -56,10 +57,10 @@ DType StorageType(DType dtype) {
 void AppendAxis(const Tensor& tensor, int axis, int64_t limit, int64_t& next, std::string& text) {
   if (axis == tensor.rank()) {
     using Printable = Join<Join<NumericTypes, ObjectTypes>, Types<bool>>;
-    text += Dispatch<Printable>(StorageType(tensor.dtype()), [&]<class T>() {
+    const std::string element = Dispatch<Printable>(StorageType(tensor.dtype()), [&]<class T>() {
       return FormatElement(static_cast<const T*>(tensor.raw())[next++]);
     });
-    return;
+    return AppendWithinLimit(text, element);
   }
   text += '[';
   for (int64_t index = 0; index < tensor.dim(axis); ++index) {

@@ -73,6 +73,7 @@ Tensor ViewOf(const TF_Tensor* tensor) {
     text = Bytes(TF_StringGetDataPointer(string), TF_StringGetSize(string));
     ++string;
   }
+  texts.CountText();
   return texts;
 }
 

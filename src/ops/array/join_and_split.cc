@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/memory_limit.h"
 #include "base/parallel.h"
 #include "compute/broadcast.h"
 #include "compute/copy.h"
@@ -12,6 +13,11 @@ namespace {
 // Each of the `rows` rows of `out` is a row of each of the inputs [first, last), in turn.
 void Interleave(const KernelContext& c, int first, int last, int64_t rows, Tensor& out) {
   if (out.elements() == 0) return;
+  if (out.dtype() == DType::kString) {
+    double text = 0;
+    for (int i = first; i < last; ++i) text += static_cast<double>(TextBytes(c.input(i)));
+    CheckRoomFor(text);
+  }
   const int64_t out_length = out.elements() / rows;
   const auto copy_rows = [&](int64_t row, int64_t count) {
     int64_t offset = row * out_length;

@@ -3,94 +3,156 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <optional>
 
-#include "base/allocator.h"
-#include "compute/cast.h"
+#include "base/memory_limit.h"
 #include "compute/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
+#include "ops/chunks.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
 namespace {
 
-void Where(KernelContext& c) {
-  const Tensor flags = CastTo(DType::kBool, c.input(0));
-  const std::span<const bool> is_set = flags.span<bool>();
-  const int rank = flags.rank();
-  int64_t* out =
-      c.Allocate(0, {std::count(is_set.begin(), is_set.end(), true), rank}).mutable_data<int64_t>();
-  if (rank == 0 || is_set.empty()) return;
-  const std::span<const int64_t> dims = flags.shape().dims();
-  const int64_t length = dims.back();
-  Dims row(rank - 1);
-  const Scratch<int64_t> columns(length);
-  for (const bool* flag = is_set.data(); flag < is_set.data() + is_set.size(); flag += length) {
-    // A branch on the flag would often be mispredicted.
-    int64_t found = 0;
-    for (int64_t column = 0; column < length; ++column) {
-      columns[found] = column;
-      found += flag[column] ? 1 : 0;
-    }
-    for (int64_t i = 0; i < found; ++i) out[i * rank + rank - 1] = columns[i];
-    for (int axis = 0; axis < rank - 1; ++axis) {
-      for (int64_t i = 0; i < found; ++i) out[i * rank + axis] = row[axis];
-    }
-    out += found * rank;
-    for (int axis = rank - 2; axis >= 0 && ++row[axis] == dims[axis]; --axis) row[axis] = 0;
-  }
-}
-
-// Numbers values from 0, in the order in which they are first seen. The tensors must outlive it.
-class Numbering {
+// Writes the coordinates of the set flags among a tensor's elements, which it is given in order.
+class CoordinateWriter {
  public:
-  int64_t count() const { return count_; }
+  explicit CoordinateWriter(const Shape& shape, Tensor& out)
+      : dims_(shape.dims()), row_(shape.rank() - 1), out_(out.mutable_data<int64_t>()), room_(out.dim(0)) {}
 
-  Dims NumberElements(const Tensor& x) {
-    Dims numbers;
-    numbers.reserve(x.elements());
-    if (x.dtype() == DType::kString) {
-      for (const std::string& text : x.span<std::string>()) numbers.push_back(Number(texts_, ToAbsl(text)));
-      return numbers;
-    }
-    // A long input may well have few distinct values.
-    words_.reserve(words_.size() + std::min<int64_t>(x.elements(), 4096));
-    Dispatch<Join<RealTypes, Types<bool>>>(x.dtype(), [&]<class T>() {
-      for (const T value : x.span<T>()) {
-        if constexpr (std::is_integral_v<T>) {
-          numbers.push_back(Number(words_, static_cast<int64_t>(value)));
-        } else {
-          // The two zeros are equal, and NaN equals nothing.
-          const double real = value == 0 ? 0.0 : value;
-          numbers.push_back(std::isnan(real) ? count_++ : Number(words_, std::bit_cast<int64_t>(real)));
-        }
-      }
-    });
-    return numbers;
-  }
+  bool is_full() const { return room_ == 0; }
 
-  Dims NumberRows(const Dims& elements, int64_t rows) {
-    const size_t row_bytes = rows == 0 ? 0 : elements.size() / rows * sizeof(int64_t);
-    Dims numbers(rows);
-    for (int64_t row = 0; row < rows; ++row) {
-      const char* bytes = reinterpret_cast<const char*>(elements.data()) + row * row_bytes;
-      numbers[row] = Number(texts_, absl::string_view(bytes, row_bytes));
+  void Add(std::span<const bool> flags) {
+    while (!flags.empty()) {
+      const int64_t count = std::min({std::ssize(flags), dims_.back() - column_, kRun});
+      AddRun(flags.first(count));
+      flags = flags.subspan(count);
+      if ((column_ += count) < dims_.back()) continue;
+      column_ = 0;
+      for (int64_t axis = std::ssize(row_) - 1; axis >= 0 && ++row_[axis] == dims_[axis]; --axis)
+        row_[axis] = 0;
     }
-    return numbers;
   }
 
  private:
+  static constexpr int64_t kRun = 1024;
+
+  // The flags lie within one row.
+  void AddRun(std::span<const bool> flags) {
+    int64_t columns[kRun];
+    int64_t found = 0;
+    // A branch on the flag would often be mispredicted.
+    for (int64_t column = column_; const bool flag : flags) {
+      columns[found] = column++;
+      found += flag ? 1 : 0;
+    }
+    // Another step may have set more of a ref variable's flags since they were counted.
+    found = std::min(found, room_);
+    const int64_t rank = std::ssize(dims_);
+    int64_t* const out = out_;
+    for (int64_t i = 0; i < found; ++i) out[i * rank + rank - 1] = columns[i];
+    for (int64_t axis = 0; axis < rank - 1; ++axis) {
+      for (int64_t i = 0; i < found; ++i) out[i * rank + axis] = row_[axis];
+    }
+    out_ += found * rank;
+    room_ -= found;
+  }
+
+  std::span<const int64_t> dims_;
+  Dims row_;
+  int64_t column_ = 0;
+  int64_t* out_;
+  int64_t room_;
+};
+
+void Where(KernelContext& c) {
+  const Tensor& x = c.input(0);
+  int64_t count = 0;
+  ForEachChunkAs<bool>(x, [&](std::span<const bool> flags, int64_t /*first*/) {
+    count += std::count(flags.begin(), flags.end(), true);
+  });
+  Tensor& out = c.Allocate(0, {count, x.rank()});
+  if (out.elements() == 0) return;
+  CoordinateWriter writer(x.shape(), out);
+  ForEachChunkAs<bool>(x, [&](std::span<const bool> flags, int64_t /*first*/) { writer.Add(flags); });
+  if (!writer.is_full()) throw Aborted("the input changed while it was searched; run the step again");
+}
+
+using Numbers = CountedVector<int64_t>;
+
+// Calls visit(key) for each element, with keys that are equal where the elements are. NaN equals nothing, and
+// has no key.
+template <class Visit>
+void ForEachElementKey(const Tensor& x, const Visit& visit) {
+  if (x.dtype() == DType::kString) {
+    for (const std::string& text : x.span<std::string>()) visit(ToAbsl(text));
+    return;
+  }
+  Dispatch<Join<RealTypes, Types<bool>>>(x.dtype(), [&]<class T>() {
+    for (const T value : x.span<T>()) {
+      if constexpr (std::is_integral_v<T>) {
+        visit(static_cast<int64_t>(value));
+      } else {
+        // The two zeros are equal.
+        const double real = value == 0 ? 0.0 : value;
+        std::isnan(real) ? visit(std::nullopt) : visit(std::bit_cast<int64_t>(real));
+      }
+    }
+  });
+}
+
+// Numbers keys from 0, in the order in which they are first seen. Their text must outlive it.
+class Numbering {
+ public:
+  // A long input may well have few distinct values.
+  explicit Numbering(const Tensor& x) {
+    if (x.dtype() != DType::kString) words_.reserve(std::min<int64_t>(x.elements(), 4096));
+  }
+  Numbering() = default;
+
+  int64_t Number(int64_t key) { return NumberIn(words_, key); }
+  int64_t Number(absl::string_view key) { return NumberIn(texts_, key); }
+  int64_t Number(std::nullopt_t /*key*/) { return count_++; }
+
+  bool Has(int64_t key) const { return words_.contains(key); }
+  bool Has(absl::string_view key) const { return texts_.contains(key); }
+  static bool Has(std::nullopt_t /*key*/) { return false; }
+
+ private:
   template <class Key>
-  int64_t Number(absl::flat_hash_map<Key, int64_t>& known, Key key) {
+  int64_t NumberIn(absl::flat_hash_map<Key, int64_t>& known, Key key) {
     const int64_t number = known.try_emplace(key, count_).first->second;
-    if (number == count_) ++count_;
-    return number;
+    if (number != count_) return number;
+    // A hash table is about half full.
+    charge_.Add(2 * (sizeof(Key) + sizeof(int64_t)));
+    return count_++;
   }
 
   absl::flat_hash_map<int64_t, int64_t> words_;
   absl::flat_hash_map<absl::string_view, int64_t> texts_;
+  MemoryCharge charge_;
   int64_t count_ = 0;
 };
+
+Numbers NumberElements(const Tensor& x) {
+  Numbering numbering(x);
+  Numbers numbers;
+  numbers.reserve(x.elements());
+  ForEachElementKey(x, [&](auto key) { numbers.push_back(numbering.Number(key)); });
+  return numbers;
+}
+
+Numbers NumberRows(const Numbers& elements, int64_t rows) {
+  const size_t row_bytes = rows == 0 ? 0 : elements.size() / rows * sizeof(int64_t);
+  Numbering numbering;
+  Numbers numbers(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    const char* bytes = reinterpret_cast<const char*>(elements.data()) + row * row_bytes;
+    numbers[row] = numbering.Number(absl::string_view(bytes, row_bytes));
+  }
+  return numbers;
+}
 
 int UniqueAxis(const KernelContext& c) {
   const Tensor& x = c.input(0);
@@ -109,10 +171,10 @@ void Unique(KernelContext& c) {
   const int64_t outer = x.shape().Product(0, axis);
   const int64_t size = x.dim(axis);
   const int64_t inner = x.shape().Product(axis + 1, x.rank());
-  Dims numbers = Numbering().NumberElements(Transposed(x.Reshaped({outer, size, inner}), Dims{1, 0, 2}));
-  if (outer * inner != 1) numbers = Numbering().NumberRows(numbers, size);
-  Dims firsts;
-  Dims counts;
+  Numbers numbers = NumberElements(Transposed(x.Reshaped({outer, size, inner}), Dims{1, 0, 2}));
+  if (outer * inner != 1) numbers = NumberRows(numbers, size);
+  Numbers firsts;
+  Numbers counts;
   for (int64_t i = 0; i < size; ++i) {
     if (numbers[i] == static_cast<int64_t>(firsts.size())) {
       firsts.push_back(i);
@@ -129,14 +191,14 @@ void Unique(KernelContext& c) {
 
 void ListDiff(KernelContext& c) {
   const Tensor& x = WithRank(c.input(0), 1, "x");
-  Numbering numbering;
-  numbering.NumberElements(WithRank(c.input(1), 1, "y"));
-  const int64_t excluded = numbering.count();
-  const Dims numbers = numbering.NumberElements(x);
-  Dims kept;
-  for (int64_t i = 0; i < x.elements(); ++i) {
-    if (numbers[i] >= excluded) kept.push_back(i);
-  }
+  Numbering excluded(c.input(1));
+  ForEachElementKey(WithRank(c.input(1), 1, "y"), [&](auto key) { excluded.Number(key); });
+  Numbers kept;
+  int64_t position = 0;
+  ForEachElementKey(x, [&](auto key) {
+    if (!excluded.Has(key)) kept.push_back(position);
+    ++position;
+  });
   GatherRows(x, 1, x.elements(), 1, kept, c.Allocate(0, {static_cast<int64_t>(kept.size())}));
   SetIndexVector(c, 1, kept);
 }

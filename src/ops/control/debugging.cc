@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/memory_limit.h"
 #include "base/print_listeners.h"
 #include "exec/node_state.h"
 #include "ops/control/family.h"
@@ -17,7 +18,7 @@ std::string Summarize(const KernelContext& c, int first_input, int64_t limit) {
     const bool is_text = value.dtype() == DType::kString && value.rank() == 0;
     const std::string elements =
         is_text ? value.scalar<std::string>() : FormatElements(value, limit < 0 ? value.elements() : limit);
-    text += value.rank() == 0 ? Cat("[", elements, "]") : elements;
+    AppendWithinLimit(text, value.rank() == 0 ? Cat("[", elements, "]") : elements);
   }
   return text;
 }

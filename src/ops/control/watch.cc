@@ -5,6 +5,7 @@
 #include "compute/cast.h"
 #include "exec/variable.h"
 #include "formats/debug_dump.h"
+#include "ops/chunks.h"
 #include "ops/control/family.h"
 
 namespace runnel {
@@ -27,11 +28,10 @@ struct Census {
 Census TakeCensus(const Tensor& tensor, double lower_bound, double upper_bound) {
   Census census;
   if (!tensor.has_value()) return census;
-  const Tensor values = CastTo(DType::kDouble, tensor);
   double finite = 0;
   double mean = 0;
   double squares = 0;
-  for (const double x : values.span<double>()) {
+  const auto add = [&](double x) {
     if (std::isnan(x)) {
       ++census.nans;
     } else if (x <= lower_bound) {
@@ -41,13 +41,16 @@ Census TakeCensus(const Tensor& tensor, double lower_bound, double upper_bound) 
     } else {
       ++(x < 0 ? census.negative : x > 0 ? census.positive : census.zero);
     }
-    if (!std::isfinite(x)) continue;
+    if (!std::isfinite(x)) return;
     census.min = std::min(census.min, x);
     census.max = std::max(census.max, x);
     const double distance = x - mean;
     mean += distance / ++finite;
     squares += distance * (x - mean);
-  }
+  };
+  ForEachChunkAs<double>(tensor, [&](std::span<const double> chunk, int64_t /*first*/) {
+    for (const double x : chunk) add(x);
+  });
   if (finite > 0) {
     census.mean = mean;
     census.variance = squares / finite;

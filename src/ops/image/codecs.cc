@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/memory_limit.h"
 #include "formats/image.h"
 #include "ops/arguments.h"
 #include "ops/image/family.h"
@@ -143,9 +144,11 @@ class EncodeAsPng : public Kernel {
     const Shape one = images.shape().Sub(images.rank() - 3, images.rank());
     CheckImageSize(one);
     int64_t first = 0;
+    MemoryCharge charge;
     for (std::string& file :
          c.Allocate(0, images.shape().Sub(0, images.rank() - 3)).mutable_span<std::string>()) {
       file = EncodePng(images.View(first, one), compression_);
+      charge.AddText(file.capacity());
       first += one.elements();
     }
   }

@@ -33,6 +33,7 @@ class Crops {
   }
 
   int64_t count() const { return std::ssize(owners_); }
+  int64_t owner(int64_t box) const { return owners_[box]; }
   int64_t ImageOffset(int64_t box) const { return owners_[box] * images_.Product(1, 4); }
 
   // Axis 0 is the height and 1 the width.
@@ -72,7 +73,7 @@ class CropAndResize : public Kernel {
       : takes_nearest_(TakesNearest(setup)), outside_(setup.attrs.Float("extrapolation_value")) {}
 
   void Run(KernelContext& c) const override {
-    const Tensor images = CastTo(DType::kFloat, CheckImages(c.input(0)));
+    const Tensor& images = CheckImages(c.input(0));
     const Crops crops(c.input(1), c.input(2), images.shape(), takes_nearest_);
     const Shape shape = ImagesOfSize(crops.count(), c.input(3), images.dim(3));
     float* out = c.Allocate(0, shape).mutable_data<float>();
@@ -82,8 +83,7 @@ class CropAndResize : public Kernel {
         const std::vector<Tap> columns = crops.Taps(box, 1, shape[2]);
         int64_t row = box * shape[1];
         for (const Tap& tap : crops.Taps(box, 0, shape[1])) {
-          InterpolateRow(images.data<float>() + crops.ImageOffset(box), images.dim(2), shape[3], tap, columns,
-                         outside_, out + row++ * shape[2] * shape[3]);
+          InterpolateRow(images, crops.owner(box), tap, columns, outside_, out + row++ * shape[2] * shape[3]);
         }
       }
     });

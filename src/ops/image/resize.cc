@@ -59,19 +59,18 @@ class ResizeBilinear : public ResizeKernel {
   using ResizeKernel::ResizeKernel;
 
   void Run(KernelContext& c) const override {
-    const Tensor images = CastTo(DType::kFloat, CheckImages(c.input(0)));
+    const Tensor& images = CheckImages(c.input(0));
     const int64_t channels = images.dim(3);
     const Shape shape = ImagesOfSize(images.dim(0), c.input(1), channels);
-    if (shape == images.shape()) return void(c.SetOutput(0, images));
+    if (shape == images.shape()) return void(c.SetOutput(0, CastTo(DType::kFloat, images)));
     float* out = c.Allocate(0, shape).mutable_data<float>();
     if (shape.elements() == 0) return;
     const std::vector<Tap> rows = LinearTaps(images.dim(1), shape[1]);
     const std::vector<Tap> columns = LinearTaps(images.dim(2), shape[2]);
-    const int64_t image_length = images.shape().Product(1, 4);
     ParallelFor(shape[0] * shape[1], 2.0 * shape[2] * channels, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        InterpolateRow(images.data<float>() + row / shape[1] * image_length, images.dim(2), channels,
-                       rows[row % shape[1]], columns, 0, out + row * shape[2] * channels);
+        InterpolateRow(images, row / shape[1], rows[row % shape[1]], columns, 0,
+                       out + row * shape[2] * channels);
       }
     });
   }

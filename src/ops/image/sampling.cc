@@ -1,14 +1,17 @@
 #include "ops/image/sampling.h"
 
 #include "ops/arguments.h"
+#include "tensor/dispatch.h"
 
 namespace runnel {
+namespace {
 
-void InterpolateRow(const float* image, int64_t width, int64_t channels, const Tap& row,
-                    std::span<const Tap> columns, float outside, float* out) {
+template <class T>
+void InterpolatePixels(const T* image, int64_t width, int64_t channels, const Tap& row,
+                       std::span<const Tap> columns, float outside, float* out) {
   if (row.lower < 0) return void(std::fill_n(out, columns.size() * channels, outside));
-  const float* above = image + row.lower * width * channels;
-  const float* below = image + row.upper * width * channels;
+  const T* above = image + row.lower * width * channels;
+  const T* below = image + row.upper * width * channels;
   for (const Tap& column : columns) {
     if (column.lower < 0) {
       out = std::fill_n(out, channels, outside);
@@ -17,9 +20,13 @@ void InterpolateRow(const float* image, int64_t width, int64_t channels, const T
     const int64_t left = column.lower * channels;
     const int64_t right = column.upper * channels;
     const float across = column.weight;
+    const auto between = [&](const T* line, int64_t i) {
+      const auto first = static_cast<float>(line[left + i]);
+      return first + (static_cast<float>(line[right + i]) - first) * across;
+    };
     const auto blend = [&, down = row.weight](int64_t i) {
-      const float top = above[left + i] + (above[right + i] - above[left + i]) * across;
-      const float bottom = below[left + i] + (below[right + i] - below[left + i]) * across;
+      const float top = between(above, i);
+      const float bottom = between(below, i);
       return top + (bottom - top) * down;
     };
     int64_t i = 0;
@@ -31,6 +38,16 @@ void InterpolateRow(const float* image, int64_t width, int64_t channels, const T
     }
     for (; i < channels; ++i) *out++ = blend(i);
   }
+}
+
+}  // namespace
+
+void InterpolateRow(const Tensor& images, int64_t image, const Tap& row, std::span<const Tap> columns,
+                    float outside, float* out) {
+  Dispatch<RealTypes>(images.dtype(), [&]<class T>() {
+    InterpolatePixels(images.data<T>() + image * images.shape().Product(1, 4), images.dim(2), images.dim(3),
+                      row, columns, outside, out);
+  });
 }
 
 void SpreadGradient(const float* gradient, std::span<const Tap> rows, std::span<const Tap> columns,

@@ -21,9 +21,9 @@ struct Tap {
   float weight = 0;
 };
 
-// Samples one row from an image of [height, width, channels].
-void InterpolateRow(const float* image, int64_t width, int64_t channels, const Tap& row,
-                    std::span<const Tap> columns, float outside, float* out);
+// Samples one row from an image of a batch, of any real dtype.
+void InterpolateRow(const Tensor& images, int64_t image, const Tap& row, std::span<const Tap> columns,
+                    float outside, float* out);
 // The reverse, for all the rows: adds each sample's gradient to the pixels that it came from.
 void SpreadGradient(const float* gradient, std::span<const Tap> rows, std::span<const Tap> columns,
                     int64_t width, int64_t channels, float* image);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/memory_limit.h"
 #include "formats/record_file.h"
 #include "ops/arguments.h"
 #include "ops/io/family.h"
@@ -26,8 +27,9 @@ struct Format {
 using enum Format::Kind;
 
 struct Batch {
-  std::vector<std::string> keys;
-  std::vector<std::string> values;
+  CountedVector<std::string> keys;
+  CountedVector<std::string> values;
+  MemoryCharge text;
 };
 
 // Only the op that set `is_busy` may call its functions.
@@ -93,6 +95,8 @@ class Reader : public Monitor {
   }
 
   void Add(Batch& batch, std::string key, std::string value) {
+    batch.text.AddText(key.capacity());
+    batch.text.AddText(value.capacity());
     batch.keys.push_back(std::move(key));
     batch.values.push_back(std::move(value));
     ++records_produced;
@@ -178,6 +182,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
       const Shape shape = c_.num_inputs() > 2 ? Shape{std::ssize(batch_.keys)} : Shape();
       std::ranges::move(batch_.keys, c_.Allocate(0, shape).mutable_data<std::string>());
       std::ranges::move(batch_.values, c_.Allocate(1, shape).mutable_data<std::string>());
+      batch_.text = MemoryCharge();
     }));
   }
 

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/memory_limit.h"
 #include "compute/cast.h"
 #include "formats/summary.h"
 #include "ops/arguments.h"
+#include "ops/chunks.h"
 #include "ops/io/family.h"
 #include "ops/io/summaries.h"
 
@@ -110,6 +112,11 @@ void Scalars(KernelContext& c) {
 }
 
 void Merge(KernelContext& c) {
+  double bytes = 0;
+  for (int index = 0; index < c.num_inputs(); ++index)
+    bytes += static_cast<double>(TextBytes(c.input(index)));
+  // They are copied, parsed and written out again.
+  CheckRoomFor(3 * bytes);
   std::vector<std::string> summaries;
   for (int index = 0; index < c.num_inputs(); ++index) {
     for (const std::string& summary : c.input(index).span<std::string>()) summaries.push_back(summary);
@@ -144,7 +151,10 @@ std::string SummarizeSounds(const Tensor& tag, const Tensor& batch, int64_t limi
 }
 
 std::string SummarizeDistribution(const Tensor& tag, const Tensor& values) {
-  return HistogramSummary(TagOf(tag), CastTo(DType::kDouble, values).span<double>());
+  HistogramBuilder histogram(TagOf(tag));
+  ForEachChunkAs<double>(values,
+                         [&](std::span<const double> chunk, int64_t /*first*/) { histogram.Add(chunk); });
+  return histogram.Summary();
 }
 
 void AddSummaryOps(OpRegistry& ops) {

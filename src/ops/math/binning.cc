@@ -2,6 +2,7 @@
 
 #include "compute/cast.h"
 #include "ops/arguments.h"
+#include "ops/chunks.h"
 #include "ops/math/family.h"
 #include "tensor/dispatch.h"
 
@@ -47,14 +48,17 @@ class Bincount : public Kernel {
     const int64_t row_length = has_rows ? input.dim(1) : input.elements();
     Tensor& bins =
         c.SetOutput(0, Tensor::Zeros(weights.dtype(), has_rows ? Shape{input.dim(0), size} : Shape{size}));
-    const Dims values = ReadIndices(input);
     Dispatch<CountTypes>(bins.dtype(), [&]<class T>() {
-      for (int64_t i = 0; i < input.elements(); ++i) {
-        Require(values[i] >= 0, "Input arr must be non-negative, but it holds ", values[i]);
-        if (values[i] >= size) continue;
-        T& bin = bins.mutable_data<T>()[i / row_length * size + values[i]];
-        bin = is_binary_ ? 1 : bin + (weights.elements() == 0 ? 1 : weights.data<T>()[i]);
-      }
+      T* const out = bins.mutable_data<T>();
+      ForEachChunkAs<int64_t>(input, [&](std::span<const int64_t> values, int64_t first) {
+        for (int64_t i = first; i < first + std::ssize(values); ++i) {
+          const int64_t value = values[i - first];
+          Require(value >= 0, "Input arr must be non-negative, but it holds ", value);
+          if (value >= size) continue;
+          T& bin = out[i / row_length * size + value];
+          bin = is_binary_ ? 1 : bin + (weights.elements() == 0 ? 1 : weights.data<T>()[i]);
+        }
+      });
     });
   }
 
@@ -64,7 +68,6 @@ class Bincount : public Kernel {
 };
 
 void HistogramFixedWidth(KernelContext& c) {
-  const Tensor values = CastTo(DType::kDouble, c.input(0));
   const Tensor range = CastTo(DType::kDouble, c.input(1));
   const int64_t bins = ReadScalarIndex(c.input(2), "nbins");
   Require(range.shape() == Shape{2}, "value_range should be a vector of 2 elements, but has shape ",
@@ -76,11 +79,14 @@ void HistogramFixedWidth(KernelContext& c) {
   Require(bins > 0, "nbins should be a positive number, but got ", bins);
   Tensor counts = Tensor::Zeros(DType::kInt64, {bins});
   const double width = high / bins - low / bins;
-  for (const double value : values.span<double>()) {
-    const double position = (std::clamp(value, low, high) - low) / width;
-    Require(position >= 0, "Histogram values must not contain NaN, and the range must be finite");
-    ++counts.mutable_data<int64_t>()[static_cast<int64_t>(std::min<double>(position, bins - 1))];
-  }
+  int64_t* const out = counts.mutable_data<int64_t>();
+  ForEachChunkAs<double>(c.input(0), [&](std::span<const double> values, int64_t /*first*/) {
+    for (const double value : values) {
+      const double position = (std::clamp(value, low, high) - low) / width;
+      Require(position >= 0, "Histogram values must not contain NaN, and the range must be finite");
+      ++out[static_cast<int64_t>(std::min<double>(position, bins - 1))];
+    }
+  });
   SetIndexVector(c, 0, counts.span<int64_t>());
 }
 

@@ -1,5 +1,6 @@
 #include "ops/math/elementwise_op.h"
 
+#include "base/memory_limit.h"
 #include "compute/broadcast.h"
 #include "compute/cast.h"
 
@@ -51,17 +52,27 @@ class WideningUnaryKernel : public UnaryKernel {
   }
 };
 
+double BroadcastTextBytes(const Tensor& texts, const Shape& shape) {
+  const int64_t repeats = shape.elements() / std::max<int64_t>(texts.elements(), 1);
+  return static_cast<double>(TextBytes(texts)) * static_cast<double>(repeats);
+}
+
 class BinaryKernel : public Kernel {
  public:
   BinaryKernel(TypedLoop<BinaryLoop> plain, BinaryLoop vector, ShapeRule rule, bool widens)
-      : plain_(plain.loop), scalar_(plain.scalar), vector_(vector), rule_(rule), widens_(widens) {}
+      : plain_(plain.loop),
+        scalar_(plain.scalar),
+        vector_(vector),
+        rule_(rule),
+        widens_(widens),
+        has_plain_scalars_(!widens && plain.result != DType::kString) {}
 
   ScalarFunction scalar_function() const override { return scalar_; }
 
   void Run(KernelContext& c) const override {
     const Tensor& a = c.input(0);
     const Tensor& b = c.input(1);
-    if ((a.rank() | b.rank()) != 0 || widens_) return RunOnArrays(c, a, b);
+    if ((a.rank() | b.rank()) != 0 || !has_plain_scalars_) return RunOnArrays(c, a, b);
     plain_(a.raw(), b.raw(), c.Allocate(0, a.shape()).mutable_raw(), 1, Repeat::kNeither);
   }
 
@@ -80,6 +91,8 @@ class BinaryKernel : public Kernel {
   }
 
   void RunAs(KernelContext& c, const Shape& shape) const {
+    if (c.output_dtype(0) == DType::kString)
+      CheckRoomFor(BroadcastTextBytes(c.input(0), shape) + BroadcastTextBytes(c.input(1), shape));
     if (!widens_) return Apply(c.input(0), c.input(1), c.AllocateInPlace(0, shape, {0, 1}));
     const Tensor a = WidenFloat16(c.input(0));
     Tensor out = ResultFor(a, WidenedDType(c.output_dtype(0)), shape);
@@ -97,6 +110,7 @@ class BinaryKernel : public Kernel {
   BinaryLoop vector_;  // May be null.
   ShapeRule rule_;
   bool widens_;
+  bool has_plain_scalars_;
 };
 
 }  // namespace

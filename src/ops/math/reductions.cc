@@ -1,3 +1,5 @@
+#include <absl/functional/function_ref.h>
+
 #include <cmath>
 
 #include "compute/broadcast.h"
@@ -10,6 +12,33 @@
 
 namespace runnel {
 namespace {
+
+// Makes the terms of a reduction from some of its input.
+using MakeTerms = absl::FunctionRef<Tensor(const Tensor&)>;
+
+// Reduces a large input slice by slice, so that its terms are never all in memory. They may be eight times as
+// wide as its elements.
+void ReduceTerms(const Reducer& reducer, const Tensor& x, std::span<const bool> is_reduced,
+                 MakeTerms make_terms, Tensor& out) {
+  constexpr int64_t kMostTerms = 1 << 20;
+  if (x.elements() <= kMostTerms) return Reduce(reducer, make_terms(x), is_reduced, out);
+  int axis = 0;
+  while (x.dim(axis) == 1) ++axis;
+  const int64_t size = x.dim(axis);
+  const int64_t inner = x.elements() / size;
+  const int64_t step = std::max<int64_t>(kMostTerms / inner, 1);
+  Shape shape = x.shape();
+  for (int64_t first = 0; first < size; first += step) {
+    shape.Set(axis, std::min(step, size - first));
+    Tensor part(out.dtype(), {is_reduced[axis] ? out.elements() : out.elements() / size * shape[axis]});
+    ReduceTerms(reducer, x.View(first * inner, shape), is_reduced, make_terms, part);
+    if (is_reduced[axis] && first > 0) {
+      reducer.combine(out.raw(), part.raw(), out.mutable_raw(), out.elements(), Repeat::kNeither);
+    } else {
+      CopyElements(part, 0, out, out.elements() / size * first, part.elements());
+    }
+  }
+}
 
 template <Reduction kReduction>
 class ReduceAxes : public Kernel {
@@ -25,8 +54,8 @@ class ReduceAxes : public Kernel {
   ReduceAxes(const KernelSetup& setup, DType working_dtype)
       : reducer_(FindReducer(kReduction, working_dtype)), keep_dims_(setup.attrs.Bool("keep_dims")) {}
 
-  // A new tensor, in the working dtype.
-  Tensor Reduced(const Tensor& x, const Tensor& axes) const {
+  // A new tensor, in the working dtype. A `transform` is applied to each element first.
+  Tensor Reduced(const Tensor& x, const Tensor& axes, UnaryLoop transform = nullptr) const {
     std::array<bool, Shape::kMaxRank> is_reduced{};
     for (const int64_t axis : ReadIndices(axes)) {
       Require(axis >= -x.rank() && axis < x.rank(), "Invalid reduction dimension ", axis, " for input with ",
@@ -39,7 +68,18 @@ class ReduceAxes : public Kernel {
       if (!is_reduced[axis] || keep_dims_) dims.push_back(is_reduced[axis] ? 1 : x.dim(axis));
     }
     Tensor result(reducer_.identity.dtype(), Shape(dims));
-    Reduce(reducer_, CastTo(result.dtype(), x), is_reduced, result);
+    if (x.dtype() == result.dtype() && transform == nullptr) {
+      Reduce(reducer_, x, is_reduced, result);
+      return result;
+    }
+    const auto make_terms = [&](const Tensor& slice) {
+      Tensor wide = CastTo(result.dtype(), slice);
+      if (transform == nullptr) return wide;
+      Tensor terms(wide.dtype(), wide.shape());
+      ApplyUnary(transform, kPlainElementNs, wide, terms);
+      return terms;
+    };
+    ReduceTerms(reducer_, x, is_reduced, make_terms, result);
     return result;
   }
 
@@ -76,14 +116,13 @@ class EuclideanNorm : public ReduceAxes<Reduction::kSum> {
   void Run(KernelContext& c) const override {
     using Square = decltype([](auto x) { return x * Conjugate(x); });
     using Root = decltype([]<class T>(T x) { return static_cast<T>(std::sqrt(x)); });
-    const Tensor x = WidenFloat16(c.input(0));
-    Dispatch<Join<Join<NativeFloatTypes, IntegerTypes>, ComplexTypes>>(x.dtype(), [&]<class T>() {
-      Tensor squares(x.dtype(), x.shape());
-      ApplyUnary(&PlainUnaryLoop<T, Square>, kPlainElementNs, x, squares);
-      Tensor norms = Reduced(squares, c.input(1));
-      ApplyUnary(&PlainUnaryLoop<T, Root>, kPlainElementNs, norms, norms);
-      c.SetOutput(0, CastTo(c.output_dtype(0), norms));
-    });
+    const Tensor& x = c.input(0);
+    Dispatch<Join<Join<NativeFloatTypes, IntegerTypes>, ComplexTypes>>(
+        WidenedDType(x.dtype()), [&]<class T>() {
+          Tensor norms = Reduced(x, c.input(1), &PlainUnaryLoop<T, Square>);
+          ApplyUnary(&PlainUnaryLoop<T, Root>, kPlainElementNs, norms, norms);
+          c.SetOutput(0, CastTo(c.output_dtype(0), norms));
+        });
   }
 };
 

@@ -1,9 +1,27 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/memory_limit.h"
 #include "compute/broadcast.h"
 #include "compute/reduce.h"
 #include "ops/math/family.h"
 
 namespace runnel {
 namespace {
+
+Tensor LengthsOf(const Tensor& texts) {
+  Tensor lengths(DType::kDouble, texts.shape());
+  std::ranges::transform(texts.span<std::string>(), lengths.mutable_data<double>(),
+                         [](const std::string& text) { return static_cast<double>(text.size()); });
+  return lengths;
+}
+
+// A broadcast string is copied wherever it is chosen.
+void CheckRoomForChosenText(const Tensor& condition, const Tensor& a, const Tensor& b, const Shape& shape) {
+  Tensor chosen(DType::kDouble, shape);
+  ApplySelect(condition, LengthsOf(a), LengthsOf(b), chosen);
+  CheckRoomFor(std::accumulate(chosen.data<double>(), chosen.data<double>() + chosen.elements(), 0.0));
+}
 
 // With one condition and nothing to broadcast, the answer is an input as it stands.
 void SelectInto(KernelContext& c, const Tensor& condition, const Shape& shape) {
@@ -14,6 +32,7 @@ void SelectInto(KernelContext& c, const Tensor& condition, const Shape& shape) {
       return;
     }
   }
+  if (c.output_dtype(0) == DType::kString) CheckRoomForChosenText(condition, c.input(1), c.input(2), shape);
   ApplySelect(condition, c.input(1), c.input(2), c.AllocateInPlace(0, shape, {1, 2}));
 }
 

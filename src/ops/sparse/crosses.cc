@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/memory_limit.h"
 #include "ops/sparse/entries.h"
 #include "ops/sparse/family.h"
 #include "ops/text/hashes.h"
@@ -88,12 +89,14 @@ class Crosses {
 
   Tensor Joined(std::string_view separator) const {
     Tensor result(DType::kString, {splits().back()});
+    MemoryCharge charge;
     ForEach([&](int64_t cross, size_t k, int64_t i) {
       std::string& text = result.mutable_data<std::string>()[cross];
       const Tensor& values = columns_[k].values;
-      if (k > 0) text += separator;
-      text +=
-          columns_[k].has_text() ? values.data<std::string>()[i] : std::to_string(values.data<int64_t>()[i]);
+      if (k > 0) AppendWithinLimit(text, separator);
+      const std::string number = columns_[k].has_text() ? "" : Cat(values.data<int64_t>()[i]);
+      AppendWithinLimit(text, columns_[k].has_text() ? values.data<std::string>()[i] : number);
+      if (k + 1 == columns_.size()) charge.AddText(text.capacity());
     });
     return result;
   }

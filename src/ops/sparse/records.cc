@@ -16,7 +16,7 @@ constexpr std::string_view kBoxedTensor = "tensorflow::Tensor";
 // Element `at` of a tensor of strings or variants holds a tensor.
 void Box(const Tensor& tensor, Tensor& boxes, int64_t at) {
   if (boxes.dtype() == DType::kString) {
-    boxes.mutable_data<std::string>()[at] = SerializeTensor(tensor);
+    CopyElements(Tensor::Scalar(SerializeTensor(tensor)), 0, boxes, at, 1);
   } else {
     boxes.mutable_data<Variant>()[at] = DecodeVariant({std::string(kBoxedTensor), "", {tensor}});
   }

@@ -6,9 +6,11 @@
 #include <map>
 #include <numeric>
 
+#include "base/memory_limit.h"
 #include "compute/cast.h"
 #include "compute/reduce.h"
 #include "compute/scatter.h"
+#include "ops/chunks.h"
 #include "ops/sparse/entries.h"
 #include "ops/sparse/family.h"
 
@@ -232,6 +234,9 @@ class CountSparseOutput : public Kernel {
     Require(weights.elements() == 0 || weights.shape() == given.shape(),
             "Weights and values must have the same shape, but they are ", weights.shape(), " and ",
             given.shape());
+    // Each value has its row, its bin, its place in the order and its place in the result.
+    MemoryCharge scratch;
+    scratch.Add(8 * sizeof(int64_t) * given.elements());
     const Dims values = ReadIndices(given);
     Dims shape;
     const Dims rows = RowsOf(c, layout_, shape);
@@ -292,15 +297,18 @@ class Bincount : public Kernel {
     const Dims rows = RowsOf(c, layout_, shape);
     shape.push_back(size);
     Tensor& counts = c.SetOutput(0, Tensor::Zeros(weights.dtype(), Shape(shape)));
-    Dims bins = ReadIndices(c.input(1));
-    for (size_t i = 0; i < bins.size(); ++i) {
-      Require(bins[i] >= 0, "Input must be non-negative, but it holds ", bins[i]);
-      bins[i] = bins[i] < size ? (rows.empty() ? 0 : rows[i] * size) + bins[i] : -1;
-    }
     const bool weighs = !is_binary_ && weights.elements() > 0;
-    ScatterRows(is_binary_ ? nullptr : FindReducer(Reduction::kSum, counts.dtype()).combine,
-                weighs ? weights : CastTo(counts.dtype(), Tensor::Scalar(1)), Dims(weighs ? 0 : bins.size()),
-                bins, 1, counts);
+    const BinaryLoop combine = is_binary_ ? nullptr : FindReducer(Reduction::kSum, counts.dtype()).combine;
+    const Tensor terms = weighs ? weights : CastTo(counts.dtype(), Tensor::Scalar(1));
+    ForEachChunkAs<int64_t>(c.input(1), [&](std::span<const int64_t> values, int64_t first) {
+      for (int64_t i = first; const int64_t value : values) {
+        Require(value >= 0, "Input must be non-negative, but it holds ", value);
+        const int64_t source = weighs ? i : 0;
+        const int64_t bin = value < size ? (rows.empty() ? 0 : rows[i] * size) + value : -1;
+        ScatterRows(combine, terms, {&source, 1}, {&bin, 1}, 1, counts);
+        ++i;
+      }
+    });
   }
 
  private:

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/memory_limit.h"
 #include "formats/byte_order_mark.h"
 #include "ops/text/family.h"
 #include "ops/text/parse_number.h"
@@ -47,19 +48,22 @@ class DecodeCsv : public Kernel {
       c.Allocate(column, c.input(0).shape());
     }
     const std::span<const std::string> records = c.input(0).span<std::string>();
+    MemoryCharge text;
     for (size_t row = 0; row < records.size(); ++row) {
-      InContext([&] { Store(c, row, Split(records[row])); }, "record ", row);
+      InContext([&] { Store(c, row, Split(records[row], c.num_outputs()), text); }, "record ", row);
     }
   }
 
  private:
-  std::vector<std::string> Split(std::string_view text) const {
+  std::vector<std::string> Split(std::string_view text, size_t wanted) const {
     std::vector<std::string> fields;
     const bool ends_with_empty_field = text.ends_with(delimiter_);
     int64_t column = 0;
+    size_t count = 0;
     const auto has_all = [&] { return !selected_.empty() && fields.size() == selected_.size(); };
     const auto add = [&](std::string field) {
-      if (selected_.empty() || selected_[fields.size()] == column++) fields.push_back(std::move(field));
+      if (!selected_.empty() && selected_[fields.size()] != column++) return;
+      if (++count <= wanted) fields.push_back(std::move(field));
     };
     while (!has_all()) {
       text.remove_prefix(std::min(text.find_first_not_of("\r\n"), text.size()));
@@ -67,6 +71,7 @@ class DecodeCsv : public Kernel {
       add(TakeField(text));
     }
     if (ends_with_empty_field && !has_all()) add("");
+    Require(count == wanted, "Expect ", wanted, " fields but have ", count);
     return fields;
   }
 
@@ -90,8 +95,7 @@ class DecodeCsv : public Kernel {
     return field;
   }
 
-  void Store(KernelContext& c, size_t row, std::vector<std::string> fields) const {
-    Require(fields.size() == c.num_outputs(), "Expect ", c.num_outputs(), " fields but have ", fields.size());
+  void Store(KernelContext& c, size_t row, std::vector<std::string> fields, MemoryCharge& text) const {
     for (int column = 0; column < c.num_outputs(); ++column) {
       std::string& field = fields[column];
       Dispatch<Types<float, double, int32_t, int64_t, std::string>>(c.output_dtype(column), [&]<class T>() {
@@ -105,6 +109,7 @@ class DecodeCsv : public Kernel {
         } else {
           value = ParseNumber<T>(field);
         }
+        if constexpr (std::is_same_v<T, std::string>) text.AddText(value.capacity());
       });
     }
   }

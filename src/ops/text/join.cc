@@ -1,10 +1,23 @@
 #include <algorithm>
 
+#include "base/memory_limit.h"
 #include "ops/arguments.h"
 #include "ops/text/family.h"
 
 namespace runnel {
 namespace {
+
+// Joins part(0) to part(count - 1). The text is charged before it is made, since parts may repeat.
+template <class Part>
+std::string Joined(int64_t count, std::string_view separator, const Part& part, MemoryCharge& charge) {
+  size_t length = 0;
+  for (int64_t i = 0; i < count; ++i) length += (i > 0 ? separator.size() : 0) + part(i).size();
+  charge.AddText(length);
+  std::string text;
+  text.reserve(length);
+  for (int64_t i = 0; i < count; ++i) text.append(i > 0 ? separator : std::string_view()).append(part(i));
+  return text;
+}
 
 class StringJoin : public Kernel {
  public:
@@ -20,12 +33,12 @@ class StringJoin : public Kernel {
     }
     const std::span<std::string> joined =
         c.SetOutput(0, Tensor(DType::kString, shape)).mutable_span<std::string>();
-    for (int i = 0; i < c.num_inputs(); ++i) {
-      const std::string* parts = c.input(i).data<std::string>();
-      const size_t stride = c.input(i).rank() == 0 ? 0 : 1;
-      for (size_t j = 0; j < joined.size(); ++j) {
-        joined[j].append(i > 0 ? separator_ : std::string_view()).append(parts[j * stride]);
-      }
+    MemoryCharge charge;
+    for (size_t j = 0; j < joined.size(); ++j) {
+      const auto part = [&](int i) -> std::string_view {
+        return c.input(i).data<std::string>()[c.input(i).rank() == 0 ? 0 : j];
+      };
+      joined[j] = Joined(c.num_inputs(), separator_, part, charge);
     }
   }
 
@@ -34,11 +47,11 @@ class StringJoin : public Kernel {
 };
 
 // The offsets of all combinations of indices along `axes`, of which the last varies fastest.
-std::vector<int64_t> OffsetsAlong(const Shape& shape, const std::vector<int>& axes) {
-  std::vector<int64_t> offsets{0};
+CountedVector<int64_t> OffsetsAlong(const Shape& shape, const std::vector<int>& axes) {
+  CountedVector<int64_t> offsets{0};
   for (const int axis : axes) {
     const int64_t stride = shape.Product(axis + 1, shape.rank());
-    std::vector<int64_t> longer;
+    CountedVector<int64_t> longer;
     longer.reserve(offsets.size() * shape[axis]);
     for (const int64_t offset : offsets) {
       for (int64_t i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * stride);
@@ -74,13 +87,13 @@ class ReduceJoin : public Kernel {
     }
     std::string* out = c.SetOutput(0, Tensor(DType::kString, shape)).mutable_data<std::string>();
     if (input.elements() == 0) return;
-    const std::vector<int64_t> parts = OffsetsAlong(input.shape(), reduced);
+    const CountedVector<int64_t> parts = OffsetsAlong(input.shape(), reduced);
+    MemoryCharge charge;
     for (const int64_t first : OffsetsAlong(input.shape(), kept)) {
-      for (size_t i = 0; i < parts.size(); ++i) {
-        out->append(i > 0 ? separator_ : std::string_view())
-            .append(input.data<std::string>()[first + parts[i]]);
-      }
-      ++out;
+      const auto part = [&](int64_t i) -> std::string_view {
+        return input.data<std::string>()[first + parts[i]];
+      };
+      *out++ = Joined(std::ssize(parts), separator_, part, charge);
     }
   }
 
@@ -111,11 +124,12 @@ class StringNGrams : public Kernel {
     Require(splits.empty() || (splits.front() == 0 && splits.back() == tokens.size() &&
                                std::is_sorted(splits.begin(), splits.end())),
             "the splits must rise from 0 to ", tokens.size(), ", the number of tokens");
-    std::vector<std::string> grams;
+    CountedVector<std::string> grams;
+    MemoryCharge charge;
     std::vector<int64_t> ends(splits.size());
     // With no tokens at all, TensorFlow makes no n-grams of padding either.
     for (size_t row = 1; row < splits.size() && !tokens.empty(); ++row) {
-      AddRow(tokens.subspan(splits[row - 1], splits[row] - splits[row - 1]), grams);
+      AddRow(tokens.subspan(splits[row - 1], splits[row] - splits[row - 1]), grams, charge);
       ends[row] = static_cast<int64_t>(grams.size());
     }
     Tensor& values = c.Allocate(0, {static_cast<int64_t>(grams.size())});
@@ -131,29 +145,29 @@ class StringNGrams : public Kernel {
  private:
   static constexpr int64_t kMaxWidth = 1 << 12;
 
-  void AddRow(std::span<const std::string> tokens, std::vector<std::string>& grams) const {
+  void AddRow(std::span<const std::string> tokens, CountedVector<std::string>& grams,
+              MemoryCharge& charge) const {
     const size_t before = grams.size();
     const auto length = static_cast<int64_t>(tokens.size());
     for (const int64_t width : widths_) {
       const int64_t padding = pad_width_ < 0 ? width - 1 : std::min(pad_width_, width - 1);
       for (int64_t first = -padding; first + width <= length + padding; ++first) {
-        grams.push_back(Join(tokens, first, first + width));
+        grams.push_back(Join(tokens, first, first + width, charge));
       }
     }
     if (preserve_short_ && grams.size() == before && length > 0) {
       Require(pad_width_ >= 0, "preserve_short_sequences needs a pad_width that is not negative");
-      grams.push_back(Join(tokens, -pad_width_, length + pad_width_));
+      grams.push_back(Join(tokens, -pad_width_, length + pad_width_, charge));
     }
   }
 
   // Positions outside the tokens are padding.
-  std::string Join(std::span<const std::string> tokens, int64_t first, int64_t last) const {
-    std::string gram;
-    for (int64_t i = first; i < last; ++i) {
-      if (i > first) gram += separator_;
-      gram += i < 0 ? left_pad_ : i < tokens.size() ? tokens[i] : right_pad_;
-    }
-    return gram;
+  std::string Join(std::span<const std::string> tokens, int64_t first, int64_t last,
+                   MemoryCharge& charge) const {
+    const auto part = [&](int64_t i) -> std::string_view {
+      return first + i < 0 ? left_pad_ : first + i < tokens.size() ? tokens[first + i] : right_pad_;
+    };
+    return Joined(last - first, separator_, part, charge);
   }
 
   std::string separator_;
@@ -182,11 +196,14 @@ class SegmentJoin : public Kernel {
     CheckIndices(segments, given.shape(), shape[0], "segment_ids");
     std::string* out = c.Allocate(0, shape).mutable_data<std::string>();
     const int64_t length = shape.Product(1, shape.rank());
+    MemoryCharge charge;
     for (int64_t i = 0; i < texts.elements(); ++i) {
       const int64_t target = segments[i / length] * length + i % length;
       // As in TensorFlow, no separator follows empty strings at the start.
-      if (!out[target].empty()) out[target] += separator_;
-      out[target] += texts.data<std::string>()[i];
+      const std::string_view separator = out[target].empty() ? std::string_view() : separator_;
+      const std::string& text = texts.data<std::string>()[i];
+      charge.Add(separator.size() + text.size());
+      out[target].append(separator).append(text);
     }
   }
 

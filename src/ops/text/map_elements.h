@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/memory_limit.h"
 #include "exec/kernel.h"
 
 namespace runnel {
@@ -9,7 +10,12 @@ template <class In, class Convert>
 void MapElements(KernelContext& c, const Convert& convert) {
   using Out = std::invoke_result_t<const Convert&, const In&>;
   Out* out = c.Allocate(0, c.input(0).shape()).mutable_data<Out>();
-  for (const In& value : c.input(0).span<In>()) *out++ = convert(value);
+  MemoryCharge text;
+  for (const In& value : c.input(0).span<In>()) {
+    *out = convert(value);
+    if constexpr (std::is_same_v<Out, std::string>) text.AddText(out->capacity());
+    ++out;
+  }
 }
 
 }  // namespace runnel

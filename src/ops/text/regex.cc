@@ -1,5 +1,8 @@
 #include <re2/re2.h>
 
+#include <algorithm>
+
+#include "base/memory_limit.h"
 #include "ops/text/family.h"
 #include "ops/text/map_elements.h"
 
@@ -42,6 +45,23 @@ class FullMatch : public RegexKernel {
   }
 };
 
+// A bound on the length of `text` once its first `most` matches are rewritten. It searches only if a rough
+// bound would not fit in memory.
+double RewrittenLength(const std::string& text, const RE2& pattern, const std::string& rewrite, size_t most) {
+  // A reference to a group stands for no more than the whole match.
+  const auto references = static_cast<double>(std::ranges::count(rewrite, '\\'));
+  const auto each = static_cast<double>(rewrite.size());
+  auto length = static_cast<double>(text.size());
+  if (const double rough = (length + 1) * (1 + each + references); HasRoomFor(rough)) return rough;
+  re2::StringPiece match;
+  for (size_t at = 0;
+       most-- > 0 && at <= text.size() && pattern.Match(text, at, text.size(), RE2::UNANCHORED, &match, 1);) {
+    length += each + (references - 1) * static_cast<double>(match.size());
+    at = match.data() - text.data() + std::max<size_t>(match.size(), 1);
+  }
+  return length;
+}
+
 class Replace : public RegexKernel {
  public:
   explicit Replace(const KernelSetup& setup)
@@ -53,6 +73,7 @@ class Replace : public RegexKernel {
     const auto pattern = Pattern(c);
     const std::string& rewrite = is_static() ? rewrite_ : ScalarInput(c, 2);
     MapElements<std::string>(c, [&](std::string text) {
+      CheckRoomFor(RewrittenLength(text, *pattern, rewrite, global_ ? SIZE_MAX : 1));
       if (global_) {
         RE2::GlobalReplace(&text, *pattern, rewrite);
       } else {

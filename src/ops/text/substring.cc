@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <numeric>
 
+#include "base/memory_limit.h"
 #include "compute/broadcast.h"
+#include "compute/cast.h"
 #include "compute/copy.h"
 #include "ops/text/family.h"
 
@@ -29,12 +32,21 @@ class Substr : public Kernel {
     Require(c.input(1).shape() == c.input(2).shape(), "pos and len should have the same shape, not ",
             c.input(1).shape(), " and ", c.input(2).shape());
     const Shape shape = BroadcastShapes(c.input(0).shape(), c.input(1).shape());
-    const Tensor texts = Stretched(c.input(0), shape);
-    const std::vector<int64_t> positions = Stretched(c.input(1), shape).ToInts();
-    const std::vector<int64_t> lengths = Stretched(c.input(2), shape).ToInts();
+    // Numbers stand in for the strings, of which only the pieces are then copied.
+    Tensor numbers(DType::kInt64, c.input(0).shape());
+    std::iota(numbers.mutable_data<int64_t>(), numbers.mutable_data<int64_t>() + numbers.elements(),
+              int64_t{0});
+    const Tensor sources = Stretched(numbers, shape);
+    const Tensor positions = Stretched(CastTo(DType::kInt64, c.input(1)), shape);
+    const Tensor lengths = Stretched(CastTo(DType::kInt64, c.input(2)), shape);
     std::string* out = c.Allocate(0, shape).mutable_data<std::string>();
-    for (size_t i = 0; i < positions.size(); ++i)
-      out[i] = Cut(texts.data<std::string>()[i], positions[i], lengths[i]);
+    MemoryCharge charge;
+    for (int64_t i = 0; i < shape.elements(); ++i) {
+      const std::string_view piece = Cut(c.input(0).data<std::string>()[sources.data<int64_t>()[i]],
+                                         positions.data<int64_t>()[i], lengths.data<int64_t>()[i]);
+      charge.AddText(piece.size());
+      out[i] = piece;
+    }
   }
 
  private:
