@@ -33,7 +33,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorflow.pc DESTINATION ${compat_lib
 set(documents ${CMAKE_INSTALL_DATAROOTDIR}/doc/runnel)
 install(FILES runnel.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES completion.bash RENAME runnel DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/bash-completion/completions)
-install(FILES ../README.md ../SECURITY.md DESTINATION ${documents})
+install(FILES ../README.md ../SECURITY.md ../CHANGELOG.md DESTINATION ${documents})
 install(FILES ../LICENSE RENAME copyright DESTINATION ${documents})
 install(DIRECTORY ../docs DESTINATION ${documents})
 

@@ -22,10 +22,11 @@ struct ServerOptions {
   int task = 0;
   // A ConfigProto, as text or serialised. Thread counts apply to the whole process.
   std::optional<std::string> config = {};
-  // The only folders that graphs may read and write.
+  // The only folders that graphs may read and write. "." is left out when it is "/" or a home folder, or lies
+  // above one; "./" is not. The folder of the TLS key is never allowed.
   std::vector<std::string> allowed_folders = {"."};
-  // Address ranges such as "10.0.0.0/8". With these and `tls` both empty, anyone who can connect may run
-  // graphs.
+  // Who may call: address ranges such as "10.0.0.0/8", and "cluster" for the cluster's other hosts and, on
+  // this one, this user and root. With none it is the cluster, or with `tls` whoever has a certificate.
   std::vector<std::string> allow_from = {};
   TlsFiles tls = {};
   // Both are "HOST:PORT".

@@ -5,6 +5,7 @@
 
 #include "api/boundary.h"
 #include "api/options.h"
+#include "server/granted_folders.h"
 #include "server/server.h"
 #include "session/threads.h"
 
@@ -31,7 +32,6 @@ runnel::ServerOptions InnerOptions(const ServerOptions& options) {
   Require(options.peer_timeout.count() > 0, "peer_timeout cannot be turned off; make it long instead");
   runnel::ServerOptions inner{
       .cluster = ChooseCluster(options),
-      .files = FileAccess(options.allowed_folders),
       // The rest of the time may pass before the peer is asked for a sign of life.
       .peer_timeout = std::chrono::ceil<std::chrono::milliseconds>(options.peer_timeout * 0.75),
       .config = ParseConfig(options.config),
@@ -41,8 +41,8 @@ runnel::ServerOptions InnerOptions(const ServerOptions& options) {
       .metrics_address = options.metrics,
       .idle_timeout = options.idle_timeout,
       .start_timeout = options.start_timeout};
-  if (!options.allow_from.empty())
-    InContext([&] { inner.access.ranges.emplace(options.allow_from); }, "--allow-from");
+  InContext([&] { inner.access.AllowFrom(options.allow_from); }, "--allow-from");
+  inner.files = GrantFolders(options.allowed_folders, inner.access);
   return inner;
 }
 

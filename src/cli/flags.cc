@@ -265,7 +265,8 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
   AddTlsFlags(serve, server.tls);
   serve
       .add_option("--allow-from", server.allow_from,
-                  "The only addresses that may call, or that a client may have this task call")
+                  "The only addresses that may call, or that a client may have this task call; the word "
+                  "cluster stands for the default")
       ->type_name("CIDR,...")
       ->delimiter(',');
   serve
@@ -284,15 +285,16 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
   add_time("--start-timeout", server.start_timeout, 0,
            "How long a session or a collective waits for a task to start (default: 1800; 0: for ever)");
   add_time("--idle-timeout", server.idle_timeout, 0,
-           "When unused sessions and tensors are freed (default: 86400; 0: never)");
+           "When what a disconnected client left is freed (default: 86400; 0: never)");
   serve.add_option("--metrics", server.metrics, "Serve Prometheus metrics there, at /metrics")
       ->type_name("HOST:PORT");
   serve.add_option("--log-format", arguments.log_format, "The form of the lines on stderr")
       ->check(CLI::IsMember({"text", "json"}));
-  serve.footer(Cat(
-      "Without --cluster, the cluster and task come from TF_CONFIG. With neither, the cluster is\n",
-      v1::kLocalCluster, ". Without TLS or --allow-from, anyone who can reach it can run graphs here.\n\n",
-      "Example:\n  runnel serve --cluster chief=10.0.0.1:2222 --cluster ps=10.0.0.2:2222 --job ps"));
+  serve.footer(
+      Cat("Without --cluster, the cluster and task come from TF_CONFIG. With neither, the cluster is\n",
+          v1::kLocalCluster, ". Without TLS or --allow-from, only the cluster's hosts may call,\n",
+          "and on this host only this user and root.\n\n",
+          "Example:\n  runnel serve --cluster chief=10.0.0.1:2222 --cluster ps=10.0.0.2:2222 --job ps"));
   serve.callback([&] { Serve(arguments); });
 }
 

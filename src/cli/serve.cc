@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/threads.h"
 #include "proto/config.pb.h"
+#include "server/granted_folders.h"
 
 namespace runnel {
 namespace {
@@ -40,6 +41,7 @@ void Serve(ServeArguments arguments) {
   // A closed log pipe is no reason to lose a parameter server.
   std::signal(SIGPIPE, SIG_IGN);
 
+  arguments.server.allowed_folders = NamedFolders(std::move(arguments.server.allowed_folders));
   arguments.server.allowed_folders.emplace_back(".");
   arguments.server.config = config.SerializeAsString();
   v1::Server server = ValueOf(v1::Server::Start(arguments.server));

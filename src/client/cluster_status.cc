@@ -13,8 +13,9 @@ namespace {
 constexpr std::chrono::seconds kPatience(2);
 constexpr std::chrono::seconds kWatchTime(1);
 
-// Each report gets a status, or a failure, or neither if its task is stock's.
-void Describe(Connection& connection, std::vector<TaskReport>& reports) {
+// Each report gets a status, or a failure, or neither if its task is stock's. Returns the first failure.
+Status Describe(Connection& connection, std::vector<TaskReport>& reports) {
+  Status failure;
   std::vector<std::future<grpc::ByteBuffer>> replies;
   replies.reserve(reports.size());
   for (const TaskReport& report : reports) {
@@ -30,8 +31,11 @@ void Describe(Connection& connection, std::vector<TaskReport>& reports) {
       grpc::ByteBuffer bytes = replies[index].get();
       DecodeMessage(bytes, report.status.emplace());
     });
-    if (!status.ok() && status.code() != Code::kUnimplemented) report.failure = ToStd(status.message());
+    if (status.ok() || status.code() == Code::kUnimplemented) continue;
+    report.failure = ToStd(status.message());
+    failure.Update(status);
   }
+  return failure;
 }
 
 std::string NameOfStockTask(Connection& connection, const std::string& address) {
@@ -49,8 +53,9 @@ std::vector<TaskReport> SurveyCluster(const std::string& target, Access access) 
   Connection connection(std::move(access), kPatience);
   const std::string address = AddressOfTarget(target);
   std::vector<TaskReport> reports{{.address = address}};
-  Describe(connection, reports);
-  if (!reports[0].failure.empty()) {
+  const Status failure = Describe(connection, reports);
+  if (failure.code() == Code::kPermissionDenied) throw Error(WithPrefix(failure, address));
+  if (!failure.ok()) {
     throw Unavailable("nothing answers at ", address, ": ", reports[0].failure,
                       "; check that the task is running, and whether it wants TLS");
   }
@@ -62,10 +67,10 @@ std::vector<TaskReport> SurveyCluster(const std::string& target, Access access) 
   for (const auto& peer : entry.cluster()) {
     reports.push_back({peer.task(), peer.task() == entry.task() ? address : peer.address()});
   }
-  Describe(connection, reports);
+  Describe(connection, reports).IgnoreError();
   const std::vector<TaskReport> before = reports;
   std::this_thread::sleep_for(kWatchTime);
-  Describe(connection, reports);
+  Describe(connection, reports).IgnoreError();
   for (size_t index = 0; index < reports.size(); ++index) {
     const auto& first = before[index].status;
     const auto& second = reports[index].status;

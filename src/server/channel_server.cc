@@ -105,7 +105,7 @@ void ChannelServer::OnGreeting(const channel::Greeting& greeting) {
   channel::Greeting answer;
   answer.set_task(host_->worker->task());
   answer.set_incarnation(host_->worker->incarnation());
-  setup().Prepare(chosen->carriers(0), greeting, false, answer);
+  setup().Prepare(peers.options(), chosen->carriers(0), greeting, false, answer);
   SendGreeting(answer);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,12 +11,16 @@
 
 namespace runnel {
 
+class Caller;
+
 // A RunGraph with its tensors outside the messages, so that a master's own task never serialises them.
 
 struct GraphCall {
   proto::RunGraphRequest request;
   // By rendezvous key.
   std::vector<NamedTensor> feeds;
+  // The connection that it came by, or null.
+  std::shared_ptr<const Caller> caller;
 };
 
 struct GraphResult {

@@ -9,7 +9,9 @@
 #include <optional>
 #include <thread>
 
+#include "base/hash.h"
 #include "base/log.h"
+#include "transport/rpc_message.h"
 #include "transport/rpc_status.h"
 
 namespace runnel {
@@ -17,14 +19,29 @@ namespace {
 
 // How many calls gRPC may hand over before the loop has looked at any.
 constexpr int kAcceptBacklog = 64;
-// A caller that vanishes without closing its connection is noticed within twice this.
-constexpr int kKeepAliveMs = 60'000;
 // How long a stopping server waits for its last answers to be read.
 constexpr std::chrono::seconds kShutdownGrace(1);
 // Until no call has come for this long, it goes on refusing them itself.
 constexpr std::chrono::milliseconds kQuietBeforeShutdown(5);
+// Besides two for each task of the cluster, which may all be waiting for their names to be looked up.
+constexpr size_t kMostStrangers = 64;
+constexpr std::chrono::seconds kRefusalLogInterval(1);
 
 Status ShuttingDown() { return absl::UnavailableError("the task is shutting down"); }
+
+// gRPC reports bad credentials only for a port of its own, so they are tried on one that serves nothing.
+void CheckCredentials(const Access& access) {
+  // Without one, gRPC would leave requests of its own on the queue, which outlives the server.
+  grpc::AsyncGenericService service;
+  grpc::ServerBuilder builder;
+  builder.RegisterAsyncGenericService(&service);
+  builder.AddListeningPort(Cat("unix-abstract:runnel-", RandomId()), access.ServerCredentials());
+  const EventLoop loop(builder.AddCompletionQueue());
+  // gRPC would describe a failure in a page of its own internals.
+  gpr_set_log_function([](gpr_log_func_args*) {});
+  if (const std::unique_ptr<grpc::Server> server = builder.BuildAndStart()) return server->Shutdown();
+  throw InvalidArgument("cannot use the TLS files; check that the key is the certificate's");
+}
 
 }  // namespace
 
@@ -83,39 +100,52 @@ void ServerCall::ReplyAndStayOpen(const grpc::ByteBuffer& bytes) {
 }
 
 RpcServer::RpcServer(const std::string& address, Access access, int64_t most_open_calls)
-    : access_(std::move(access)),
+    : gate_(std::make_shared<Gate>(std::move(access))),
+      callers_(kMostStrangers + 2 * gate_->access().known_addresses.size()),
+      listener_(address),
       most_open_calls_(most_open_calls),
       service_(std::make_unique<grpc::AsyncGenericService>()) {
+  const Status credentials =
+      gate_->access().tls ? Capture([&] { CheckCredentials(gate_->access()); }) : Status();
+  // Once each, since a stranger may fail any number of handshakes.
+  gpr_set_log_function([](gpr_log_func_args* line) { LogWarningOnce(Cat("gRPC: ", line->message)); });
+  ThrowIfError(credentials);
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address, access_.ServerCredentials(), &port_);
+  acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      gate_->access().ServerCredentials());
   builder.SetMaxReceiveMessageSize(INT_MAX);
-  // With SO_REUSEPORT a second server on the port would start, and take half of the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMs);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepAliveMs);
+  // gRPC's pings would hang up on a client that is only paused. TCP's find the ones that have vanished.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.RegisterAsyncGenericService(service_.get());
   loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue());
-  // gRPC would describe a failure in a page of its own internals.
-  gpr_set_log_function([](gpr_log_func_args*) {});
   server_ = builder.BuildAndStart();
-  if (server_ == nullptr) loop_.reset();
-  // Once each, since a stranger may fail any number of handshakes.
-  gpr_set_log_function([](gpr_log_func_args* line) { LogWarningOnce(Cat("gRPC: ", line->message)); });
-  if (server_ == nullptr) {
-    throw Unavailable("cannot listen on ", address,
-                      "; check that the host is this machine and the port is free",
-                      access_.tls ? ", and that the key is the certificate's" : "");
-  }
+  if (server_ == nullptr) throw Internal("gRPC cannot start a server");
 }
 
 RpcServer::~RpcServer() { Stop(); }
+
+void RpcServer::AnswerStrangers(std::string method, const grpc::ByteBuffer& reply) {
+  replies_to_strangers_[std::move(method)] = reply;
+}
 
 void RpcServer::Serve(Methods methods, StreamMethods stream_methods, Methods sequences) {
   sequences_ = std::move(sequences);
   stream_methods_ = std::move(stream_methods);
   methods_ = std::move(methods);
   for (int i = 0; i < kAcceptBacklog; ++i) Accept();
+  listener_.Start([this](AcceptedConnection connection) { TakeConnection(std::move(connection)); });
+}
+
+// A refused connection goes to gRPC too, so that its calls can be told the reason.
+void RpcServer::TakeConnection(AcceptedConnection connection) {
+  const bool has_certificate = gate_->access().tls && !gate_->access().ranges;
+  const std::optional<Status> verdict = has_certificate ? Status() : gate_->Judge(connection);
+  if (!callers_.Add(std::make_shared<Caller>(connection, verdict))) return;
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+  parameters.fd = connection.socket.Release();
+  acceptor_->HandleNewConnection(&parameters);
 }
 
 void RpcServer::Accept() {
@@ -130,25 +160,58 @@ void RpcServer::Accept() {
     if (!ok) return delete ended;
     Accept();
     ++open_count_;
-    if (const Status refusal = Capture([&] { Admit(*exchange); }); !refusal.ok()) {
-      if (Park(exchange)) exchange->call->Fail(refusal);
-      return;
-    }
-    if (const auto found = stream_methods_.find(exchange->context->method()); found != stream_methods_.end())
-      return DispatchStream(exchange, found->second);
-    if (const auto found = sequences_.find(exchange->context->method()); found != sequences_.end())
-      return ReadNextOfSequence(exchange, found->second);
-    exchange->stream->Read(&exchange->call->request,
-                           EventLoop::Tag([this, exchange](bool) { Dispatch(exchange); }));
+    Admit(exchange);
   };
   auto& queue = static_cast<grpc::ServerCompletionQueue&>(loop_->queue());
   service_->RequestCall(&*exchange->context, &*exchange->stream, &queue, &queue, EventLoop::Tag(started));
 }
 
-void RpcServer::Admit(const Exchange& exchange) const {
-  if (access_.ranges) access_.CheckCaller(exchange.context->peer());
-  if (open_count_ > most_open_calls_)
-    throw ResourceExhausted("this task has ", most_open_calls_, " calls open already; make fewer at once");
+void RpcServer::Admit(const std::shared_ptr<Exchange>& exchange) {
+  const std::optional<SocketAddress> peer = SocketAddress::FromGrpcPeer(exchange->context->peer());
+  const std::shared_ptr<Caller> caller = peer ? callers_.Find(*peer) : nullptr;
+  if (caller == nullptr) return Refuse(exchange, absl::UnavailableError("the connection was lost"));
+  exchange->call->caller = caller;
+  if (caller->is_admitted()) return Route(exchange);
+
+  const std::string& method = exchange->context->method();
+  if (const auto reply = replies_to_strangers_.find(method); reply != replies_to_strangers_.end()) {
+    if (Park(exchange)) exchange->call->Reply(reply->second);
+    return;
+  }
+  const auto conclude = [this, exchange, caller](const Status& verdict) {
+    if (verdict.ok()) {
+      caller->Admit();
+      return Route(exchange);
+    }
+    std::unique_lock lock(mutex_);
+    const auto now = std::chrono::steady_clock::now();
+    const bool logs = now >= next_refusal_log_ && !stopped_;
+    if (logs) next_refusal_log_ = now + kRefusalLogInterval;
+    lock.unlock();
+    if (logs) LogWarningOnce(ToStd(verdict.message()));
+    Refuse(exchange, verdict);
+  };
+  if (!caller->refusal().ok()) return conclude(caller->refusal());
+  const bool is_client = method.starts_with(kMasterService) || method.starts_with(kStatusService);
+  gate_->JudgeByName(caller->peer().ip, !is_client, conclude);
+}
+
+void RpcServer::Refuse(const std::shared_ptr<Exchange>& exchange, const Status& reason) {
+  if (Park(exchange)) exchange->call->Fail(reason);
+}
+
+void RpcServer::Route(const std::shared_ptr<Exchange>& exchange) {
+  if (open_count_ > most_open_calls_) {
+    return Refuse(exchange, ResourceExhausted("this task has ", most_open_calls_,
+                                              " calls open already; make fewer at once")
+                                .status());
+  }
+  if (const auto found = stream_methods_.find(exchange->context->method()); found != stream_methods_.end())
+    return DispatchStream(exchange, found->second);
+  if (const auto found = sequences_.find(exchange->context->method()); found != sequences_.end())
+    return ReadNextOfSequence(exchange, found->second);
+  exchange->stream->Read(&exchange->call->request,
+                         EventLoop::Tag([this, exchange](bool) { Dispatch(exchange); }));
 }
 
 std::map<Code, int64_t> RpcServer::CountAnswers() const {
@@ -196,6 +259,7 @@ void RpcServer::DispatchOneOfSequence(const std::shared_ptr<Exchange>& exchange,
         open->stream->Write(
             reply, EventLoop::Tag([this, open, &handler](bool) { ReadNextOfSequence(open, handler); }));
       });
+  one->caller = whole->caller;
   one->request.Swap(&whole->request);
   *token = whole->cancellation.Subscribe([weak = std::weak_ptr(one)](const Status& reason) {
     if (const auto call = weak.lock()) call->cancellation.Cancel(reason);
@@ -252,6 +316,7 @@ void RpcServer::Stop() {
   if (std::exchange(stopped_, true)) return;
   const auto calls = open_calls_;
   lock.unlock();
+  gate_->Stop();
   for (const auto& call : calls) call->Fail(ShuttingDown());
   for (const auto& call : calls) call->cancellation.Cancel(ShuttingDown());
   // gRPC would answer CANCELLED to the calls that it still holds, and TensorFlow does not recover from that.
@@ -261,6 +326,7 @@ void RpcServer::Stop() {
     seen = refused;
     std::this_thread::sleep_for(kQuietBeforeShutdown);
   }
+  listener_.Stop();
   server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   lock.lock();
   idle_.wait(lock, [&] { return exchanges_ == 0; });

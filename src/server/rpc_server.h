@@ -14,13 +14,17 @@
 #include <unordered_set>
 
 #include "base/cancellation.h"
-#include "transport/access.h"
+#include "server/gate/callers.h"
+#include "server/gate/gate.h"
 #include "transport/event_loop.h"
 #include "transport/rpc_stream.h"
 
 namespace grpc {
 class AsyncGenericService;
 class Server;
+namespace experimental {
+class ExternalConnectionAcceptor;
+}
 }  // namespace grpc
 
 namespace runnel {
@@ -47,6 +51,8 @@ class ServerCall {
   std::chrono::system_clock::time_point deadline = std::chrono::system_clock::time_point::max();
   // What it keeps in use while it lives, so that this does not count as idle.
   std::shared_ptr<const void> subject;
+  // The connection that it came by, or null.
+  std::shared_ptr<const Caller> caller;
 
  private:
   friend class RpcServer;
@@ -72,7 +78,7 @@ class RpcServer {
 
   static constexpr int64_t kMostOpenCalls = 100'000;
 
-  // Binds "HOST:PORT" and nothing else; port 0 takes a free one. Throws if it cannot.
+  // Binds "HOST:PORT" as TcpListener does, or throws.
   explicit RpcServer(const std::string& address, Access access = {},
                      int64_t most_open_calls = kMostOpenCalls);
   ~RpcServer();
@@ -80,9 +86,12 @@ class RpcServer {
   int64_t CountOpenCalls() const { return open_count_; }
   // How many calls have ended with each code.
   std::map<Code, int64_t> CountAnswers() const;
-  int port() const { return port_; }
+  int port() const { return listener_.port(); }
+  const std::shared_ptr<const Gate>& gate() const { return gate_; }
   EventLoop& loop() const { return *loop_; }
 
+  // Before Serve. A caller that is not admitted gets this reply from `method`, with its request unread.
+  void AnswerStrangers(std::string method, const grpc::ByteBuffer& reply);
   // Starts to answer. Any other method is UNIMPLEMENTED. A sequence is a stream whose messages are handled as
   // calls, one at a time. The first that fails ends it.
   void Serve(Methods methods, StreamMethods stream_methods, Methods sequences = {});
@@ -93,9 +102,12 @@ class RpcServer {
   friend struct Exchange;
   friend class ServerCall;
 
+  void TakeConnection(AcceptedConnection connection);
   void Accept();
-  // Before any of the request is read.
-  void Admit(const Exchange& exchange) const;
+  // Both come before any of the request is read.
+  void Admit(const std::shared_ptr<Exchange>& exchange);
+  void Refuse(const std::shared_ptr<Exchange>& exchange, const Status& reason);
+  void Route(const std::shared_ptr<Exchange>& exchange);
   void Dispatch(const std::shared_ptr<Exchange>& exchange);
   void DispatchStream(const std::shared_ptr<Exchange>& exchange, const StreamHandler& handler);
   void ReadNextOfSequence(const std::shared_ptr<Exchange>& exchange, const Handler& handler);
@@ -104,23 +116,27 @@ class RpcServer {
   bool Park(const std::shared_ptr<Exchange>& exchange);
   void End(const std::shared_ptr<ServerCall>& call, bool cancelled);
 
-  const Access access_;
+  const std::shared_ptr<const Gate> gate_;
+  Callers callers_;
+  TcpListener listener_;
   const int64_t most_open_calls_;
   std::array<std::atomic<int64_t>, static_cast<int>(Code::kUnauthenticated) + 1> answers_{};
   std::atomic<int64_t> open_count_{0};
   std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<grpc::AsyncGenericService> service_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::map<std::string, grpc::ByteBuffer> replies_to_strangers_;
   Methods methods_;
   StreamMethods stream_methods_;
   Methods sequences_;
-  int port_ = 0;
 
   std::mutex mutex_;
   std::condition_variable idle_;
   std::unordered_set<std::shared_ptr<ServerCall>> open_calls_;
   int64_t exchanges_ = 0;
   bool stopped_ = false;
+  std::chrono::steady_clock::time_point next_refusal_log_;
 };
 
 }  // namespace runnel

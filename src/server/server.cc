@@ -37,21 +37,21 @@ std::vector<int> DeviceNodes(const proto::ConfigProto& config) {
 
 Server::Server(ServerOptions options) {
   std::vector<int> devices = DeviceNodes(options.config);
-  const bool is_guarded = options.access.tls || options.access.ranges;
-  Require(
-      !is_guarded || !options.channel.allows_ucx,
-      "UCX cannot check who calls, or encrypt; leave out either --transport ucx, or TLS and --allow-from");
+  const Access& access = options.access;
+  Require(!options.channel.allows_ucx || (!access.tls && (!access.ranges || access.ranges->IsOpenToAll())),
+          "UCX cannot check who calls, or encrypt; with --transport ucx leave out TLS, and give no "
+          "--allow-from or 0.0.0.0/0");
   const std::string& given = options.listen_address.empty()
                                  ? options.cluster.AddressOf(options.cluster.task())
                                  : options.listen_address;
   Require(IsAddress(given), "'", given, "' is no address to listen on; write HOST:PORT");
   for (const auto& task : options.cluster.addresses) options.access.known_addresses.insert(task.second);
-  PrepareForUcx(IsLoopback(given));
+  options.channel.keeps_to_loopback = IsLoopback(given);
   rpc_server_ = std::make_unique<RpcServer>(given, options.access);
   address_ = Cat(given.substr(0, given.rfind(':')), ":", rpc_server_->port());
-  if (!is_guarded && !IsLoopback(given))
-    LogWarning(Cat("anyone who can reach ", address_,
-                   " can run graphs here; add --allow-from, or --tls-cert, --tls-key and --tls-ca"));
+  if (options.channel.allows_ucx && !options.channel.keeps_to_loopback)
+    LogWarning(
+        "anyone who can reach UCX's ports controls this task; use --transport ucx only on a trusted fabric");
   client_ = std::make_shared<RpcClient>(rpc_server_->loop(), options.peer_timeout, options.access);
   const auto peers = std::make_shared<Peers>(options.cluster.task(), options.channel, client_);
   worker_ = std::make_shared<WorkerService>(options.cluster, options.files, std::move(devices),
@@ -72,6 +72,11 @@ Server::Server(ServerOptions options) {
     call->Reply(EncodeMessage(Describe()));
   };
   AddHealthMethods(methods);
+  if (access.admits_cluster) {
+    AnswerHealthProbes(*rpc_server_);
+    // A caller whose call waits for a lookup must not take this task for dead.
+    rpc_server_->AnswerStrangers(kProbeMethod, EncodeMessage(proto::Empty()));
+  }
   const RpcServer::Methods carried{*methods.find(Cat(kWorkerService, "RunGraph")),
                                    *methods.find(Cat(kEagerService, "RunComponentFunction"))};
   const auto host = std::make_shared<const ChannelServer::Host>(ChannelServer::Host{worker_, peers, carried});
@@ -79,8 +84,7 @@ Server::Server(ServerOptions options) {
     std::make_shared<ChannelServer>(std::move(stream), host)->Start();
   };
   if (!options.metrics_address.empty())
-    metrics_ = std::make_unique<MetricsServer>(options.metrics_address, options.access,
-                                               [this] { return Describe(); });
+    metrics_ = ServeMetrics(options.metrics_address, rpc_server_->gate(), [this] { return Describe(); });
   housekeeper_ = std::make_unique<Housekeeper>(
       std::vector<Housekeeper::Chore>{
           {options.idle_timeout, [this](auto limit) { master_->ExpireIdle(limit); }},
@@ -115,6 +119,7 @@ status::TaskStatus Server::Describe() const {
 }
 
 Server::~Server() {
+  rpc_server_->gate()->Stop();
   metrics_.reset();
   housekeeper_.reset();
   coordination_->Stop();

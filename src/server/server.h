@@ -16,8 +16,8 @@ namespace runnel {
 class Coordination;
 class EagerService;
 class Housekeeper;
+class HttpPage;
 class MasterService;
-class MetricsServer;
 class RpcClient;
 class RpcServer;
 class WorkerService;
@@ -35,7 +35,7 @@ struct ServerOptions {
   std::string listen_address;
   // Where to serve Prometheus, if anywhere.
   std::string metrics_address;
-  // Zero turns either off. A session or a step that nothing uses for the first is freed, and a session waits
+  // Zero turns either off. What a vanished client left is freed after the first, and a session waits
   // for the second for a task that has not started.
   std::chrono::duration<double> idle_timeout = std::chrono::hours(24);
   std::chrono::duration<double> start_timeout = std::chrono::minutes(30);
@@ -64,7 +64,7 @@ class Server {
   std::shared_ptr<WorkerService> worker_;
   std::shared_ptr<MasterService> master_;
   std::shared_ptr<EagerService> eager_;
-  std::unique_ptr<MetricsServer> metrics_;
+  std::unique_ptr<HttpPage> metrics_;
   std::unique_ptr<Housekeeper> housekeeper_;
 };
 

@@ -1,11 +1,8 @@
 #include "transport/access.h"
 
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_replace.h>
-#include <arpa/inet.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
-#include <netdb.h>
 
 #include <algorithm>
 
@@ -14,34 +11,6 @@
 
 namespace runnel {
 namespace {
-
-using Bytes = std::array<uint8_t, 16>;
-
-constexpr int kBitsBeforeIpv4 = 96;
-
-std::optional<Bytes> ParseIp(const std::string& text) {
-  Bytes bytes{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-  const bool parses = text.find(':') == std::string::npos
-                          ? inet_pton(AF_INET, text.c_str(), &bytes[kBitsBeforeIpv4 / 8]) == 1
-                          : inet_pton(AF_INET6, text.c_str(), bytes.data()) == 1;
-  return parses ? std::optional(bytes) : std::nullopt;
-}
-
-std::vector<std::string> LookUp(const std::string& host) {
-  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), nullptr, &wanted, &list); error != 0)
-    throw Unavailable("cannot look up '", host, "': ", gai_strerror(error));
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(list, freeaddrinfo);
-  std::vector<std::string> addresses;
-  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
-    std::array<char, NI_MAXHOST> text{};
-    if (getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0,
-                    NI_NUMERICHOST) == 0)
-      addresses.emplace_back(text.data());
-  }
-  return addresses;
-}
 
 std::string ReadPem(const std::string& path, std::string_view kind) {
   std::string text = ReadFile(path);
@@ -58,31 +27,47 @@ AddressRanges::AddressRanges(const std::vector<std::string>& ranges) {
   for (const std::string& text : ranges) {
     const size_t slash = text.find('/');
     const std::string address = text.substr(0, slash);
-    const std::optional<Bytes> first = ParseIp(address);
+    const std::optional<IpAddress> first = IpAddress::Parse(address);
     const int most_bits = address.find(':') == std::string::npos ? 32 : 128;
     int bits = most_bits;
     Require(first && (slash == std::string::npos || absl::SimpleAtoi(text.substr(slash + 1), &bits)) &&
                 bits >= 0 && bits <= most_bits,
-            "'", text, "' is not a range of addresses; write one such as 10.0.0.0/8, fd00::/8 or 127.0.0.1");
+            "'", text,
+            "' is not a range of addresses; write one such as 10.0.0.0/8, fd00::/8 or 127.0.0.1, or the word "
+            "cluster");
     ranges_.push_back({first.value(), bits + 128 - most_bits});
-    texts_.push_back(Cat(address, "/", bits));
   }
 }
 
-bool AddressRanges::Contains(const std::string& address) const {
-  const std::optional<Bytes> bytes = ParseIp(address);
-  return bytes && std::ranges::any_of(ranges_, [&](const Range& range) {
-           const int whole = range.bits / 8;
-           return std::equal(range.first.begin(), range.first.begin() + whole, bytes->begin()) &&
-                  (range.bits % 8 == 0 ||
-                   (range.first[whole] ^ (*bytes)[whole]) >> (8 - range.bits % 8) == 0);
-         });
+bool AddressRanges::Contains(const IpAddress& address) const {
+  return std::ranges::any_of(ranges_, [&](const Range& range) {
+    const auto& first = range.first.bytes;
+    const int whole = range.bits / 8;
+    return std::equal(first.begin(), first.begin() + whole, address.bytes.begin()) &&
+           (range.bits % 8 == 0 || (first[whole] ^ address.bytes[whole]) >> (8 - range.bits % 8) == 0);
+  });
+}
+
+bool AddressRanges::IsOpenToAll() const {
+  return std::ranges::any_of(ranges_, [](const Range& range) {
+    return range.bits == (range.first.is_ipv4() ? 8 * int{IpAddress::kIpv4Offset} : 0);
+  });
 }
 
 TlsIdentity TlsIdentity::Read(const std::string& certificate_path, const std::string& key_path,
                               const std::string& authority_path) {
-  return {ReadPem(certificate_path, "CERTIFICATE"), ReadPem(key_path, "PRIVATE KEY"),
-          ReadPem(authority_path, "CERTIFICATE")};
+  return {ReadPem(certificate_path, "CERTIFICATE"),
+          ReadPem(key_path, "PRIVATE KEY"),
+          ReadPem(authority_path, "CERTIFICATE"),
+          certificate_path,
+          key_path,
+          authority_path};
+}
+
+void Access::AllowFrom(std::vector<std::string> words) {
+  if (words.empty()) return;
+  admits_cluster = std::erase(words, "cluster") > 0;
+  ranges.emplace(words);
 }
 
 std::shared_ptr<grpc::ServerCredentials> Access::ServerCredentials() const {
@@ -98,32 +83,17 @@ std::shared_ptr<grpc::ChannelCredentials> Access::ChannelCredentials() const {
              : grpc::InsecureChannelCredentials();
 }
 
-void Access::CheckCaller(const std::string& peer) const {
-  if (!ranges) return;
-  const std::string address =
-      HostOf(absl::StrReplaceAll(peer.substr(peer.find(':') + 1), {{"%5B", "["}, {"%5D", "]"}}));
-  if (!ranges->Contains(address.substr(0, address.find('%'))))
-    throw PermissionDenied("this task takes no calls from ", address, "; add that to its --allow-from");
-}
-
 std::string Access::TargetFor(const std::string& address) const {
   if (!ranges || known_addresses.contains(address)) return "dns:///" + address;
   const std::string port = address.substr(address.rfind(':'));
-  for (const std::string& ip : LookUp(HostOf(address))) {
-    if (ranges->Contains(ip))
-      return ip.find(':') == std::string::npos ? Cat("ipv4:", ip, port) : Cat("ipv6:[", ip, "]", port);
+  std::vector<SocketAddress> candidates;
+  if (const Status status = Capture([&] { candidates = LookUpHost(HostOf(address)); }); !status.ok())
+    throw Unavailable(status.message());
+  for (const SocketAddress& candidate : candidates) {
+    const IpAddress& ip = candidate.ip;
+    if (ranges->Contains(ip)) return ip.is_ipv4() ? Cat("ipv4:", ip, port) : Cat("ipv6:[", ip, "]", port);
   }
   throw PermissionDenied("this task may not connect to ", address, "; add that to its --allow-from");
-}
-
-std::string HostOf(std::string_view address) {
-  const std::string_view host = address.substr(0, address.rfind(':'));
-  return std::string(host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host);
-}
-
-bool IsLoopback(std::string_view address) {
-  const std::string host = HostOf(address);
-  return host == "localhost" || AddressRanges({"127.0.0.0/8", "::1"}).Contains(host);
 }
 
 }  // namespace runnel

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "transport/ip_address.h"
 
 namespace grpc {
 class ChannelCredentials;
@@ -22,19 +21,17 @@ class AddressRanges {
   // Each is "10.0.0.0/8", "fd00::/8" or one address. Anything else is INVALID_ARGUMENT.
   explicit AddressRanges(const std::vector<std::string>& ranges);
 
-  // False for text that is no address.
-  bool Contains(const std::string& address) const;
-  // As they were given, with their lengths.
-  const std::vector<std::string>& texts() const { return texts_; }
+  bool Contains(const IpAddress& address) const;
+  // Whether one of them is 0.0.0.0/0 or ::/0.
+  bool IsOpenToAll() const;
 
  private:
   struct Range {
-    std::array<uint8_t, 16> first;
+    IpAddress first;
     int bits;
   };
 
   std::vector<Range> ranges_;
-  std::vector<std::string> texts_;
 };
 
 // A certificate with its key, and the authority that the other side's must come from, all in PEM.
@@ -46,15 +43,20 @@ struct TlsIdentity {
   std::string certificate;
   std::string key;
   std::string authority;
+  std::string certificate_path = {};
+  std::string key_path = {};
+  std::string authority_path = {};
 };
 
-// Whom a task lets in, and whom it may call. As it is constructed, that is anyone, in plain text.
+// Whom a task lets in, and whom it may call. As it is constructed, it lets in its cluster and may call
+// anyone, in plain text. With TLS and no ranges, a certificate alone lets a caller of gRPC in.
 struct Access {
+  // Takes the words of --allow-from: ranges, and "cluster". With none, it changes nothing.
+  void AllowFrom(std::vector<std::string> words);
+
   std::shared_ptr<grpc::ServerCredentials> ServerCredentials() const;
   std::shared_ptr<grpc::ChannelCredentials> ChannelCredentials() const;
 
-  // `peer` is as gRPC writes it: "ipv4:10.0.0.1:2222". Throws PERMISSION_DENIED.
-  void CheckCaller(const std::string& peer) const;
   // The gRPC target for "HOST:PORT". A name that the ranges must vouch for is looked up now, and the target
   // holds the very address that was checked. Throws PERMISSION_DENIED, or UNAVAILABLE for a name that is not
   // known yet.
@@ -64,10 +66,8 @@ struct Access {
   std::optional<AddressRanges> ranges;
   // The operator's own cluster, which may be called whatever the ranges say.
   std::set<std::string> known_addresses;
+  // Whether it lets in the hosts of `known_addresses`, and on its own host its own user and root.
+  bool admits_cluster = true;
 };
-
-// Of "HOST:PORT", without the brackets of an IPv6 address.
-std::string HostOf(std::string_view address);
-bool IsLoopback(std::string_view address);
 
 }  // namespace runnel

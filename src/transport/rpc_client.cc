@@ -3,6 +3,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
+#include <climits>
 #include <unordered_set>
 
 #include "transport/rpc_status.h"
@@ -12,9 +13,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// No server has this method, so any gRPC server refuses it at once, however busy its kernels are. HTTP/2
-// pings would not do: a stock server hangs up on a client that sends them while it waits.
-constexpr char kProbeMethod[] = "/runnel.Liveness/Probe";
 constexpr int kProbesPerTimeout = 8;
 
 Status ShuttingDown() { return absl::UnavailableError("this task is shutting down"); }
@@ -90,6 +88,8 @@ std::shared_ptr<grpc::Channel> RpcClient::Connect(const std::string& address) co
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A task keeps a client's sessions for as long as its connection lasts.
+  arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, INT_MAX);
   // Otherwise a new channel would inherit the back-off of the one that it replaces.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // The certificate must be for the name, even where the target is an address that it stands for.
@@ -142,8 +142,12 @@ void RpcClient::Finish(Peer& peer, const std::shared_ptr<PendingCall>& call) {
   const bool was_wanted = call->cancellation == nullptr || !call->cancellation->cancelled();
   if (was_wanted && status.code() == Code::kCancelled && status.message() == "CANCELLED")
     status = absl::UnavailableError("it stopped before it took the call");
-  // The next call connects afresh, and so finds a restarted peer at once.
-  if (status.code() == Code::kUnavailable && peer.channel == call->channel) peer.channel = nullptr;
+  // The next call connects afresh, and so finds a restarted peer at once. A connection that only brought news
+  // of another task's failure stays, since the peer keeps this client's sessions by it.
+  if (status.code() == Code::kUnavailable && peer.channel == call->channel &&
+      (!call->verdict.ok() || call->channel->GetState(false) != GRPC_CHANNEL_READY)) {
+    peer.channel = nullptr;
+  }
   lock.unlock();
 
   if (call->cancellation != nullptr) {

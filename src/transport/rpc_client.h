@@ -19,6 +19,10 @@
 
 namespace runnel {
 
+// No server has this method, so any gRPC server refuses it at once, however busy its kernels are. HTTP/2
+// pings would not do: a stock server hangs up on a client that sends them while it waits.
+inline constexpr char kProbeMethod[] = "/runnel.Liveness/Probe";
+
 // A task's calls to its peers, over one connection to each. Thread-safe.
 class RpcClient {
  public:

@@ -262,7 +262,7 @@ def test_a_job_trains_across_network_namespaces(namespaces, tmp_path, flags, pat
         for side, job in enumerate(["worker", "ps"])
     ]
     try:
-        assert all(b"anyone who can reach 10.77.0." in task.stderr.readline() for task in tasks)
+        assert not flags or all(b"anyone who can reach UCX" in task.stderr.readline() for task in tasks)
         assert all(b"is listening" in task.stderr.readline() for task in tasks)
         target = "grpc://10.77.0.1:2222"
         train = [

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -89,6 +90,25 @@ def test_health_metrics_and_json_logs(tmp_path):
         assert cluster.processes["worker", 0].wait() == 0
         lines = [json.loads(line) for line in cluster.log("worker").splitlines()]
         assert lines[-1]["level"] == "info" and lines[-1]["message"].endswith("is stopping on SIGTERM")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
+def test_a_stranger_may_probe_health_and_nothing_else(tmp_path):
+    script = """if True:
+        import grpc, os, sys
+        channel = grpc.insecure_channel(sys.argv[1])
+        os.setuid(54321)
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30) == b"\\x08\\x01"
+        for method in ["grpc.health.v1.Health/Watch", "runnel.Channel/Open", "runnel.StatusService/Describe"]:
+            try:
+                channel.unary_unary(f"/{method}")(b"", timeout=30)
+            except grpc.RpcError as error:
+                print(error.code().name, "user 54321" in error.details())
+    """
+    with Cluster(tmp_path, worker=1) as cluster:
+        said = subprocess.check_output([sys.executable, "-c", script, cluster.jobs["worker"][0]], text=True)
+        assert said.splitlines() == ["PERMISSION_DENIED True"] * 3
+        assert "--allow-from cluster,127.0.0.1" in cluster.log("worker")
 
 
 def test_the_systemd_units_command_starts_a_task(tmp_path):

@@ -220,10 +220,13 @@ TEST_F(Eager, ViewsDecideWhatMayChangeAContext) {
   EXPECT_TRUE(Fails(view, Code::kAborted, "Unable to find a context_id matching the specified one (7)"));
 }
 
-TEST_F(Eager, ASilentClientsContextIsFreed) {
+TEST_F(Eager, AContextIsFreedOnlyOnceItsClientHasGone) {
   Call(0, "CreateContext", Context(0, "context_id: 7 keep_alive_secs: 1"));
   const std::string queue = Attribute("component_types", "list { type: DT_FLOAT }");
+  std::this_thread::sleep_for(std::chrono::milliseconds(1500));
   Enqueue(0, Op(1, "FIFOQueueV2", queue));
+  // What follows is another task's call, which does not keep the context.
+  Task(0).Disconnect();
   EXPECT_TRUE(Fails([&] { Enqueue(0, Op(2, "QueueDequeueV2", queue + Handle(1))); }, Code::kAborted,
                     "idle for too long"));
   EXPECT_TRUE(

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/memory_limit.h"
+#include "formats/tensor_proto.h"
 #include "proto/health.pb.h"
 #include "proto/master.pb.h"
 #include "server/rpc_server.h"
@@ -42,29 +43,10 @@ ServerOptions Alone(Access access) {
   return {.cluster = Cluster::FromFlags({"w=127.0.0.1:0"}, "", 0), .access = std::move(access)};
 }
 
-TEST(AddressRanges, HoldWhatTheirBitsSay) {
-  const AddressRanges ranges({"10.1.128.0/17", "192.168.0.7", "fd00:1::/32"});
-  for (const char* inside :
-       {"10.1.128.0", "10.1.255.255", "::ffff:10.1.200.1", "192.168.0.7", "fd00:1:ffff::1"})
-    EXPECT_TRUE(ranges.Contains(inside)) << inside;
-  for (const char* outside :
-       {"10.1.127.255", "10.2.128.0", "192.168.0.6", "fd00:2::", "::10.1.200.1", "host", ""})
-    EXPECT_FALSE(ranges.Contains(outside)) << outside;
-  EXPECT_FALSE(AddressRanges({"0.0.0.0/0"}).Contains("::1"));
-  for (const char* bad : {"", "10.0.0", "10.0.0.0/33", "10.0.0.0/-1", "10.0.0.0/", "::/129", "localhost"})
-    EXPECT_TRUE(Fails([&] { AddressRanges({bad}); }, Code::kInvalidArgument, "is not a range")) << bad;
-
-  const Access access{.ranges = AddressRanges({"::1", "10.0.0.0/8"})};
-  for (const char* peer :
-       {"ipv4:10.2.3.4:80", "ipv6:[::1]:80", "ipv6:%5B::1%5D:80", "ipv6:%5B::ffff:10.0.0.1%5D:80"})
-    access.CheckCaller(peer);
-  for (const char* peer : {"ipv4:11.2.3.4:80", "unix:/socket", ""})
-    EXPECT_TRUE(Fails([&] { access.CheckCaller(peer); }, Code::kPermissionDenied, "--allow-from"));
-}
-
 TEST(Access, RangesBoundWhoCallsAndWhoIsCalled) {
-  const Server closed(Alone({.ranges = AddressRanges({"127.0.0.2"})}));
+  const Server closed(Alone({.ranges = AddressRanges({"127.0.0.2"}), .admits_cluster = false}));
   for (const std::string& method : {Cat(kWorkerService, "GetStatus"), std::string(kOpenChannelMethod),
+                                    std::string("/grpc.health.v1.Health/Check"),
                                     std::string("/tensorflow.eager.EagerService/StreamingEnqueue")})
     EXPECT_TRUE(Fails([&] { CallOnce(closed.address(), method, proto::Empty()); }, Code::kPermissionDenied,
                       "no calls from 127.0.0.1"));
@@ -98,6 +80,8 @@ TEST(Access, RangesBoundWhoCallsAndWhoIsCalled) {
   ServerOptions with_ucx = Alone({.ranges = AddressRanges({"127.0.0.1"})});
   with_ucx.channel.allows_ucx = true;
   EXPECT_TRUE(Fails([&] { Server server(with_ucx); }, Code::kInvalidArgument, "UCX cannot check"));
+  with_ucx.access.AllowFrom({"0.0.0.0/0"});
+  GetStatus(Server(with_ucx));
 }
 
 TEST(Access, TlsLetsInOnlyTheAuthoritysOwn) {
@@ -155,10 +139,11 @@ TEST(Expiry, FreesWhatIsIdleAndKeepsWhatIsInUse) {
                             master.Node("take", "QueueDequeueV2", "input: 'queue'" + floats);
   const std::string left = open(peer.Constant("c", 1));
   const std::string waiting = open(queue + peer.Constant("c", 1));
-  Cancellation gives_up;
-  Pending blocked = master.Start("RunStep", waiting + "fetch: 'take'", &gives_up);
+  master.Disconnect();
+  Pending blocked = master.Start("RunStep", waiting + "fetch: 'take'");
   peer.Call("CreateWorkerSession", "session_handle: 'of a dead master'");
   peer.Run(peer.Register(peer.Constant("c", 1) + peer.Send("never fetched", "c")) + "step_id: 5");
+  peer.Disconnect();
 
   ASSERT_TRUE(Eventually([&] {
     return peer.server->Describe().sessions_size() == 1 && peer.server->Describe().open_steps() == 0;
@@ -168,10 +153,10 @@ TEST(Expiry, FreesWhatIsIdleAndKeepsWhatIsInUse) {
   }));
   EXPECT_THAT(master.server->Describe().waits(0).nodes(), HasSubstr("node 'take' (op QueueDequeueV2)"));
   EXPECT_TRUE(
-      Fails([&] { master.Call("RunStep", left + "fetch: 'c'"); }, Code::kAborted, "idle for too long"));
+      Fails([&] { master.Call("RunStep", left + "fetch: 'c'"); }, Code::kAborted, "away for too long"));
   master.Call("RunStep", waiting + "fetch: 'c'");
 
-  gives_up.Cancel(absl::CancelledError("enough"));
+  master.Disconnect();
   EXPECT_TRUE(Eventually([&] {
     return master.server->Describe().sessions().empty() && peer.server->Describe().sessions().empty();
   }));
@@ -198,20 +183,59 @@ TEST(Expiry, GivesBackTheMemoryOfClientsThatHaveVanished) {
       .Get(session);
   task.Call("RunStep", Cat("session_handle: '", session.session_handle(), "' target: 'set'"));
   EXPECT_TRUE(holds_a_tensor());
+  task.Disconnect();
   EXPECT_TRUE(Eventually([&] { return !holds_a_tensor(); }));
 
   // Neither this graph nor what it sends belongs to a session.
   const std::string waits = task.Register(task.Receive("fed", task) + task.Send("out", "fed"));
-  Cancellation gives_up;
-  Pending blocked = task.Start("RunGraph", waits + "step_id: 1", &gives_up);
   const std::string left = task.Register(large + task.Node("minus", "Neg", "input: 'large'" + floats) +
                                          task.Send("never fetched", "minus"));
   task.Run(left + "step_id: 3");
   EXPECT_TRUE(holds_a_tensor());
+  task.Disconnect();
+  Cancellation gives_up;
+  Pending blocked = task.Start("RunGraph", waits + "step_id: 1", &gives_up);
   EXPECT_TRUE(Eventually([&] { return !holds_a_tensor(); }));
   EXPECT_TRUE(Fails([&] { task.Run(left + "step_id: 4"); }, Code::kAborted, "register the graph again"));
   gives_up.Cancel(absl::CancelledError("enough"));
   task.Call("DeregisterGraph", waits);
+}
+
+TEST(Expiry, SparesAllThatAConnectedClientHas) {
+  TestWorker task(0, "127.0.0.1:1", {.idle_timeout = 200ms, .start_timeout = 200ms});
+  const std::string graph = task.Constant("c", 1) + task.Send("out", "c");
+  task.Call("CreateWorkerSession", "session_handle: 'of a stock master'");
+  const std::string in_session = task.Register(graph, "of a stock master");
+  const std::string outside = task.Register(graph);
+
+  const std::string floats = AttrText("dtype", "type: DT_FLOAT");
+  proto::CreateSessionResponse session;
+  task.Start("CreateSession",
+             Cat("graph_def { ", task.Node("a", "Placeholder", floats), task.Node("b", "Placeholder", floats),
+                 task.Node("minus", "Neg", "input: 'a'" + AttrText("T", "type: DT_FLOAT")),
+                 task.Node("sum", "Add", "input: ['minus', 'b']" + AttrText("T", "type: DT_FLOAT")), " }"))
+      .Get(session);
+  const std::string handle = Cat("session_handle: '", session.session_handle(), "' ");
+  proto::PartialRunSetupResponse partial;
+  task.Start("PartialRunSetup", handle + "feed: ['a', 'b'] fetch: ['minus', 'sum']").Get(partial);
+  const auto run_part = [&](const std::string& feed, const std::string& fetch) {
+    proto::RunStepResponse response;
+    task.Start("RunStep", Cat(handle, "partial_run_handle: '", partial.partial_run_handle(), "' fetch: '",
+                              fetch, "' feed { name: '", feed, "' tensor { dtype: DT_FLOAT float_val: 2 } }"))
+        .Get(response);
+    return TensorFromProto(response.tensor(0).tensor()).scalar<float>();
+  };
+  EXPECT_EQ(run_part("a", "minus"), -2);
+  // News of another task's failure is no reason for the client to hang up.
+  EXPECT_TRUE(Fails(
+      [&] {
+        task.Call("CreateSession", "graph_def { node { name: 'n' op: 'NoOp' device: '/job:w/task:1' } }");
+      },
+      Code::kUnavailable, "waiting for"));
+
+  std::this_thread::sleep_for(1s);
+  EXPECT_EQ(run_part("b", "sum"), 0);
+  for (const std::string& registered : {in_session, outside}) task.Call("DeregisterGraph", registered);
 }
 
 TEST(Waits, ATaskOrAStepThatNeverStartsIsGivenUp) {

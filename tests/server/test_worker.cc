@@ -39,7 +39,9 @@ Tensor Pending::GetTensor() {
 }
 
 TestWorker::TestWorker(int index, const std::string& peer, ServerOptions options)
-    : index_(index), loop_(std::make_unique<grpc::CompletionQueue>()), client_(loop_, kPatience) {
+    : index_(index),
+      loop_(std::make_unique<grpc::CompletionQueue>()),
+      client_(std::make_unique<RpcClient>(loop_, kPatience)) {
   options.cluster = {"w", index, {{TaskName("w", index), "127.0.0.1:0"}, {TaskName("w", 1 - index), peer}}};
   address_ = server.emplace(std::move(options)).address();
   proto::GetStatusResponse status;
@@ -60,12 +62,14 @@ Pending TestWorker::Start(const std::string& method, const std::string& request,
                                                                  : Cat(kWorkerService, method);
   const auto result = std::make_shared<std::promise<std::pair<Status, grpc::ByteBuffer>>>();
   Pending pending(result->get_future());
-  client_.Call(address_, path, EncodeMessage(*message), cancellation,
-               [result](const Status& status, grpc::ByteBuffer& reply) {
-                 result->set_value({status, reply});
-               });
+  client_->Call(address_, path, EncodeMessage(*message), cancellation,
+                [result](const Status& status, grpc::ByteBuffer& reply) {
+                  result->set_value({status, reply});
+                });
   return pending;
 }
+
+void TestWorker::Disconnect() { client_ = std::make_unique<RpcClient>(loop_, kPatience); }
 
 std::string TestWorker::Register(const std::string& nodes, const std::string& session,
                                  const std::string& fields) {

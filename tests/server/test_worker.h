@@ -36,6 +36,8 @@ class TestWorker {
   // An EagerService method is written "eager.Enqueue".
   Pending Start(const std::string& method, const std::string& request, Cancellation* cancellation = nullptr);
   void Call(const std::string& method, const std::string& request) { Start(method, request).Get(); }
+  // Closes the client's connection, as a client that vanishes does. The next call makes another.
+  void Disconnect();
 
   // Returns the fields with which a request names the graph. An empty `session` is the standing one.
   std::string Register(const std::string& nodes, const std::string& session = "",
@@ -62,7 +64,7 @@ class TestWorker {
   int index_;
   std::string address_;
   EventLoop loop_;
-  RpcClient client_;
+  std::unique_ptr<RpcClient> client_;
 };
 
 std::string AttrText(const std::string& name, const std::string& value);

@@ -8,6 +8,7 @@
 #include "c_api/run/session_options.h"
 #include "formats/session_config.h"
 #include "proto/cluster.pb.h"
+#include "server/granted_folders.h"
 #include "session/threads.h"
 
 using namespace runnel;
@@ -29,15 +30,14 @@ std::vector<std::string> ListInVariable(const char* name, char separator) {
 ServerOptions OptionsOfServer(const proto::ServerDef& definition) {
   if (!definition.protocol().empty() && definition.protocol() != "grpc")
     throw NotFound("there is no protocol '", definition.protocol(), "'; use grpc");
-  std::vector<std::string> folders = ListInVariable("RUNNEL_ALLOW_PATH", ':');
+  std::vector<std::string> folders = NamedFolders(ListInVariable("RUNNEL_ALLOW_PATH", ':'));
   if (folders.empty()) folders.emplace_back(".");
   ServerOptions options{
       .cluster = Cluster::FromProto(definition.cluster(), definition.job_name(), definition.task_index()),
-      .files = FileAccess(folders),
       .config = definition.default_session_config(),
       .access = AccessFromEnvironment()};
-  if (const std::vector<std::string> ranges = ListInVariable("RUNNEL_ALLOW_FROM", ','); !ranges.empty())
-    InContext([&] { options.access.ranges.emplace(ranges); }, "RUNNEL_ALLOW_FROM");
+  InContext([&] { options.access.AllowFrom(ListInVariable("RUNNEL_ALLOW_FROM", ',')); }, "RUNNEL_ALLOW_FROM");
+  options.files = GrantFolders(std::move(folders), options.access);
   const std::string& address = options.cluster.AddressOf(options.cluster.task());
   if (definition.port() != 0)
     options.listen_address = Cat(address.substr(0, address.rfind(':')), ":", definition.port());

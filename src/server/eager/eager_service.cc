@@ -122,12 +122,14 @@ void EagerService::ExpireIfIdle(uint64_t id) {
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second.keep_alive.count() <= 0) return;
+  if (found->second.client.AnyIsConnected()) found->second.last_used = Timer::Clock::now();
   if (Timer::Clock::now() < found->second.last_used + found->second.keep_alive)
     return WatchForExpiry(id, found->second);
   std::vector<Entry> ended;
   ended.push_back(std::move(entries_.extract(found).mapped()));
   lock.unlock();
-  LogInfo(Cat("a client has been silent for ", ended[0].keep_alive.count(), " s, so its context is freed"));
+  LogInfo(Cat("a client has gone, and been silent for ", ended[0].keep_alive.count(),
+              " s, so its context is freed"));
   End(std::move(ended), Aborted("the context was idle for too long; connect to the cluster again").status());
 }
 
@@ -195,6 +197,7 @@ void EagerService::CreateContext(const Call& call) {
               Timer::Clock::now(),
               nullptr,
               std::move(membership)};
+  entry.client.Add(call->caller);
   lock.lock();
   WatchForExpiry(request.context_id(), entries_[request.context_id()] = std::move(entry));
   lock.unlock();
@@ -213,6 +216,7 @@ void EagerService::UpdateContext(const Call& call) {
                                          : nullptr;
   std::unique_lock lock(mutex_);
   Entry& entry = Touch(request.context_id());
+  entry.client.Add(call->caller);
   Require(request.context_view_id() == entry.view_id + 1, "the context's view is ", entry.view_id,
           ", so an update must bring ", entry.view_id + 1, " and not ", request.context_view_id());
   if (lists_devices) {
@@ -234,7 +238,9 @@ void EagerService::KeepAlive(const Call& call) {
   const uint64_t id = TakeRequest<eager::KeepAliveRequest>(*call).context_id();
   eager::KeepAliveResponse response;
   std::unique_lock lock(mutex_);
-  response.set_context_view_id(Touch(id).view_id);
+  Entry& entry = Touch(id);
+  entry.client.Add(call->caller);
+  response.set_context_view_id(entry.view_id);
   lock.unlock();
   call->Reply(EncodeMessage(response));
 }

@@ -7,6 +7,7 @@
 
 #include "base/timer.h"
 #include "proto/status.pb.h"
+#include "server/idleness.h"
 #include "server/rpc_server.h"
 
 namespace runnel {
@@ -41,6 +42,8 @@ class EagerService : public std::enable_shared_from_this<EagerService> {
     std::unique_ptr<Timer> expiry;
     // In the coordination service, if the client asked for that.
     std::shared_ptr<void> membership;
+    // Only the client's own calls add to it: other tasks stay connected after the client has gone.
+    Users client;
   };
 
   // Each answers its call, now or later, or throws.

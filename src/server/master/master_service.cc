@@ -70,12 +70,13 @@ void MasterService::AddMethods(RpcServer::Methods& methods) {
 std::shared_ptr<MasterSession> MasterService::FindSession(ServerCall& call, const std::string& handle) {
   const std::lock_guard lock(mutex_);
   if (const auto found = sessions_.find(handle); found != sessions_.end()) {
-    found->second.idleness.Use();
+    found->second.idleness.Use(call.caller);
     call.subject = found->second.session;
     return found->second.session;
   }
   throw Aborted("session '", handle, "' is not found on ", host_.cluster.task(),
-                ": it was closed, reset or idle for too long, or the task restarted; create a new session");
+                ": it was closed or reset, its client was away for too long, or the task restarted; create a "
+                "new session");
 }
 
 void MasterService::ExpireIdle(std::chrono::duration<double> limit) {
@@ -91,7 +92,8 @@ void MasterService::ExpireIdle(std::chrono::duration<double> limit) {
   lock.unlock();
   for (const auto& session : kept) session->RemindTasks();
   for (const auto& session : idle) {
-    LogInfo(Cat("session ", session->handle(), " has been idle for ", limit.count(), " s, and is closed"));
+    LogInfo(
+        Cat("session ", session->handle(), " has had no client for ", limit.count(), " s, and is closed"));
     session->Close();
   }
 }
@@ -117,7 +119,7 @@ void MasterService::CreateSession(const Call& call) {
     return call->Fail(status);
   }
   std::unique_lock lock(mutex_);
-  sessions_[session->handle()] = {session};
+  (sessions_[session->handle()] = {session}).idleness.Use(call->caller);
   lock.unlock();
   call->Reply(EncodeMessage(response));
 }

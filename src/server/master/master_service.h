@@ -17,8 +17,8 @@ class MasterService : public std::enable_shared_from_this<MasterService> {
   explicit MasterService(MasterHost host) : host_(std::move(host)) {}
 
   void AddMethods(RpcServer::Methods& methods);
-  // Closes the sessions that no call has used since `limit`, and tells the tasks of the others that those
-  // live on.
+  // Closes the sessions that have had no call and no connected client for `limit`, and tells the tasks of the
+  // others that those live on.
   void ExpireIdle(std::chrono::duration<double> limit);
 
  private:

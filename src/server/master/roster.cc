@@ -1,5 +1,7 @@
 #include "server/master/roster.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -114,6 +116,8 @@ void Roster::AwaitDevices(std::vector<Member*> absent, Cancellation& cancellatio
       if (status.code() != Code::kUnavailable && !cancellation.cancelled()) throw Error(status);
       names +=
           Cat(names.empty() ? "" : ", ", requests[index].task.name, " at ", requests[index].task.address);
+      // A task that is up may be waiting for this one's name to resolve.
+      if (absl::StrContains(status.message(), "--allow-from")) names += Cat(" (", status.message(), ")");
     }
     std::erase(absent, nullptr);
     if (absent.empty()) return;

@@ -6,6 +6,11 @@
 #include "server/service.h"
 
 namespace runnel {
+namespace {
+
+constexpr char kHealthCheck[] = "/grpc.health.v1.Health/Check";
+
+}  // namespace
 
 void AddHealthMethods(RpcServer::Methods& methods) {
   std::set<std::string> services{""};
@@ -16,7 +21,7 @@ void AddHealthMethods(RpcServer::Methods& methods) {
     response.set_status(is_known ? health::Response::SERVING : health::Response::SERVICE_UNKNOWN);
     return response;
   };
-  methods["/grpc.health.v1.Health/Check"] = [answer](const Call& call) {
+  methods[kHealthCheck] = [answer](const Call& call) {
     const health::Response response = answer(*call);
     if (response.status() != health::Response::SERVING)
       throw NotFound("this task has no such service; leave the name empty");
@@ -26,6 +31,12 @@ void AddHealthMethods(RpcServer::Methods& methods) {
   methods["/grpc.health.v1.Health/Watch"] = [answer](const Call& call) {
     call->ReplyAndStayOpen(EncodeMessage(answer(*call)));
   };
+}
+
+void AnswerHealthProbes(RpcServer& server) {
+  health::Response response;
+  response.set_status(health::Response::SERVING);
+  server.AnswerStrangers(kHealthCheck, EncodeMessage(response));
 }
 
 }  // namespace runnel

@@ -1,9 +1,8 @@
 #include "server/operations/metrics.h"
 
 #include <absl/strings/escaping.h>
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include <deque>
 
@@ -40,61 +39,41 @@ class Families {
   std::deque<MetricFamily> families_;
 };
 
-class Source : public prometheus::Collectable {
- public:
-  explicit Source(std::function<status::TaskStatus()> describe) : describe_(std::move(describe)) {}
-
-  std::vector<MetricFamily> Collect() const override {
-    const status::TaskStatus task = describe_();
-    Families all;
-    all.Add("uptime_seconds", "Since the task started.", task.uptime_seconds());
-    all.Add("resident_bytes", "The process's resident memory.", task.resident_bytes());
-    all.Add("tensor_bytes", "What tensors and scratch space take.", task.tensor_bytes());
-    all.Add("memory_limit_bytes", "What they may take.", task.memory_limit_bytes());
-    all.Add("sessions", "Worker sessions.", task.sessions_size());
-    all.Add("eager_contexts", "Contexts of TensorFlow 2 clients.", task.contexts_size());
-    all.Add("steps_total", "Graphs, functions and eager ops that were started.", task.steps());
-    all.Add("open_steps", "Steps that have not been cleaned up.", task.open_steps());
-    all.Add("longest_wait_seconds", "How long the step that has waited longest has waited.",
-            task.waits().empty() ? 0 : task.waits(0).seconds());
-    all.Add("open_calls", "gRPC calls that have not ended.", task.open_calls());
-    MetricFamily& calls = all.Add("calls_total", "gRPC calls that were answered, by status code.");
-    for (const auto& count : task.calls()) Families::Put(calls, {{"code", count.code()}}, count.count());
-    MetricFamily& sent = all.Add("sent_bytes_total", "Tensors to each peer, by path.");
-    MetricFamily& received = all.Add("received_bytes_total", "Tensors from each peer, by path.");
-    for (const auto& path : task.paths()) {
-      // A peer names itself, in any bytes.
-      const Labels labels{{"peer", absl::CHexEscape(path.task())}, {"path", path.name()}};
-      Families::Put(sent, labels, path.sent_bytes());
-      Families::Put(received, labels, path.received_bytes());
-    }
-    return all.List();
+std::string MetricsText(const status::TaskStatus& task) {
+  Families all;
+  all.Add("uptime_seconds", "Since the task started.", task.uptime_seconds());
+  all.Add("resident_bytes", "The process's resident memory.", task.resident_bytes());
+  all.Add("tensor_bytes", "What tensors and scratch space take.", task.tensor_bytes());
+  all.Add("memory_limit_bytes", "What they may take.", task.memory_limit_bytes());
+  all.Add("sessions", "Worker sessions.", task.sessions_size());
+  all.Add("eager_contexts", "Contexts of TensorFlow 2 clients.", task.contexts_size());
+  all.Add("steps_total", "Graphs, functions and eager ops that were started.", task.steps());
+  all.Add("open_steps", "Steps that have not been cleaned up.", task.open_steps());
+  all.Add("longest_wait_seconds", "How long the step that has waited longest has waited.",
+          task.waits().empty() ? 0 : task.waits(0).seconds());
+  all.Add("open_calls", "gRPC calls that have not ended.", task.open_calls());
+  MetricFamily& calls = all.Add("calls_total", "gRPC calls that were answered, by status code.");
+  for (const auto& count : task.calls()) Families::Put(calls, {{"code", count.code()}}, count.count());
+  MetricFamily& sent = all.Add("sent_bytes_total", "Tensors to each peer, by path.");
+  MetricFamily& received = all.Add("received_bytes_total", "Tensors from each peer, by path.");
+  for (const auto& path : task.paths()) {
+    // A peer names itself, in any bytes.
+    const Labels labels{{"peer", absl::CHexEscape(path.task())}, {"path", path.name()}};
+    Families::Put(sent, labels, path.sent_bytes());
+    Families::Put(received, labels, path.received_bytes());
   }
-
- private:
-  const std::function<status::TaskStatus()> describe_;
-};
+  return prometheus::TextSerializer().Serialize(all.List());
+}
 
 }  // namespace
 
-MetricsServer::MetricsServer(const std::string& address, const Access& access,
-                             std::function<status::TaskStatus()> describe)
-    : source_(std::make_shared<Source>(std::move(describe))) {
-  Require(IsAddress(address) && address.find(',') == std::string::npos, "'", address,
-          "' is no address for metrics; write HOST:PORT");
-  std::vector<std::string> options{"listening_ports", address, "num_threads", "2"};
-  if (access.ranges) {
-    // In CivetWeb's list the last match counts, and with none the caller is refused.
-    std::string list;
-    for (const std::string& range : access.ranges->texts()) list += Cat(list.empty() ? "+" : ",+", range);
-    options.insert(options.end(), {"access_control_list", list});
-  }
-  if (!Capture([&] { exposer_ = std::make_unique<prometheus::Exposer>(options); }).ok())
-    throw Unavailable("cannot serve metrics on ", address,
-                      "; check that the host is this machine and the port is free");
-  exposer_->RegisterCollectable(source_);
+std::unique_ptr<HttpPage> ServeMetrics(const std::string& address, std::shared_ptr<const Gate> gate,
+                                       std::function<status::TaskStatus()> describe) {
+  Require(IsAddress(address), "'", address, "' is no address for metrics; write HOST:PORT");
+  HttpPage::Content content{"/metrics", "text/plain; version=0.0.4; charset=utf-8",
+                            [describe = std::move(describe)] { return MetricsText(describe()); }};
+  return InContext([&] { return std::make_unique<HttpPage>(address, std::move(gate), std::move(content)); },
+                   "cannot serve metrics");
 }
-
-MetricsServer::~MetricsServer() = default;
 
 }  // namespace runnel

@@ -5,26 +5,12 @@
 #include <string>
 
 #include "proto/status.pb.h"
-#include "transport/access.h"
-
-namespace prometheus {
-class Collectable;
-class Exposer;
-}  // namespace prometheus
+#include "server/operations/http_page.h"
 
 namespace runnel {
 
-// Serves /metrics over plain HTTP, to those whom `access` lets in by address.
-class MetricsServer {
- public:
-  // Throws if it cannot listen on "HOST:PORT".
-  MetricsServer(const std::string& address, const Access& access,
-                std::function<status::TaskStatus()> describe);
-  ~MetricsServer();
-
- private:
-  std::shared_ptr<prometheus::Collectable> source_;
-  std::unique_ptr<prometheus::Exposer> exposer_;
-};
+// Serves /metrics for Prometheus. Throws if it cannot listen on "HOST:PORT".
+std::unique_ptr<HttpPage> ServeMetrics(const std::string& address, std::shared_ptr<const Gate> gate,
+                                       std::function<status::TaskStatus()> describe);
 
 }  // namespace runnel

@@ -21,7 +21,7 @@ void RunGraphCall::Run(GraphCall& call, const WorkerSession& session, const Work
   const std::shared_ptr<TraceLog>& log = worker.log;
   const proto::RunGraphRequest& request = call.request;
   const int64_t step_id = request.step_id();
-  const std::shared_ptr<const RegisteredGraph> graph = session.Find(request.graph_handle());
+  const std::shared_ptr<const RegisteredGraph> graph = session.Find(request.graph_handle(), call.caller);
   if (request.exec_opts().record_partition_graphs()) {
     for (const auto& part : graph->SplitByDevice())
       GraphToProto(part.second, *result_.details.add_partition_graph());

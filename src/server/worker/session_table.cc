@@ -29,11 +29,12 @@ std::map<std::string, SessionTable::Entry> SessionTable::List() const {
   return sessions_;
 }
 
-std::shared_ptr<WorkerSession> SessionTable::Find(const std::string& handle) const {
+std::shared_ptr<WorkerSession> SessionTable::Find(const std::string& handle,
+                                                  const std::shared_ptr<const Caller>& caller) const {
   const std::lock_guard lock(mutex_);
   const auto found = sessions_.find(handle);
   if (found == sessions_.end()) return nullptr;
-  found->second.idleness.Use();
+  found->second.idleness.Use(caller);
   return found->second.session;
 }
 
@@ -52,9 +53,9 @@ SessionTable::Sessions SessionTable::Create(SessionRequest request) {
     if (is_orphan) ended.push_back(entry.session);
     return is_orphan;
   });
-  sessions_.try_emplace(request.handle,
-                        Entry{std::make_shared<WorkerSession>(cluster, device, std::move(request.devices)),
-                              request.master_task, request.master_incarnation});
+  Entry entry{std::make_shared<WorkerSession>(cluster, device, std::move(request.devices)),
+              request.master_task, request.master_incarnation, request.caller == nullptr};
+  sessions_.try_emplace(request.handle, std::move(entry)).first->second.idleness.Use(request.caller);
   return ended;
 }
 
@@ -64,7 +65,7 @@ SessionTable::Sessions SessionTable::ExpireIdle(std::chrono::duration<double> li
   const std::lock_guard lock(mutex_);
   std::erase_if(sessions_, [&](const auto& item) {
     const Entry& entry = item.second;
-    if (!entry.idleness.HasLasted(limit, busy.contains(entry.session.get()))) return false;
+    if (!entry.idleness.HasLasted(limit, entry.is_own || busy.contains(entry.session.get()))) return false;
     ended.push_back(entry.session);
     return true;
   });

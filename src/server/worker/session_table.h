@@ -22,6 +22,8 @@ struct SessionRequest {
   int64_t master_incarnation = 0;
   // All the cluster's devices, if the master shares them.
   std::set<std::string> devices;
+  // Null for this task's own master.
+  std::shared_ptr<const Caller> caller;
 };
 
 // A worker's sessions by handle. Thread-safe.
@@ -33,6 +35,8 @@ class SessionTable {
     std::shared_ptr<WorkerSession> session;
     std::string master_task;
     int64_t master_incarnation = 0;
+    // This task's own master ends its sessions itself, so they never expire here.
+    bool is_own = false;
     mutable Idleness idleness;
   };
 
@@ -42,7 +46,8 @@ class SessionTable {
   // The session that needs no creating. Its device holds the state that sessions share.
   const std::shared_ptr<WorkerSession>& standing() const { return standing_; }
   // Null for an unknown handle.
-  std::shared_ptr<WorkerSession> Find(const std::string& handle) const;
+  std::shared_ptr<WorkerSession> Find(const std::string& handle,
+                                      const std::shared_ptr<const Caller>& caller) const;
 
   // These return the sessions that they end. For Create, those are of an earlier run of the same master.
   Sessions Create(SessionRequest request);

@@ -115,7 +115,8 @@ void StepTable::CleanSession(const void* session) {
 
 void StepTable::CleanAll() { CleanSteps(nullptr, absl::UnavailableError("the task is shutting down")); }
 
-std::set<const void*> StepTable::ExpireIdle(std::chrono::duration<double> limit) {
+std::set<const void*> StepTable::ExpireIdle(std::chrono::duration<double> limit,
+                                            const std::set<const void*>& attended) {
   std::set<const void*> busy_sessions;
   std::vector<int64_t> idle_steps;
   std::unique_lock lock(mutex_);
@@ -124,7 +125,8 @@ std::set<const void*> StepTable::ExpireIdle(std::chrono::duration<double> limit)
     // gone.
     const bool is_in_use = entry.partial_run == nullptr && entry.mailbox.use_count() > 1;
     if (is_in_use) busy_sessions.insert(entry.session);
-    if (entry.idleness.HasLasted(limit, is_in_use)) idle_steps.push_back(step_id);
+    const bool is_awaited = entry.partial_run != nullptr && attended.contains(entry.session);
+    if (entry.idleness.HasLasted(limit, is_in_use || is_awaited)) idle_steps.push_back(step_id);
   }
   lock.unlock();
   for (const int64_t step_id : idle_steps) Clean(step_id);

@@ -45,9 +45,10 @@ class StepTable {
   void Clean(int64_t step_id);
   void CleanSession(const void* session);
   void CleanAll();
-  // Cleans the steps that nothing has worked on or waited for since `limit`. Returns the sessions of those in
-  // use.
-  std::set<const void*> ExpireIdle(std::chrono::duration<double> limit);
+  // Cleans the steps that nothing has worked on or waited for since `limit`, but not the partial runs of the
+  // `attended` sessions. Returns the sessions of those in use.
+  std::set<const void*> ExpireIdle(std::chrono::duration<double> limit,
+                                   const std::set<const void*>& attended);
   // Fails the receives for steps that have not begun within `limit`, and the collectives that a member keeps
   // waiting for as long.
   void GiveUpUnbegun(std::chrono::duration<double> limit);

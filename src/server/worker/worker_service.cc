@@ -88,9 +88,11 @@ void WorkerService::AddMethods(RpcServer::Methods& methods) {
 }
 
 template <class Request>
-std::shared_ptr<WorkerSession> WorkerService::SessionOf(const Request& request, Status& status) const {
+std::shared_ptr<WorkerSession> WorkerService::SessionOf(const Request& request,
+                                                        const std::shared_ptr<const Caller>& caller,
+                                                        Status& status) const {
   if (!request.create_worker_session_called()) return sessions_.standing();
-  std::shared_ptr<WorkerSession> session = sessions_.Find(request.session_handle());
+  std::shared_ptr<WorkerSession> session = sessions_.Find(request.session_handle(), caller);
   if (session == nullptr) {
     status = PossiblyRestarted(Cat("session handle '", request.session_handle(), "' is not found on ", task_,
                                    ", which may have restarted; create a new session"));
@@ -140,7 +142,7 @@ void WorkerService::CreateWorkerSession(const Call& call) {
     devices.insert(device.name());
   EndSessions(sessions_.Create({request.session_handle(), PropagatedCluster(request.server_def()),
                                 request.isolate_session_state(), request.master_task(),
-                                request.master_incarnation(), std::move(devices)}));
+                                request.master_incarnation(), std::move(devices), call->caller}));
   ReplyEmpty(*call);
 }
 
@@ -152,14 +154,15 @@ void WorkerService::DeleteWorkerSession(const Call& call) {
 void WorkerService::RegisterGraph(const Call& call) {
   auto request = TakeRequest<proto::RegisterGraphRequest>(*call);
   Status status;
-  const auto session = SessionOf(request, status);
+  const auto session = SessionOf(request, call->caller, status);
   if (session == nullptr) return call->Fail(status);
   proto::RegisterGraphResponse response;
   const auto add = [&] {
     return session->Register(
         TakeGraphFromProto(*request.mutable_graph_def()),
         {RewriteConfigFromProto(request.graph_options()).Has(Pass::kRemap), Watches(request.debug_options()),
-         request.collective_graph_key(), request.config_proto().experimental().collective_group_leader()});
+         request.collective_graph_key(), request.config_proto().experimental().collective_group_leader()},
+        call->caller);
   };
   response.set_graph_handle(InContext(add, "cannot register a graph on ", session->cluster()->task()));
   call->Reply(EncodeMessage(response));
@@ -168,7 +171,7 @@ void WorkerService::RegisterGraph(const Call& call) {
 void WorkerService::DeregisterGraph(const Call& call) {
   const auto request = TakeRequest<proto::DeregisterGraphRequest>(*call);
   Status status;
-  const auto session = SessionOf(request, status);
+  const auto session = SessionOf(request, call->caller, status);
   if (session == nullptr) return call->Fail(status);
   session->Deregister(request.graph_handle());
   ReplyEmpty(*call);
@@ -178,7 +181,7 @@ void WorkerService::StartGraph(GraphCall call, std::shared_ptr<Cancellation> can
   ++graphs_run_;
   const auto run = std::make_shared<RunGraphCall>(std::move(cancellation), std::move(done));
   Status status;
-  if (const auto session = SessionOf(call.request, status)) {
+  if (const auto session = SessionOf(call.request, call.caller, status)) {
     status = Capture([&] { run->Run(call, *session, parts_); });
   }
   if (!status.ok()) run->Fail(status);
@@ -186,6 +189,7 @@ void WorkerService::StartGraph(GraphCall call, std::shared_ptr<Cancellation> can
 
 void WorkerService::RunGraph(const Call& call) {
   GraphCall run;
+  run.caller = call->caller;
   ReceivedTensors feeds(call->request, run.request, proto::RunGraphRequest::kSendFieldNumber,
                         ReceivedTensors::kNamed);
   call->request.Clear();
@@ -257,7 +261,11 @@ void WorkerService::Tracing(const Call& call) {
 }
 
 void WorkerService::ExpireIdle(std::chrono::duration<double> limit) {
-  SessionTable::Sessions idle = sessions_.ExpireIdle(limit, steps().ExpireIdle(limit));
+  // A partial run waits for its client, so it lasts as long as its session. The standing session has no end.
+  std::set<const void*> attended;
+  for (const auto& item : sessions_.List()) attended.insert(item.second.session.get());
+  if (sessions_.standing()->HasConnectedUser()) attended.insert(sessions_.standing().get());
+  SessionTable::Sessions idle = sessions_.ExpireIdle(limit, steps().ExpireIdle(limit, attended));
   if (!idle.empty()) LogInfo(Cat("worker sessions that their masters have left are freed: ", idle.size()));
   EndSessions(std::move(idle));
   if (const size_t graphs = sessions_.standing()->ExpireIdleGraphs(limit); graphs > 0) {

@@ -56,7 +56,8 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
 
   // Null, with the reason in `status`, if the request names an unknown session.
   template <class Request>
-  std::shared_ptr<WorkerSession> SessionOf(const Request& request, Status& status) const;
+  std::shared_ptr<WorkerSession> SessionOf(const Request& request,
+                                           const std::shared_ptr<const Caller>& caller, Status& status) const;
   void EndSessions(SessionTable::Sessions sessions);
 
   const std::string task_;

@@ -29,12 +29,15 @@ class WorkerSession {
   const std::shared_ptr<GroupCache>& groups() const { return groups_; }
 
   // Returns the graph's handle.
-  std::string Register(GraphSpec partition, GraphSettings settings);
+  std::string Register(GraphSpec partition, GraphSettings settings,
+                       const std::shared_ptr<const Caller>& caller);
   // An unknown handle is ABORTED.
-  std::shared_ptr<const RegisteredGraph> Find(const std::string& handle) const;
+  std::shared_ptr<const RegisteredGraph> Find(const std::string& handle,
+                                              const std::shared_ptr<const Caller>& caller) const;
   void Deregister(const std::string& handle);
-  // Deregisters the graphs that nothing has run for `limit`, and returns how many.
+  // Deregisters the graphs that have had no run and no connected user for `limit`, and returns how many.
   size_t ExpireIdleGraphs(std::chrono::duration<double> limit);
+  bool HasConnectedUser() const;
   size_t CountGraphs() const;
 
  private:

@@ -77,7 +77,7 @@ void ChannelClient::OnGreeting(const channel::Greeting& greeting) {
   if (!chosen) throw InvalidArgument("the peer chose a carrier that was not offered");
   peer_incarnation_ = greeting.incarnation();
   channel::Greeting answer;
-  setup().Prepare(chosen->carriers(0), greeting, true, answer);
+  setup().Prepare(opening_.options, chosen->carriers(0), greeting, true, answer);
   has_tried_ucx_ = setup().kind() != channel::STREAM;
   SendGreeting(answer);
   Send(HeadOf(Head::PING, 0));

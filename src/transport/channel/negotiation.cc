@@ -66,12 +66,15 @@ std::string_view CarrierName(channel::Carrier carrier) {
 CarrierSetup::CarrierSetup(std::shared_ptr<RpcStream> stream)
     : stream_(std::move(stream)), challenge_(RandomId()) {}
 
-void CarrierSetup::Prepare(channel::Carrier wanted, const channel::Greeting& theirs, bool connects,
-                           channel::Greeting& ours) {
+void CarrierSetup::Prepare(const ChannelOptions& options, channel::Carrier wanted,
+                           const channel::Greeting& theirs, bool connects, channel::Greeting& ours) {
   kind_ = wanted;
   const Status status = Capture([&] {
     if (kind_ == channel::STREAM) return;
-    ucx_ = UcxCarrier::Make(kind_ == channel::SHARED_MEMORY);
+    using enum UcxCarrier::Reach;
+    ucx_ = UcxCarrier::Make(kind_ == channel::SHARED_MEMORY ? kSharedMemory
+                            : options.keeps_to_loopback     ? kLoopback
+                                                            : kFabric);
     if (connects) Join(theirs);
     if (kind_ == channel::UCX) return ours.set_address(ucx_->Address());
     ours.set_file(note_.emplace(theirs.challenge(), ucx_->Address()).file());

@@ -33,8 +33,8 @@ class CarrierSetup {
 
   // Makes this end of a `wanted` carrier, and describes it in `ours`. With `connects`, it also joins the end
   // in `theirs`. If either fails, the kind is the stream.
-  void Prepare(channel::Carrier wanted, const channel::Greeting& theirs, bool connects,
-               channel::Greeting& ours);
+  void Prepare(const ChannelOptions& options, channel::Carrier wanted, const channel::Greeting& theirs,
+               bool connects, channel::Greeting& ours);
   // For the side that has not connected: joins the other's end, unless that has chosen the stream.
   void Connect(const channel::Greeting& theirs);
 

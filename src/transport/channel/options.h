@@ -6,6 +6,8 @@ namespace runnel {
 struct ChannelOptions {
   bool allows_shared_memory = true;
   bool allows_ucx = false;
+  // A task that listens on loopback keeps UCX there too.
+  bool keeps_to_loopback = false;
 };
 
 }  // namespace runnel

@@ -1,5 +1,6 @@
 #include "transport/channel/ucx_carrier.h"
 
+#include <array>
 #include <cstdlib>
 #include <mutex>
 
@@ -13,14 +14,41 @@ constexpr size_t kFrameBytes = 256 << 10;
 // So that one busy peer does not starve the others, or the work that its messages bring.
 constexpr int kMostReadsPerPoll = 8;
 
-ucp_context_h NewContext(const char* transports) {
+using Reach = UcxCarrier::Reach;
+
+struct UcxSetting {
+  const char* name;
+  const char* value;
+  // If the user has set this variable, its value holds instead.
+  const char* variable = nullptr;
+};
+
+std::vector<UcxSetting> SettingsFor(Reach reach) {
+  if (reach == Reach::kSharedMemory) {
+    // Its files are unlinked as soon as they are made, so they end with the two tasks.
+    return {{"TLS", "posix"},
+            {"NET_DEVICES", "all"},
+            // A queue that stays in the cache, of pieces whose copying outweighs their handling. UCX counts a
+            // piece's bytes in 16 bits.
+            {"MM_SEG_SIZE", "63k", "UCX_POSIX_SEG_SIZE"},
+            {"MM_FIFO_SIZE", "32", "UCX_POSIX_FIFO_SIZE"},
+            {"MM_RX_BUFS_GROW", "56", "UCX_POSIX_RX_BUFS_GROW"},
+            {"MM_HUGETLB_MODE", "n", "UCX_POSIX_HUGETLB_MODE"}};
+  }
+  // These two cannot report a peer's failure, so UCX would make their queues and never use them.
+  std::vector<UcxSetting> settings{{"TLS", "^posix,sysv", "UCX_TLS"}};
+  if (reach == Reach::kLoopback) settings.push_back({"NET_DEVICES", "lo", "UCX_NET_DEVICES"});
+  return settings;
+}
+
+ucp_context_h NewContext(Reach reach) {
   const UcxLibrary& ucx = UcxLibrary::Get();
   ucp_config_t* config = nullptr;
   ucx.Check(ucx.ucp_config_read(nullptr, nullptr, &config), "read its configuration");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucx.ucp_config_release);
-  if (transports != nullptr) {
-    ucx.Check(ucx.ucp_config_modify(config, "TLS", transports), "choose transports");
-    ucx.Check(ucx.ucp_config_modify(config, "NET_DEVICES", "all"), "choose devices");
+  for (const UcxSetting& setting : SettingsFor(reach)) {
+    if (setting.variable == nullptr || std::getenv(setting.variable) == nullptr)
+      ucx.Check(ucx.ucp_config_modify(config, setting.name, setting.value), "be configured");
   }
   const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
                                .features = UCP_FEATURE_STREAM | UCP_FEATURE_WAKEUP,
@@ -30,24 +58,22 @@ ucp_context_h NewContext(const char* transports) {
   return context;
 }
 
-ucp_context_h ContextFor(bool keeps_to_shared_memory) {
-  if (keeps_to_shared_memory) {
-    // Its files are unlinked as soon as they are made, so they end with the two tasks.
-    static const ucp_context_h shared_memory = NewContext("posix");
-    return shared_memory;
-  }
-  static const ucp_context_h any = NewContext(nullptr);
-  return any;
+ucp_context_h ContextFor(Reach reach) {
+  static std::mutex mutex;
+  static std::array<ucp_context_h, 3> contexts{};
+  const std::lock_guard lock(mutex);
+  ucp_context_h& context = contexts.at(static_cast<size_t>(reach));
+  if (context == nullptr) context = NewContext(reach);
+  return context;
 }
 
 // A UCX worker for each peer: the senders to one worker share its queue, which one that dies can block.
 class UcxLink : public UcxCarrier, public PollSource, public std::enable_shared_from_this<UcxLink> {
  public:
-  explicit UcxLink(bool keeps_to_shared_memory) : keeps_to_shared_memory_(keeps_to_shared_memory) {
+  explicit UcxLink(Reach reach) : keeps_to_shared_memory_(reach == Reach::kSharedMemory) {
     const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    ucx_.Check(ucx_.ucp_worker_create(ContextFor(keeps_to_shared_memory), &params, &worker_),
-               "make a worker");
+    ucx_.Check(ucx_.ucp_worker_create(ContextFor(reach), &params, &worker_), "make a worker");
   }
 
   ~UcxLink() override {
@@ -205,29 +231,6 @@ class UcxLink : public UcxCarrier, public PollSource, public std::enable_shared_
 
 }  // namespace
 
-void PrepareForUcx(bool is_on_loopback) {
-  constexpr std::pair<const char*, const char*> kDefaults[] = {
-      {"UCX_HANDLE_ERRORS", "none"},
-      {"UCX_DEBUG_SIGNO", "0"},
-      {"UCX_MEM_EVENTS", "n"},
-      {"UCX_LOG_LEVEL", "error"},
-      {"UCX_LOG_FILE", "stderr"},
-      // For a fabric. These cannot report a peer's failure, so UCX would make their queues and never use
-      // them.
-      {"UCX_TLS", "^posix,sysv"},
-      // A queue that stays in the cache, of pieces whose copying outweighs their handling. UCX
-      // counts a piece's bytes in 16 bits.
-      {"UCX_POSIX_SEG_SIZE", "63k"},
-      {"UCX_POSIX_FIFO_SIZE", "32"},
-      {"UCX_POSIX_RX_BUFS_GROW", "56"},
-      {"UCX_POSIX_HUGETLB_MODE", "n"},
-  };
-  for (const auto& [name, value] : kDefaults) setenv(name, value, 0);
-  if (is_on_loopback) setenv("UCX_NET_DEVICES", "lo", 0);
-}
-
-std::shared_ptr<UcxCarrier> UcxCarrier::Make(bool keeps_to_shared_memory) {
-  return std::make_shared<UcxLink>(keeps_to_shared_memory);
-}
+std::shared_ptr<UcxCarrier> UcxCarrier::Make(Reach reach) { return std::make_shared<UcxLink>(reach); }
 
 }  // namespace runnel

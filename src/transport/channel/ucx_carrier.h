@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -7,14 +8,12 @@
 
 namespace runnel {
 
-// Puts Runnel's defaults for UCX into the environment, so call it before other threads read that. A task that
-// listens on loopback keeps UCX there too.
-void PrepareForUcx(bool is_on_loopback);
-
 // Making and connecting one throw UNAVAILABLE. It cannot tell that its peer has died.
 class UcxCarrier : public Carrier {
  public:
-  static std::shared_ptr<UcxCarrier> Make(bool keeps_to_shared_memory);
+  enum class Reach : uint8_t { kSharedMemory, kLoopback, kFabric };
+
+  static std::shared_ptr<UcxCarrier> Make(Reach reach);
 
   virtual std::string Address() const = 0;
   // Before Start. UCX does not check an address, so it must come from a peer that is trusted.

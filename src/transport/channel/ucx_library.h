@@ -25,8 +25,8 @@ namespace runnel {
   X(ucp_worker_release_address) \
   X(ucs_status_string)
 
-// UCX takes over signals and the allocator as it loads, so it is loaded only when a channel needs it, after
-// PrepareForUcx has told it not to.
+// UCX is loaded when a channel first needs it, in a way that keeps it from taking over signals and the
+// allocator.
 struct UcxLibrary {
   // Throws UNAVAILABLE if it is not installed.
   static const UcxLibrary& Get();
