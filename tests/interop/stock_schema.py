@@ -8,6 +8,7 @@ from pathlib import Path
 from google.protobuf import descriptor_pb2, descriptor_pool
 
 ROOT_FILES = [
+    "tensorflow/core/framework/dataset_options.proto",
     *(
         f"tensorflow/core/protobuf/{name}.proto"
         for name in ["worker", "master", "eager_service", "transport_options", "saved_model", "tensor_bundle"]

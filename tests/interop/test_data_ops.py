@@ -42,6 +42,25 @@ def fails_at_3(n):
     return n + tf.gather(tf.zeros(3, tf.int64), tf.where(tf.equal(n % 5, 3), 9, 0))
 
 
+def noisy(n):
+    return n * 100 + tf.random.uniform([], 0, 99, tf.int64, seed=1)
+
+
+def twice(dataset):
+    return Dataset.zip(dataset, dataset.map(tf.negative)).repeat(3)
+
+
+def optimized(dataset, **settings):
+    options = tf.data.Options()
+    for name, value in settings.items():
+        setattr(options.experimental_optimization, name, value)
+    return dataset.with_options(options)
+
+
+def spoilt_batches(between=lambda dataset: dataset, **arguments):
+    return between(count(17).map(fails_at_3)).batch(3, **arguments)
+
+
 def op(make, source, *arguments, spec=None, **attrs):
     """A dataset from an op that Python no longer emits, or only its optimiser."""
     spec = spec or source.element_spec
@@ -88,6 +107,12 @@ PIPELINES = {
     "shuffle and repeat": lambda: count(11).shuffle(4, seed=5).repeat(3),
     "shuffle alike": lambda: count(11).shuffle(99, seed=5, reshuffle_each_iteration=False).repeat(3),
     "shuffle, batch, repeat": lambda: slices().shuffle(5, seed=1).batch(3).repeat(3),
+    "shuffle used twice": lambda: twice(count(9).shuffle(5, seed=2)),
+    "random used twice": lambda: twice(Dataset.random(4, rerandomize_each_iteration=True).take(3)),
+    "random map": lambda: count(5).map(noisy).prefetch(2).repeat(3),
+    "random map used twice": lambda: twice(count(5).map(noisy)),
+    "random inner map": lambda: count(3).flat_map(lambda _: twice(count(2).map(noisy))),
+    "cache used twice": lambda: (lambda d: d.concatenate(d))(count(4).map(noisy).cache()),
     "fused shuffle": lambda: op(raw.ShuffleAndRepeatDataset, count(9), 4, 1, 2, 3),
     "fused shuffle 2": lambda: op(
         raw.ShuffleAndRepeatDatasetV2, count(9), 4, 1, 2, 3, raw.DummySeedGenerator()
@@ -98,6 +123,16 @@ PIPELINES = {
     "batch and drop": lambda: slices().batch(3, drop_remainder=True),
     "huge batch": lambda: count(5).batch(2**20),
     "batch with errors": lambda: count(12).map(fails_at_3).prefetch(1).batch(2),
+    "spoilt batches": spoilt_batches,
+    "spoilt batches past no-ops": lambda: spoilt_batches(lambda d: d.take(-1).skip(0).repeat(1).shard(1, 0)),
+    "spoilt batches past a kept no-op": lambda: optimized(
+        spoilt_batches(lambda d: d.skip(0)), noop_elimination=False
+    ),
+    "spoilt parallel batches": lambda: spoilt_batches(num_parallel_calls=2),
+    "spoilt inner batches": lambda: count(2).flat_map(lambda _: spoilt_batches().ignore_errors()),
+    "spoilt unfused batches": lambda: optimized(spoilt_batches(), map_and_batch_fusion=False),
+    "spoilt plain batches": lambda: optimized(spoilt_batches(), apply_default_optimizations=False),
+    "spoilt map and batch": lambda: count(17).apply(tf.data.experimental.map_and_batch(fails_at_3, 3)),
     "uneven batch": lambda: vectors().batch(2),
     "parallel batch": lambda: slices().repeat(9).batch(4, num_parallel_calls=3),
     "sparse batch": lambda: vectors().map(tf.sparse.from_dense).batch(4).map(tf.sparse.to_dense),
@@ -307,6 +342,16 @@ SHARED = {
     "files and numbers": lambda paths: listed(paths).enumerate(),
     "files behind a scan": lambda paths: listed(paths).scan(0, lambda s, r: (s, r)),
     "counted files": lambda paths: listed(paths).apply(tf.data.experimental.assert_cardinality(12)),
+    "expanded records": lambda paths: (
+        tf.data.TFRecordDataset(paths).shuffle(5, seed=2).flat_map(Dataset.from_tensors).batch(5)
+    ),
+    "datasets of files": lambda paths: (
+        Dataset.from_tensor_slices([Dataset.from_tensor_slices(paths).map(tf.data.TFRecordDataset)] * 2)
+        .flat_map(lambda files: files)
+        .repeat(2)
+        .interleave(lambda file: file, 2)
+        .batch(5)
+    ),
     "numbers": lambda _: count(22).batch(5).rebatch([2, 3]).prefetch(1),
 }
 

@@ -15,6 +15,10 @@ namespace {
 // Turns the components of some elements, all in a row, into one element.
 using Stacker = std::function<Element(const Element& parts)>;
 
+// An error ends a batch at once. But one that is fused with its map takes its whole count of elements first,
+// so the next batch begins at another.
+enum class MapFusion : uint8_t { kNever, kAlways, kIfAllowed, kIfNoopsAreDropped };
+
 struct Batching {
   Opener input;
   // Of each batch in turn, round and round.
@@ -26,6 +30,7 @@ struct Batching {
   Stacker stack;
   // The batch of size 0.
   Element empty;
+  MapFusion fusion = MapFusion::kNever;
 };
 
 class BatchIterator : public Iterator {
@@ -38,6 +43,7 @@ class BatchIterator : public Iterator {
     const int64_t size = batching_->sizes[turn_];
     try {
       if (!Gather(pump, out, size)) return Pull::kPending;
+      ThrowIfError(error_);
       const bool is_wanted = input_ || (count_ > 0 && !batching_->drops_remainder);
       if (is_wanted)
         out = size == 0 ? batching_->empty : batching_->stack ? batching_->stack(parts_) : std::move(parts_);
@@ -54,7 +60,14 @@ class BatchIterator : public Iterator {
   bool Gather(Pump& pump, Element& element, int64_t size) {
     const int64_t sure_count = SureCount(batching_->cardinality, size);
     for (; input_ && count_ < size; ++count_) {
-      const Pull pull = input_->Next(pump, element);
+      Pull pull = Pull::kElement;
+      try {
+        pull = input_->Next(pump, element);
+      } catch (const Error& error) {
+        if (!IsFused(pump.caller().pipeline->options())) throw;
+        if (error_.ok()) error_ = error.status();
+        continue;
+      }
       if (pull == Pull::kPending) return false;
       if (pull == Pull::kEnd) {
         input_.reset();
@@ -68,7 +81,16 @@ class BatchIterator : public Iterator {
     return true;
   }
 
+  bool IsFused(const DataOptions& options) const {
+    using enum MapFusion;
+    const MapFusion fusion = batching_->fusion;
+    return fusion == kAlways ||
+           (options.fuses_map_and_batch &&
+            (fusion == kIfAllowed || (fusion == kIfNoopsAreDropped && options.drops_noops)));
+  }
+
   void Clear() {
+    error_ = {};
     parts_.clear();
     count_ = 0;
     budget_.Reset();
@@ -79,6 +101,8 @@ class BatchIterator : public Iterator {
   size_t turn_ = 0;
   int64_t count_ = 0;
   Element parts_;
+  // The first of a fused batch.
+  Status error_;
   BufferBudget budget_{"the batch"};
 };
 
@@ -120,8 +144,25 @@ std::shared_ptr<Batching> BatchingOf(Dataset& dataset, bool has_drop_remainder) 
                     has_drop_remainder && dataset.Flag(-1, "drop_remainder"));
 }
 
+bool IsNoop(const Dataset& dataset) {
+  const std::string& op = dataset.recipe.op;
+  if (op == "TakeDataset") return dataset.Int(1, "count") < 0;
+  if (op == "SkipDataset" || op == "PrefetchDataset") return dataset.Int(1, "count") == 0;
+  return (op == "RepeatDataset" || op == "ShardDataset") && dataset.Int(1, "count") == 1;
+}
+
+// As TensorFlow's rewrites would decide.
+MapFusion FusionWith(DatasetPtr input) {
+  const MapFusion fusion = IsNoop(*input) ? MapFusion::kIfNoopsAreDropped : MapFusion::kIfAllowed;
+  while (IsNoop(*input)) input = input->Input();
+  const std::string& op = input->recipe.op;
+  return op == "MapDataset" || op.starts_with("ParallelMapDataset") ? fusion : MapFusion::kNever;
+}
+
 Opener Batch(Dataset& dataset) {
-  return Opens<BatchIterator>(BatchingOf(dataset, dataset.recipe.op.ends_with("V2")));
+  const auto batching = BatchingOf(dataset, dataset.recipe.op.ends_with("V2"));
+  batching->fusion = FusionWith(dataset.Input());
+  return Opens<BatchIterator>(batching);
 }
 
 Opener ParallelBatch(Dataset& dataset) {
@@ -237,7 +278,9 @@ Opener Rebatch(Dataset& dataset) {
 }  // namespace
 
 Opener Batched(Dataset& dataset, Opener input, int64_t cardinality, int64_t size, bool drops_remainder) {
-  return Opens<BatchIterator>(BatchingOf(dataset, std::move(input), cardinality, size, drops_remainder));
+  const auto batching = BatchingOf(dataset, std::move(input), cardinality, size, drops_remainder);
+  batching->fusion = MapFusion::kAlways;
+  return Opens<BatchIterator>(batching);
 }
 
 void AddBatchingOps(OpRegistry& ops) {

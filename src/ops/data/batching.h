@@ -4,7 +4,8 @@
 
 namespace runnel::data {
 
-// Batches of what `input` yields. It sets the cardinality, from that of the elements.
+// MapAndBatch's batches, of the results that `input` yields. It sets the cardinality, from that of the
+// elements.
 Opener Batched(Dataset& dataset, Opener input, int64_t cardinality, int64_t size, bool drops_remainder);
 
 }  // namespace runnel::data

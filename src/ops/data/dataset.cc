@@ -1,8 +1,11 @@
 #include "ops/data/dataset.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
 #include "ops/arguments.h"
+#include "ops/data/copies.h"
 #include "ops/state/containers.h"
 #include "ops/state/handles.h"
 
@@ -24,6 +27,8 @@ class DatasetKernel : public Kernel {
     Dataset::Recipe recipe = recipe_;
     for (int index = 0; index < c.num_inputs(); ++index) recipe.inputs.push_back(Stable(c.TakeInput(index)));
     if (calls_functions_) recipe.functions = SharedFunctions::Keep(functions_);
+    // TensorFlow does not unfold a dataset that another's function makes.
+    if (c.call_depth() == 0 || c.step().node_states == nullptr) CopySharedDatasets(recipe.inputs);
     c.SetOutput(0, Dataset::Build(std::move(recipe)));
   }
 
@@ -97,6 +102,7 @@ Tensor Dataset::Build(Recipe recipe) {
   const auto dataset = std::make_shared<Dataset>();
   dataset->recipe = std::move(recipe);
   dataset->structure = Structure::Of(dataset->attrs());
+  dataset->may_draw = dataset->recipe.functions != nullptr;
   dataset->Inherit(dataset->recipe.inputs);
   for (const Tensor& input : dataset->recipe.inputs) dataset->parts_ += Is(input) ? From(input)->parts_ : 0;
   if (dataset->parts_ > kMaxParts) {
@@ -132,6 +138,7 @@ void Dataset::Inherit(const Dataset& input) {
     throw ResourceExhausted("datasets nest more than ", kMaxNesting, " deep; join many with flat_map");
   }
   depth_ = std::max(depth_, input.depth_ + 1);
+  may_draw |= input.may_draw;
   for (const std::string& message : input.options) {
     std::erase(options, message);
     options.push_back(message);
@@ -151,6 +158,9 @@ DatasetPtr Dataset::From(const Tensor& tensor) {
 EncodedVariant Dataset::Encode() const {
   throw Unimplemented("a dataset cannot leave its task; place it and its iterator on one task");
 }
+
+// Serialised messages that are joined parse as their merge.
+std::string Dataset::MergedOptions() const { return absl::StrJoin(options, ""); }
 
 const Tensor& Dataset::Argument(int index) const {
   return recipe.inputs.at(index < 0 ? recipe.inputs.size() + index : index);

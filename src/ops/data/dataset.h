@@ -49,6 +49,8 @@ class Dataset : public VariantValue {
     FileAccess files;
     // Null if the op calls none.
     std::shared_ptr<SharedFunctions> functions;
+    // Zero, or what tells apart the copies that CopySharedDatasets made.
+    uint64_t copy = 0;
   };
 
   // As a scalar variant.
@@ -61,6 +63,7 @@ class Dataset : public VariantValue {
 
   IteratorPtr Open() const { return opener_(); }
   EncodedVariant Encode() const override;
+  std::string MergedOptions() const;
 
   // The op's arguments. A negative index counts from the last.
   const Attrs& attrs() const { return *recipe.attrs; }
@@ -76,6 +79,8 @@ class Dataset : public VariantValue {
   int64_t cardinality = kUnknown;
   // Serialised Options messages, of which later ones override earlier ones.
   std::vector<std::string> options;
+  // Whether it or one of its inputs has seeds or functions.
+  bool may_draw = false;
 
  private:
   // From each dataset among `tensors`.

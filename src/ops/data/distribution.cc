@@ -105,6 +105,20 @@ bool ReadsFiles(const Attrs& attrs, const FunctionLibrary& library, std::set<std
          });
 }
 
+bool PassesShardsOn(std::string_view op) {
+  return IsOneOf(op, Cat(kKeepBatches, " ", kBatches, " ", kOthersThatShard));
+}
+
+// Such as from_tensor_slices(datasets).flat_map(lambda d: d).
+bool IsExpandedList(const Dataset& dataset) {
+  return IsOneOf(dataset.recipe.op, kExpansions) && IsOneOf(dataset.Input()->recipe.op, "Tensor TensorSlice");
+}
+
+bool ComesFromExpandedList(const Dataset& dataset) {
+  return IsExpandedList(dataset) ||
+         (PassesShardsOn(dataset.recipe.op) && ComesFromExpandedList(*dataset.Input()));
+}
+
 // Makes a dataset again, as one worker's share.
 class Sharder {
  public:
@@ -118,9 +132,11 @@ class Sharder {
     // Its count is that of all the shares together.
     if (IsOneOf(op, "AssertCardinality")) return ByFile(dataset->Argument(0));
     if (IsOneOf(op, kJoins)) return WithInputsChanged(tensor, by_file);
-    if (!IsOneOf(op, Cat(kExpansions, " ", kKeepBatches, " ", kBatches, " ", kOthersThatShard))) {
+    if (!IsOneOf(op, kExpansions) && !PassesShardsOn(op)) {
       throw NotFound("Found an unshardable source dataset: '", op, "'; set auto_shard_policy to DATA");
     }
+    if (IsOneOf(op, kExpansions) && ComesFromExpandedList(*dataset->Input()))
+      return AfterExpandedList(*dataset);
     std::set<std::string> seen;
     const auto& functions = dataset->recipe.functions;
     const bool reads = functions && ReadsFiles(dataset->attrs(), functions->library(), seen);
@@ -158,6 +174,13 @@ class Sharder {
     attrs->Set("require_non_empty", true);
     return Dataset::Build(
         {"ShardDataset", Shard, attrs, {dataset, Tensor::Scalar(workers_), Tensor::Scalar(index_)}});
+  }
+
+  // Before a further expansion, TensorFlow takes the elements of an expanded list to stand for files.
+  Tensor AfterExpandedList(const Dataset& dataset) const {
+    const DatasetPtr input = dataset.Input();
+    return WithInput(dataset,
+                     IsExpandedList(*input) ? ShareOfFiles(dataset.Argument(0)) : AfterExpandedList(*input));
   }
 
   // Workers would shuffle the names differently, so the shuffle moves behind the shard.

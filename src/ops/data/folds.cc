@@ -66,7 +66,8 @@ class Fold : public AsyncKernel {
   explicit Fold(const KernelSetup& setup) : structure_(Structure::Of(setup.attrs)) {}
 
   void Start(KernelContext& c, Done done) const final {
-    std::make_shared<Reader>(Open(c, Dataset::From(c.input(0))->Open()))
+    const DatasetPtr dataset = Dataset::From(c.input(0));
+    std::make_shared<Reader>(Open(c, dataset->Open()), 1, DataOptions::Parse(dataset->MergedOptions()))
         ->Read({c.shared_step(), c.call_depth()}, 0, [this, &c, done = std::move(done)](Outcome outcome) {
           done(Capture([&] { SetComponents(c, structure_, outcome); }));
         });

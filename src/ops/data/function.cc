@@ -6,7 +6,8 @@ FunctionPtr Function::Of(const Dataset& dataset, std::string_view name, int firs
   const auto captured = dataset.recipe.inputs.begin() + first;
   return std::make_shared<Function>(
       dataset.recipe.functions, dataset.attrs().Function(name),
-      std::vector<Tensor>(captured, captured + std::ssize(dataset.attrs().TypeList(types))));
+      std::vector<Tensor>(captured, captured + std::ssize(dataset.attrs().TypeList(types))),
+      dataset.recipe.copy);
 }
 
 std::vector<FunctionPtr> Function::InARow(const Dataset& dataset, int first,
@@ -29,7 +30,7 @@ void Function::Start(const Pump::Caller& caller, std::shared_ptr<Step> step, Ele
                      ResultsCallback done) const {
   step->numa_node = caller.step->numa_node;
   step->collectives = caller.step->collectives;
-  step->node_states = caller.node_states;
+  step->node_states = caller.pipeline->NodeStates(copy_);
   Cancellation& outer = caller.step->cancellation;
   const Cancellation::Token token =
       outer.Subscribe([step](const Status& reason) { step->cancellation.Cancel(reason); });

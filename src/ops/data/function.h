@@ -10,8 +10,9 @@ namespace runnel::data {
 // A function of a dataset, with the values that it captured.
 class Function {
  public:
-  Function(std::shared_ptr<FunctionRuntime> runtime, FunctionAttr name, std::vector<Tensor> captured)
-      : runtime_(std::move(runtime)), name_(std::move(name)), captured_(std::move(captured)) {}
+  Function(std::shared_ptr<FunctionRuntime> runtime, FunctionAttr name, std::vector<Tensor> captured,
+           uint64_t copy = 0)
+      : runtime_(std::move(runtime)), name_(std::move(name)), captured_(std::move(captured)), copy_(copy) {}
 
   // The one in attribute `name`. It captured the op's inputs from `first` on, as many as `types` lists.
   static std::shared_ptr<const Function> Of(const Dataset& dataset, std::string_view name = "f",
@@ -32,6 +33,7 @@ class Function {
   std::shared_ptr<FunctionRuntime> runtime_;
   FunctionAttr name_;
   std::vector<Tensor> captured_;
+  uint64_t copy_;
   mutable std::atomic<const Callable*> callable_{nullptr};
 };
 

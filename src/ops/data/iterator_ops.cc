@@ -42,7 +42,8 @@ class IteratorResource : public Resource {
   // Returns the number of the new pass. Requests that wait on the last one are still answered from it.
   int64_t Restart(const Dataset& dataset) {
     spec.structure.Check(dataset.structure);
-    auto reader = std::make_shared<Reader>(dataset.Open(), spec.shards);
+    auto reader =
+        std::make_shared<Reader>(dataset.Open(), spec.shards, DataOptions::Parse(dataset.MergedOptions()));
     const std::lock_guard lock(mutex_);
     reader_.swap(reader);
     return ++incarnation_;

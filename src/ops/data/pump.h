@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "exec/step.h"
+#include "ops/data/pipeline.h"
 
 namespace runnel::data {
 
@@ -34,8 +35,7 @@ class Pump : public std::enable_shared_from_this<Pump> {
     int call_depth = 0;
     // Whether another step may go on where a cancelled one stopped.
     bool may_be_replaced = false;
-    // The state of the nodes in the pipeline's functions, which all its pumps share.
-    std::shared_ptr<Resources> node_states;
+    std::shared_ptr<Pipeline> pipeline;
   };
 
   virtual ~Pump() = default;

@@ -38,7 +38,7 @@ class ReadAhead::Producer : public Pump {
 
   void Begin(const Caller& reader) {
     caller().step->numa_node = reader.step->numa_node;
-    set_caller({.step = caller().step, .node_states = reader.node_states});
+    set_caller({.step = caller().step, .pipeline = reader.pipeline});
     Wake();
   }
 

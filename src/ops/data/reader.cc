@@ -13,7 +13,7 @@ constexpr size_t kMostHeld = 1024;
 }  // namespace
 
 void Reader::Read(Caller caller, size_t shard, Done done) {
-  caller.node_states = node_states_;
+  caller.pipeline = pipeline_;
   const auto request = std::make_shared<Request>(Request{std::move(caller), shard, std::move(done)});
   std::unique_lock lock(mutex_);
   const bool is_first = requests_.empty();

@@ -16,7 +16,8 @@ class Reader : public Pump {
  public:
   using Done = std::function<void(Outcome outcome)>;
 
-  explicit Reader(IteratorPtr iterator, size_t shards = 1) : iterator_(std::move(iterator)), held_(shards) {}
+  explicit Reader(IteratorPtr iterator, size_t shards = 1, DataOptions options = {})
+      : iterator_(std::move(iterator)), pipeline_(std::make_shared<Pipeline>(options)), held_(shards) {}
 
   // Calls `done` once: before it returns if nothing must be waited for, and promptly if the step is
   // cancelled.
@@ -40,8 +41,7 @@ class Reader : public Pump {
   void Fail(const RequestPtr& request, const Status& reason);
 
   const IteratorPtr iterator_;
-  // Seeded ops in a pipeline's functions go on from epoch to epoch, and start again with a new iterator.
-  const std::shared_ptr<Resources> node_states_ = std::make_shared<Resources>();
+  const std::shared_ptr<Pipeline> pipeline_;
   // Only Work touches these two.
   std::vector<std::deque<Outcome>> held_;
   size_t turn_ = 0;

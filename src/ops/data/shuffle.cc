@@ -38,6 +38,7 @@ class Seeds : public Resource {
   // A dataset that is made again from its recipe, as a worker's share is, goes on with the same passes. So
   // they are kept behind the op's last input, if that is a seed generator.
   static std::shared_ptr<Seeds> Of(Dataset& dataset, int first, bool differ_by_pass) {
+    dataset.may_draw = true;
     auto seeds = std::make_shared<Seeds>(dataset, first, differ_by_pass);
     Tensor& generator = dataset.recipe.inputs.back();
     if (generator.dtype() != DType::kResource) return seeds;

@@ -1,4 +1,4 @@
-// Ops that change how fast a dataset is, and never what it yields.
+// Ops that change how fast a dataset is, and those that carry its options.
 #include "ops/data/family.h"
 #include "ops/data/read_ahead.h"
 
@@ -18,11 +18,8 @@ Opener WithOptions(Dataset& dataset) {
   return PassThrough(dataset);
 }
 
-// Serialised messages that are joined parse as their merge.
 void GetOptions(KernelContext& c) {
-  std::string merged;
-  for (const std::string& message : Dataset::From(c.input(0))->options) merged += message;
-  c.SetOutput(0, Tensor::Scalar(std::move(merged)));
+  c.SetOutput(0, Tensor::Scalar(Dataset::From(c.input(0))->MergedOptions()));
 }
 
 // TensorFlow wraps a dataset to keep it off a GPU.

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+namespace runnel {
+
+// The rewrites that tf.data.Options ask TensorFlow for, of those that change what a pipeline yields.
+struct DataOptions {
+  // From a serialised Options message. Throws INVALID_ARGUMENT if it is none.
+  static DataOptions Parse(std::string_view message);
+
+  bool fuses_map_and_batch = true;
+  // Such as take(-1), which would otherwise keep a map and a batch apart.
+  bool drops_noops = true;
+};
+
+}  // namespace runnel
