@@ -196,6 +196,9 @@ def boxes():
     yield from (
         Case("NonMaxSuppressionWithOverlaps", sample((n, n)), sample(n), 9, 2.0, -3.0) for n in (0, 20)
     )
+    for odd, least_score in product([np.nan, np.inf, -np.inf], [-np.inf, 0.0]):
+        overlaps = np.where(sample((20, 20)) > 3, odd, 0).astype(np.float32)
+        yield Case("NonMaxSuppressionWithOverlaps", overlaps, sample(20), 20, 0.5, least_score)
     yield bad("NonMaxSuppressionWithOverlaps", sample((2, 3)), sample(2), 9, 2.0, -3.0)
 
 

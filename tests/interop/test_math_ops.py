@@ -148,6 +148,7 @@ def rankings():
         x = sample((3, 5, 70), dtype)
         yield from (Case(op, x, axis) for op in ("ArgMax", "ArgMin") for axis in (0, 1, -1))
         yield from (Case("TopKV2", x, k) for k in (0, 1, 3, 70))
+        yield from (Case("TopKV2", x, k, sorted=False) for k in (0, 1, 2, 9, 69, 70))
         yield from (Case("NthElement", x, 2, reverse=reverse) for reverse in (False, True))
         yield from (
             Case(op, np.sort(x[0]), x[1]) for op in ("UpperBound", "LowerBound") if dtype is not np.bool_
@@ -155,6 +156,7 @@ def rankings():
     yield from (
         Case(op, [[np.nan, 1, 2], [1, np.nan, 0]], 1, output_type="int32") for op in ("ArgMax", "ArgMin")
     )
+    yield from (Case(op, [[1.0, 2.0]], [[np.nan, np.inf]]) for op in ("UpperBound", "LowerBound"))
     yield from (Case("InTopKV2", sample((6, 5)).round(), [0, 1, 2, 3, 4, 9], k) for k in (0, 1, 3))
     yield from (bad("ArgMax", sample((2, 0)), 1), bad("TopKV2", [1], 2), bad("NthElement", [1], 1))
 

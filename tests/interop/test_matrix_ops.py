@@ -93,6 +93,12 @@ def banded_systems():
                 yield Case("TridiagonalSolve", bands, rhs, perturb_singular=perturb)
     for pivoting in BOTH:
         yield Case("TridiagonalSolve", np.ones((3, 2)), np.ones((2, 1)), partial_pivoting=pivoting)
+    for dtype, n in itertools.product([np.float32, np.float64], [1, 2, 3, 6]):
+        # Powers of two, so that a pivot of zero is one in either precision.
+        singular = np.random.default_rng(n).choice(dtype([0, 0, 1, -1, 2]), (20, 3, n))
+        yield Case(
+            "TridiagonalSolve", singular, np.ones((20, n, 1), dtype), perturb_singular=True, tolerance=1e-5
+        )
     yield bad("TridiagonalSolve", sample((2, 3)), sample((3, 1)))
     yield bad(
         "TridiagonalSolve", sample((3, 3)), sample((3, 1)), partial_pivoting=False, perturb_singular=True

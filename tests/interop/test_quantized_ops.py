@@ -56,7 +56,7 @@ def conversions():
         for ends, axis in [((-3.0, 2.2), -1), ((1.0, 3.0), -1), ((LOWS, HIGHS), 1)]:
             for narrow in BOTH if axis < 0 or mode != "MIN_FIRST" else ():
                 attrs = {"mode": mode, "axis": axis, "narrow_range": narrow}
-                # Left out: where stock's oneDNN kernels take over and depart from its others.
+                # Left out: where stock's oneDNN kernels round otherwise than its others, or are wrong.
                 if (dtype, mode) != (tf.quint8, "MIN_FIRST"):
                     yield Case("QuantizeV2", x, *ends, T=dtype, **attrs)
                 if (dtype, mode, narrow) != (tf.quint8, "SCALED", True):
@@ -98,7 +98,15 @@ def layers():
             "QuantizedMatMul", codes((13, 13)), codes((13, 13), seed=1), *RANGES, transpose_a=a, transpose_b=b
         )
     for shape in [(), 3, x.shape]:
-        yield Case("QuantizedMul", x, codes(shape, seed=1), *RANGES)
+        for op, pair in itertools.product(
+            ["QuantizedMul", "QuantizedAdd"], itertools.permutations([x, codes(shape, seed=1)])
+        ):
+            yield Case(op, *pair, *RANGES)
+    yield Case("QuantizedAdd", codes(1), codes(1, seed=1), *RANGES)
+    for images, grid in itertools.product(
+        [x, sample(x.shape)], [None, "align_corners", "half_pixel_centers"]
+    ):
+        yield Case("QuantizedResizeBilinear", images, i32(7, 4), -1.0, 3.0, **({grid: True} if grid else {}))
     for op, dtype in itertools.product(["QuantizedRelu", "QuantizedRelu6"], [tf.quint8, tf.qint32]):
         yield Case(op, codes(40, dtype), -4.0, 9.0, out_type=dtype)
     yield bad("QuantizedMatMul", codes((2, 3)), codes((2, 3)), *RANGES)
@@ -112,27 +120,15 @@ def test_answers_are_stocks(cluster, cases):
     check(cluster, cases())
 
 
-def test_roughly_rounded_answers_are_near_stocks(cluster):
-    """The tolerance counts codes. Of a sum's, some hundreds make one step of an operand."""
+def test_answers_that_pass_through_floats_are_within_their_rounding(cluster):
+    """The tolerance counts codes, of which each operand may cost one."""
     x = codes((2, 5, 6, 3))
     cases = [
-        *(
-            Case("QuantizedAdd", x, codes(shape, seed=1), *RANGES, tolerance=300)
-            for shape in [(), 3, x.shape]
-        ),
-        Case("QuantizedBiasAdd", x, codes(3), *RANGES, out_type=tf.qint32, tolerance=300),
+        Case("QuantizedBiasAdd", x, codes(3), *RANGES, out_type=tf.qint32, tolerance=2),
         Case("QuantizedConcat", 1, (x, x[:, :2]), (-1.0, 0.5), (3.0, 4.0), tolerance=1),
-        Case("QuantizedResizeBilinear", x, i32(7, 4), -1.0, 3.0, tolerance=3),
-        Case("QuantizedResizeBilinear", x, i32(7, 4), -1.0, 3.0, align_corners=True, tolerance=3),
-        Case(
-            "QuantizedResizeBilinear",
-            sample(x.shape),
-            i32(7, 4),
-            -1.0,
-            3.0,
-            half_pixel_centers=True,
-            tolerance=1e-5,
-        ),
+        # Float holds 24 of these codes' 32 bits.
+        Case("QuantizedResizeBilinear", codes(x.shape, tf.qint32), i32(7, 4), -1.0, 3.0, tolerance=2**9),
+        Case("QuantizeV2", sample(2000), -3.0, 2.2, T=tf.quint8, mode="MIN_FIRST", tolerance=1),
     ]
     for (case, expected), actual in zip(stock_answers(cases), runnel_answers(cluster, cases), strict=True):
         np.testing.assert_allclose(

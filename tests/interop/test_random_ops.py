@@ -62,7 +62,7 @@ def with_parameters():
     )
     # Few values, since stock's depend on how it shares out more among its threads.
     bounds = [(-2, 2), (0.9, 1.2), (4, np.inf), (-np.inf, -3), (5, 5.1)]
-    for dtype, (low, high) in product((np.float32, np.float64), bounds):
+    for dtype, (low, high) in product((np.float32, np.float64, np.float16), bounds):
         for means in (dtype(1), dtype([1, 0.5])):
             parameters = means, dtype(2), dtype(low), dtype(high)
             yield Case("ParameterizedTruncatedNormal", [2, 5], *parameters, **SEEDS)

@@ -165,25 +165,12 @@ class EigenAlgebra final : public MatrixAlgebra {
     return {std::move(q), std::move(r)};
   }
 
-  // Jacobi's method wants a square matrix, which the R of a QR decomposition is. No values if not finite.
+  // TensorFlow's method, and so its signs. No values if the matrix is not finite.
   static Singular FactorSvd(const Matrix& a, bool with_vectors, bool is_full) {
-    const int64_t size = a.cols();
-    if (a.rows() < size) {
-      Singular svd = FactorSvd(AdjointOf(a), with_vectors, is_full);
-      svd.u.swap(svd.v);
-      return svd;
-    }
-    if (a.rows() > size) {
-      auto [q, r] = FactorQr(a, with_vectors && is_full ? a.rows() : size);
-      Singular svd = FactorSvd(r.topRows(size), with_vectors, is_full);
-      if (svd.u.size() == 0) return svd;
-      q.leftCols(size) = Times(q.leftCols(size), svd.u);
-      svd.u.swap(q);
-      return svd;
-    }
     if (!a.allFinite()) return {};
-    const Eigen::JacobiSVD<Matrix, Eigen::NoQRPreconditioner> svd(
-        a, with_vectors ? Eigen::ComputeFullU | Eigen::ComputeFullV : 0);
+    const int vectors =
+        is_full ? Eigen::ComputeFullU | Eigen::ComputeFullV : Eigen::ComputeThinU | Eigen::ComputeThinV;
+    const Eigen::BDCSVD<Matrix> svd(a, with_vectors ? vectors : 0);
     if (svd.info() != Eigen::Success) return {};
     if (!with_vectors) return {svd.singularValues()};
     return {svd.singularValues(), svd.matrixU(), svd.matrixV()};

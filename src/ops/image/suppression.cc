@@ -75,6 +75,9 @@ std::vector<Candidate> Choose(const Overlaps& overlap_of, std::span<const float>
         best.score *= std::exp(-0.5F / limits.sigma * overlap * overlap);
       } else if (overlap > limits.overlap) {
         best.score = limits.score;
+      } else if (!std::isfinite(overlap)) {
+        // TensorFlow weighs the score even then, as for the NaN of two empty boxes.
+        best.score *= std::isnan(overlap) ? 0 : NAN;
       }
     }
     best.compared = chosen.size();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 
 #include "ops/linalg/family.h"
 #include "ops/linalg/matrix_batch.h"
@@ -59,6 +60,20 @@ void BandedTriangularSolve(KernelContext& c, const MatrixOptions& options) {
   });
 }
 
+// What LAPACK's xLAGTS does with a pivot that is zero, or by which `row` would overflow: it moves it away
+// from zero in growing steps. `tiniest` is the least normal number of the op's dtype.
+template <class T>
+T Perturbed(T pivot, std::span<const T> row, double step, double tiniest) {
+  double largest = 0;
+  for (const T& value : row) largest = std::max(largest, std::abs(value));
+  step = std::copysign(std::max(step, tiniest), std::real(pivot));
+  while (std::abs(pivot) < 1 && (pivot == T(0) || largest * tiniest > std::abs(pivot))) {
+    pivot += step;
+    step *= 2;
+  }
+  return pivot;
+}
+
 // Gaussian elimination. Exchanging rows gives the upper factor a third diagonal. No value if singular.
 template <class T>
 Tensor EliminateTridiagonal(const Tensor& diagonals, const MatrixOptions& options, double epsilon, Tensor x) {
@@ -66,32 +81,41 @@ Tensor EliminateTridiagonal(const Tensor& diagonals, const MatrixOptions& option
   const int64_t width = x.dim(1);
   const T* given = diagonals.data<T>();
   T* rows = x.mutable_data<T>();
+  // Which row is the pivot decides which is perturbed. As in xLAGTF, rows are then compared at equal scale.
+  const auto scale_of = [&](const std::array<T, 3>& row) {
+    return options.perturb_singular ? std::abs(row[0]) + std::abs(row[1]) + std::abs(row[2]) : 1.0;
+  };
   std::vector<std::array<T, 3>> upper(n);
-  upper[0] = {given[n], n > 1 ? given[0] : T(0), T(0)};
+  // Subtracting from a negative zero only negates, which keeps the sign that a zero pivot has in TensorFlow.
+  const T fill = -0.0;
+  upper[0] = {given[n], n > 1 ? given[0] : T(0), fill};
+  double scale = scale_of(upper[0]);
+  double largest = std::max(std::abs(upper[0][0]), std::abs(upper[0][1]));
   for (int64_t i = 1; i < n; ++i) {
     std::array<T, 3>& pivot = upper[i - 1];
     std::array<T, 3> next = {given[2 * n + i], given[n + i], i + 1 < n ? given[i] : T(0)};
-    if (options.partial_pivoting && std::abs(next[0]) > std::abs(pivot[0])) {
+    const double claim = pivot[0] == T(0) ? 0 : std::abs(pivot[0]) / scale;
+    if (options.partial_pivoting && std::abs(next[0]) / scale_of(next) > claim) {
       std::swap(pivot, next);
       std::swap_ranges(rows + (i - 1) * width, rows + i * width, rows + i * width);
+    } else {
+      scale = scale_of(next);
     }
     const T factor = pivot[0] == T(0) ? T(0) : next[0] / pivot[0];
-    upper[i] = {next[1] - factor * pivot[1], next[2] - factor * pivot[2], T(0)};
+    upper[i] = {next[1] - factor * pivot[1], next[2] - factor * pivot[2], fill};
     AddMultiple(-factor, rows + (i - 1) * width, rows + i * width, width);
+    // TensorFlow leaves the last row but one out of this.
+    for (const T& value : i + 1 < n ? pivot : upper[i]) largest = std::max(largest, std::abs(value));
   }
-  double largest = 0;
-  for (int64_t i = 0; i < n && options.perturb_singular; ++i) {
-    for (const T& value : upper[i]) largest = std::max(largest, std::abs(value));
-  }
+  const double tiniest = epsilon > DBL_EPSILON ? FLT_MIN : DBL_MIN;
   for (int64_t i = n - 1; i >= 0; --i) {
-    if (upper[i][0] == T(0)) {
-      if (!options.perturb_singular) return {};
-      upper[i][0] = epsilon * (largest > 0 ? largest : 1);
-    }
-    for (int64_t j = 1; j < 3 && i + j < n; ++j) {
-      AddMultiple(-upper[i][j], rows + (i + j) * width, rows + i * width, width);
-    }
-    DivideRow(upper[i][0], rows + i * width, width);
+    if (upper[i][0] == T(0) && !options.perturb_singular) return {};
+    T* row = rows + i * width;
+    for (int64_t j = 1; j < 3 && i + j < n; ++j) AddMultiple(-upper[i][j], row + j * width, row, width);
+    const T pivot = upper[i][0];
+    DivideRow(options.perturb_singular ? Perturbed<T>(pivot, {row, row + width}, epsilon * largest, tiniest)
+                                       : pivot,
+              row, width);
   }
   return x;
 }

@@ -113,10 +113,38 @@ Dims PositionsByRank(const Tensor& x, int64_t first, int64_t count, bool ascends
   return positions;
 }
 
-// The results are sorted even if the node does not ask for that.
+// The positions of each row's `count` largest elements, in the order that TensorFlow leaves them in with
+// sorted=false: that of a heap with the least on top, which is first made of one element more.
+Dims PositionsInHeapOrder(const Tensor& x, int64_t count) {
+  const int64_t length = x.shape().back();
+  const Tensor keys = OrderKeys(x);
+  Dims positions(x.elements() / length * count);
+  ParallelFor(x.elements() / length, 5 * kPlainElementNs * length, [&](int64_t begin, int64_t end) {
+    std::vector<Ranked> heap(count + 1);
+    for (int64_t row = begin; row < end; ++row) {
+      const auto item = [&](int64_t i) {
+        return Ranked{keys.data<int64_t>()[row * length + i], row * length + i};
+      };
+      for (int64_t i = 0; i <= count; ++i) heap[i] = item(i);
+      std::make_heap(heap.begin(), heap.end());
+      std::pop_heap(heap.begin(), heap.end());
+      const auto last = heap.begin() + count;
+      for (int64_t i = count + 1; i < length; ++i) {
+        if (heap.front() < item(i)) continue;
+        std::pop_heap(heap.begin(), last);
+        last[-1] = item(i);
+        std::push_heap(heap.begin(), last);
+      }
+      for (int64_t i = 0; i < count; ++i) positions[row * count + i] = heap[i].position;
+    }
+  });
+  return positions;
+}
+
 class TopK : public Kernel {
  public:
-  explicit TopK(const KernelSetup& setup) : k_(setup.op == "TopK" ? setup.attrs.Int("k") : 0) {}
+  explicit TopK(const KernelSetup& setup)
+      : k_(setup.op == "TopK" ? setup.attrs.Int("k") : 0), sorts_(setup.attrs.Bool("sorted")) {}
 
   void Run(KernelContext& c) const override {
     const Tensor& x = WithRankAtLeast(c.input(0), 1, "input");
@@ -126,7 +154,7 @@ class TopK : public Kernel {
     Require(k <= length, "input must have at least k columns. Had ", length, ", needed ", k);
     Shape shape = x.shape();
     shape.Set(x.rank() - 1, k);
-    Dims positions = PositionsByRank(x, 0, k);
+    Dims positions = sorts_ || k <= 1 || k == length ? PositionsByRank(x, 0, k) : PositionsInHeapOrder(x, k);
     GatherRows(x, 1, x.elements(), 1, positions, c.Allocate(0, shape));
     for (int64_t& position : positions) position %= length;
     SetIndexOutput(c, 1, shape, positions);
@@ -134,6 +162,7 @@ class TopK : public Kernel {
 
  private:
   int64_t k_;
+  bool sorts_;
 };
 
 // Exact, as TensorFlow's is on a CPU.
@@ -218,17 +247,20 @@ class InTopK : public Kernel {
 
 template <bool kUpper>
 void SearchSorted(KernelContext& c) {
-  const Tensor sorted = OrderKeys(WithRank(c.input(0), 2, "sorted_inputs"));
-  const Tensor values = OrderKeys(WithRank(c.input(1), 2, "values"));
+  const Tensor sorted = WidenFloat16(WithRank(c.input(0), 2, "sorted_inputs"));
+  const Tensor values = WidenFloat16(WithRank(c.input(1), 2, "values"));
   Require(sorted.dim(0) == values.dim(0), "Leading dim_size of both tensors must match, but the shapes are ",
           sorted.shape(), " and ", values.shape());
   Dims found(values.elements());
-  for (int64_t i = 0; i < values.elements(); ++i) {
-    const int64_t* row = sorted.data<int64_t>() + i / values.dim(1) * sorted.dim(1);
-    const int64_t value = values.data<int64_t>()[i];
-    const auto is_before = [&](int64_t key) { return kUpper ? key <= value : key < value; };
-    found[i] = std::partition_point(row, row + sorted.dim(1), is_before) - row;
-  }
+  Dispatch<Join<NativeFloatTypes, IntegerTypes>>(sorted.dtype(), [&]<class T>() {
+    for (int64_t i = 0; i < values.elements(); ++i) {
+      const T* row = sorted.data<T>() + i / values.dim(1) * sorted.dim(1);
+      const T value = values.data<T>()[i];
+      // As in TensorFlow, a NaN's lower bound is the row's start and its upper bound the end.
+      const auto is_before = [&](T element) { return kUpper ? !(value < element) : element < value; };
+      found[i] = std::partition_point(row, row + sorted.dim(1), is_before) - row;
+    }
+  });
   SetIndexOutput(c, 0, values.shape(), found);
 }
 

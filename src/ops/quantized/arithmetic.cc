@@ -58,7 +58,7 @@ void QuantizedMul(KernelContext& c) {
 }
 
 // The result's range is symmetric, and leaves `kSpareBits` above the larger operand.
-template <int kSpareBits>
+template <int kSpareBits, bool kStepsEvenly>
 void QuantizedAdd(KernelContext& c) {
   Operands in(c);
   const float reach = std::max({in.ranges[0].max, -in.ranges[0].min, in.ranges[1].max, -in.ranges[1].min}) *
@@ -68,6 +68,10 @@ void QuantizedAdd(KernelContext& c) {
     const int64_t lowest = in.ranges[i].type.lowest;
     std::array<int32_t, 256> table;
     for (int code = 0; code < 256; ++code) table[code] = range.Code(in.ranges[i].Value(lowest + code));
+    // TensorFlow's QuantizedAdd converts only two codes of a tensor, and goes on in their rounded step.
+    const bool is_lone = in.codes[i].elements() == 1 && (i == 0 || in.codes[0].elements() != 1);
+    for (int code = 2; kStepsEvenly && !is_lone && code < 256; ++code)
+      table[code] = range.type.Clamp(table[0] + code * (static_cast<double>(table[1]) - table[0]));
     for (int32_t& code : in.codes[i].mutable_span<int32_t>()) code = table[code - lowest];
   }
   SetQuantizedOutputs(c, in.Combined(Reduction::kSum), range);
@@ -77,7 +81,7 @@ void QuantizedBiasAdd(KernelContext& c) {
   Require(WithRankAtLeast(c.input(0), 2, "input").shape().back() == WithRank(c.input(1), 1, "bias").dim(0),
           "Must provide as many biases as the last dimension of the input tensor: ", c.input(1), " and ",
           c.input(0));
-  QuantizedAdd<17>(c);
+  QuantizedAdd<17, false>(c);
 }
 
 // Double holds every sum exactly, and has a fast product.
@@ -163,7 +167,7 @@ void QuantizedRelu(KernelContext& c) {
   "min_activations: float, max_activations: float) where Tinput: type, out_type: type = quint8"
 
 void AddQuantizedArithmeticOps(OpRegistry& ops) {
-  ops.Add("QuantizedAdd" ELEMENTWISE, QuantizedAdd<14>);
+  ops.Add("QuantizedAdd" ELEMENTWISE, QuantizedAdd<14, true>);
   ops.Add("QuantizedMul" ELEMENTWISE, QuantizedMul);
   ops.Add("QuantizedRelu" ACTIVATION, QuantizedRelu<false>);
   ops.Add("QuantizedRelu6" ACTIVATION, QuantizedRelu<true>);

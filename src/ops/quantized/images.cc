@@ -43,6 +43,25 @@ class QuantizedPool : public Kernel {
   Pooling pooling_;
 };
 
+// Two neighbours in a row of an image.
+using Neighbours = std::pair<double, double>;
+
+double Interpolate(Neighbours top, Neighbours bottom, double across, double down) {
+  return std::lerp(std::lerp(top.first, top.second, across), std::lerp(bottom.first, bottom.second, across),
+                   down);
+}
+
+// For 8-bit codes, in TensorFlow's fixed point, whose every division truncates.
+double InterpolateBytes(Neighbours top, Neighbours bottom, double across, double down) {
+  constexpr int kOne = 1 << 7;
+  const auto fixed = [](double weight) { return static_cast<int>(weight * kOne); };
+  const auto along = [&](Neighbours row) {
+    return static_cast<int>(row.first * kOne + (row.second - row.first) * fixed(across));
+  };
+  const int rounded = (along(top) + (along(bottom) - along(top)) / kOne * fixed(down) + kOne / 2) / kOne;
+  return rounded;
+}
+
 class QuantizedResize : public Kernel {
  public:
   explicit QuantizedResize(const KernelSetup& setup)
@@ -56,6 +75,7 @@ class QuantizedResize : public Kernel {
     const bool is_float = given.dtype() == DType::kFloat;
     const Tensor images = CastTo(DType::kDouble, is_float ? given : ReadCodes(given));
     const Shape shape = ImagesOfSize(images.dim(0), c.input(1), images.dim(3));
+    const auto interpolate = given.dtype() == DType::kQUInt8 ? InterpolateBytes : Interpolate;
     Tensor resized(DType::kDouble, shape);
     double* out = resized.mutable_data<double>();
     for (int64_t pixel = 0; pixel * shape[3] < shape.elements(); ++pixel) {
@@ -63,11 +83,11 @@ class QuantizedResize : public Kernel {
       const Tap y = Locate(pixel / shape[2] % shape[1], images.dim(1), shape[1]);
       const Tap x = Locate(pixel % shape[2], images.dim(2), shape[2]);
       for (int64_t channel = 0; channel < shape[3]; ++channel) {
-        const auto along = [&](int64_t row) {
-          const double* line = images.data<double>() + (top + row) * images.dim(2) * shape[3] + channel;
-          return std::lerp(line[x.lower * shape[3]], line[x.upper * shape[3]], double{x.weight});
+        const auto line = [&](int64_t row) {
+          const double* start = images.data<double>() + (top + row) * images.dim(2) * shape[3] + channel;
+          return std::pair(start[x.lower * shape[3]], start[x.upper * shape[3]]);
         };
-        const double value = std::lerp(along(y.lower), along(y.upper), double{y.weight});
+        const double value = interpolate(line(y.lower), line(y.upper), x.weight, y.weight);
         *out++ = is_float ? value : std::round(value);
       }
     }

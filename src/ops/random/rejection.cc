@@ -19,10 +19,10 @@ Block NextBlock(Philox& stream, bool is_normal) {
   stream = stream.After(1);
   Block block;
   for (const uint32_t* next = words; next < words + kBlockWords; next += 2 * kWords<T>) {
-    const std::array<T, 2> pair = is_normal
-                                      ? NormalPair<T>(next)
-                                      : std::array{UnitInterval<T>(next), UnitInterval<T>(next + kWords<T>)};
-    for (const T value : pair) block.values[block.size++] = value;
+    const std::array<Widened<T>, 2> pair =
+        is_normal ? NormalPair<Widened<T>>(next)
+                  : std::array{UnitInterval<T>(next), UnitInterval<T>(next + kWords<T>)};
+    for (const auto value : pair) block.values[block.size++] = static_cast<Widened<T>>(T(value));
   }
   return block;
 }
@@ -161,7 +161,7 @@ double DrawBinomial(const Philox& stream, int64_t index, double count, double ch
 }
 
 // Robert (1995): the proposals are normal, uniform or exponential, whichever is accepted most often.
-void DrawTruncatedNormal(Philox& stream, TruncatedNormal shape, bool is_double, std::span<double> out) {
+void DrawTruncatedNormal(Philox& stream, TruncatedNormal shape, DType precision, std::span<double> out) {
   Require(
       shape.deviation > 0 && shape.low < shape.high &&
           (std::isfinite(shape.low) || std::isfinite(shape.high)),
@@ -170,19 +170,26 @@ void DrawTruncatedNormal(Philox& stream, TruncatedNormal shape, bool is_double, 
     std::swap(shape.low, shape.high);
     shape.deviation = -shape.deviation;
   }
-  const double low = (shape.low - shape.mean) / shape.deviation;
-  const double high = (shape.high - shape.mean) / shape.deviation;
-  const double root = std::sqrt(low * low + 4);
-  const double rate = (low + root) / 2;
-  const bool is_wide = (low < -1.3 && high >= 0) || (high > 1.3 && low <= 0);
-  const bool is_narrow = high - low < std::exp(0.5 + low * (low - root) / 4) / rate;
+  // Half is so coarse that its rounding decides what is accepted, so each step is rounded as TensorFlow's is.
+  const auto round = [&](double x) { return RoundedTo(precision, x); };
+  const double low = round(round(shape.low - shape.mean) / shape.deviation);
+  const double high = round(round(shape.high - shape.mean) / shape.deviation);
+  const double width = round(high - low);
+  const double root = round(std::sqrt(round(round(low * low) + 4)));
+  const double rate = round(low + root) / 2;
+  const double margin = round(1.3);
+  const bool is_wide = (low < -margin && high >= 0) || (high > margin && low <= 0);
+  const bool is_narrow =
+      width < round(round(std::exp(round(0.5 + round(low * round(low - root)) / 4))) / rate);
 
-  const auto next_block = is_double ? NextBlock<double> : NextBlock<float>;
+  const auto next_block = precision == DType::kDouble ? NextBlock<double>
+                          : precision == DType::kHalf ? NextBlock<Half>
+                                                      : NextBlock<float>;
   size_t filled = 0;
   int64_t rejections = 0;
   const auto offer = [&](double z, bool is_accepted) {
     if (filled == out.size()) return;
-    if (is_accepted) out[filled++] = z * shape.deviation + shape.mean;
+    if (is_accepted) out[filled++] = round(z * shape.deviation) + shape.mean;
     rejections = is_accepted ? 0 : rejections + 1;
     if (rejections > kMaxRejections) {
       throw Internal("the rejection sampler failed to accept a sample; check the mean and the bounds");
@@ -195,13 +202,15 @@ void DrawTruncatedNormal(Philox& stream, TruncatedNormal shape, bool is_double, 
     } else if (is_narrow) {
       const Block second = next_block(stream, false);
       for (int i = 0; i < first.size; ++i) {
-        const double z = first.values[i] * (high - low) + low;
-        offer(z, second.values[i] <= std::exp(((low < 0 ? 0 : low * low) - z * z) / 2));
+        const double z = round(round(first.values[i] * width) + low);
+        offer(z, second.values[i] <=
+                     round(std::exp(round((low < 0 ? 0 : round(low * low)) - round(z * z)) / 2)));
       }
     } else {
       for (int i = 0; i < first.size; i += 2) {
-        const double z = low - std::log(first.values[i]) / rate;
-        offer(z, first.values[i + 1] <= std::exp(-(rate - z) * (rate - z) / 2) && z < high);
+        const double z = round(low - round(round(std::log(first.values[i])) / rate));
+        const double gap = round(rate - z);
+        offer(z, first.values[i + 1] <= round(std::exp(-round(gap * gap) / 2)) && z < high);
       }
     }
   }

@@ -25,7 +25,7 @@ struct TruncatedNormal {
   double low;
   double high;
 };
-// Moves `stream` past the blocks that it uses, which hold two doubles or four floats each.
-void DrawTruncatedNormal(Philox& stream, TruncatedNormal shape, bool is_double, std::span<double> out);
+// Moves `stream` past the blocks that it uses, which hold two doubles or four narrower values each.
+void DrawTruncatedNormal(Philox& stream, TruncatedNormal shape, DType precision, std::span<double> out);
 
 }  // namespace runnel

@@ -133,7 +133,7 @@ class ParameterizedNormal : public RandomKernel {
     for (int64_t member = 0; member < batch.elements(); ++member) {
       const auto at = [&](int i) { return parameters[i].data<double>()[member]; };
       DrawTruncatedNormal(
-          stream, {at(0), at(1), at(2), at(3)}, c.output_dtype(0) == DType::kDouble,
+          stream, {at(0), at(1), at(2), at(3)}, c.output_dtype(0),
           drawn.mutable_span<double>().subspan(member * run, std::min(run, drawn.elements() - member * run)));
     }
     return drawn;
