@@ -61,6 +61,8 @@ class Drawn:
     answer: object = None
     # The shapes that stock infers for the outputs.
     shapes: list = None
+    # As `answer`, once the test has asked.
+    runnels_answer: object = None
 
     def __str__(self):
         arrays = [

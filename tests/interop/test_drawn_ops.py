@@ -114,6 +114,7 @@ def shape_fault(call, answer, shapes, inputs_are_fed):
 def fault(master, call, inputs_are_fed):
     """Its kind and a description, or None."""
     answer, shapes = ask_runnel(master, call, inputs_are_fed)
+    call.runnels_answer = answer
     if isinstance(call.answer, tuple):
         if isinstance(answer, list):
             return "accepts", f"stock says {call.answer[1][-250:]!r}"
