@@ -222,6 +222,29 @@ TEST_F(SessionsTest, TheOlderSessionGoesByNames) {
   EXPECT_TRUE(Ok());
 }
 
+TEST_F(SessionsTest, ASeededOpHasOneStreamInEachSession) {
+  const TF_Output shape = Constant("shape", Make<int>(TF_INT32, {2}, {1}));
+  const TF_Output draw = Add("RandomUniform", "draw", {shape}, [](auto* node) {
+    TF_SetAttrType(node, "dtype", TF_FLOAT);
+    TF_SetAttrInt(node, "seed", 5);
+  });
+  const TF_Output same = Add("Identity", "same", {draw});
+  const auto stream = [&](const std::vector<TF_Output>& fetches) {
+    TF_Session* session = NewSession();
+    std::vector<Floats> drawn;
+    for (const TF_Output& fetch : fetches) {
+      TF_Tensor* result = nullptr;
+      TF_SessionRun(session, nullptr, nullptr, nullptr, 0, &fetch, &result, 1, nullptr, 0, nullptr, status);
+      EXPECT_TRUE(Ok());
+      drawn.push_back(Values<float>(Own(result)));
+    }
+    return drawn;
+  };
+  const std::vector<Floats> expected = stream({draw, draw, draw});
+  EXPECT_NE(expected[0], expected[1]);
+  EXPECT_EQ(stream({draw, same, draw}), expected);
+}
+
 TEST_F(SessionsTest, DevicesAreListed) {
   const TF_DeviceList* list = Own(TF_SessionListDevices(NewSession(), status));
   EXPECT_STREQ(TF_DeviceListName(list, 0, status), "/job:localhost/replica:0/task:0/device:CPU:0");

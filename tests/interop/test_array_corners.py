@@ -1,5 +1,7 @@
 """Row updates, the ops that a master rewrites, quantised dtypes, and the words of errors, against stock."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
@@ -29,6 +31,24 @@ def row_updates():
 
 def test_row_updates_match_stock(cluster):
     check(cluster, row_updates())
+
+
+@scenario(*itertools.product(["Add", "Sub", "Update"], ["ref", "resource", "plain"]))
+def inplace_ops_change_their_input(kind, holder):
+    def update(x, row):
+        return getattr(raw, f"Inplace{kind}")(x=x, i=[row], v=np.float32([row + 5]))
+
+    if holder == "plain":
+        # Stock would fold a constant and its update apart.
+        x = tf.random.uniform([3], seed=1)
+        first = update(x, 0)
+        with tf.control_dependencies([first]):
+            second = update(x, 1)
+        with tf.control_dependencies([second]):
+            return [x * 2, (x, first, second), x * 2]
+    variable = tf.Variable(hidden(sample(3)) + 1, use_resource=holder == "resource", validate_shape=False)
+    twice, copied = update(update(variable, 0), 1), update(raw.DeepCopy(x=variable), 2)
+    return [variable.initializer, twice, variable, twice.op, copied, variable]
 
 
 @scenario()

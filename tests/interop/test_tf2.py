@@ -80,6 +80,11 @@ def test_program(program, runnel_jobs, tmp_path):
         assert "DONE" in tasks.run_chief(HERE / "tf2_client.py", program, tmp_path)
 
 
+def test_seeded_ops_go_on_and_start_again_as_on_stock(tmp_path):
+    with Tasks(tmp_path, "ps worker") as tasks:
+        assert "DONE" in tasks.run_chief(HERE / "tf2_client.py", "seeded_ops")
+
+
 def test_an_unsupported_op_is_named(tmp_path):
     with Tasks(tmp_path, "ps worker") as tasks:
         assert "DONE" in tasks.run_chief(HERE / "tf2_client.py", "unsupported_ops")

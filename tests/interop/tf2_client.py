@@ -120,6 +120,27 @@ def functions():
     close(remote, [tf.random.uniform([2], seed=2) for _ in range(2)])
 
 
+def seeded_ops():
+    tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
+
+    def draw(seed=1):
+        return tf.raw_ops.RandomUniform(shape=[2], dtype=tf.float32, seed=seed)
+
+    def streams(device):
+        inner = tf.function(draw)
+        outer = tf.function(lambda: inner() + 2 * inner())
+        with tf.device(device):
+            noisy = tf.data.Dataset.range(2).map(lambda _: draw()).repeat(2)
+            shuffled = tf.data.Dataset.range(9).shuffle(9, seed=3).batch(9)
+            results = [[draw(), inner(), outer(), list(noisy), list(shuffled)] for _ in range(2)]
+            # More kinds of op than a task keeps plans for.
+            for seed in range(2, 4200):
+                draw(seed)
+            return results, draw(), outer()
+
+    close(streams(WORKERS[0]), streams(CHIEF))
+
+
 def unsupported_ops():
     tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
     with tf.device(WORKERS[0]):

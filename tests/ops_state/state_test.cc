@@ -48,6 +48,26 @@ TEST(Variables, UpdatesLeaveEarlierReadsAlone) {
   }
 }
 
+TEST(Variables, AnInplaceOpChangesItsInputButNoConstant) {
+  const Attrs floats{{"T", kFloat}};
+  const auto run = [&](const std::vector<NodeSpec>& sources, const std::vector<std::string>& fetches) {
+    std::vector<NodeSpec> nodes = {Const("row", I32({1}, {1})), Const("one", F32({1}, {1})),
+                                   Op("add", "InplaceAdd", {"x", "row", "one"}, floats),
+                                   Op("late", "Identity", {"x", "^add"}, floats)};
+    nodes.insert(nodes.end(), sources.begin(), sources.end());
+    const Program program(Lowered(nodes, fetches), std::make_shared<Device>(), {});
+    program.Run(std::make_shared<Step>(), {});
+    return program.Run(std::make_shared<Step>(), {})[0];
+  };
+  const Tensor zeros = Tensor::Zeros(kFloat, {5});
+  EXPECT_TRUE(TensorsMatch(run({Const("x", zeros)}, {"late"}), F32({5}, {0, 1, 0, 0, 0})));
+
+  const Tensor variable = NewVariable(zeros);
+  run({Const("v", variable), Op("x", "ReadVariableOp", {"v"}, {{"dtype", kFloat}})}, {"add"});
+  EXPECT_TRUE(TensorsMatch(Read(variable), F32({5}, {0, 2, 0, 0, 0})));
+  EXPECT_TRUE(TensorsMatch(zeros, Tensor::Zeros(kFloat, {5})));
+}
+
 TEST(Variables, BadUpdatesChangeNothing) {
   const Tensor v = NewVariable(F32({2}, {1, 2}));
   CheckOpFailures({
