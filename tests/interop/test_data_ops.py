@@ -128,6 +128,10 @@ PIPELINES = {
     "spoilt batches past a kept no-op": lambda: optimized(
         spoilt_batches(lambda d: d.skip(0)), noop_elimination=False
     ),
+    "spoilt filtered batches": lambda: spoilt_batches(lambda d: d.filter(lambda n: n > 0)),
+    "spoilt batches past a fused filter": lambda: optimized(
+        spoilt_batches(lambda d: d.filter(lambda n: n > 0)), map_and_filter_fusion=True
+    ),
     "spoilt parallel batches": lambda: spoilt_batches(num_parallel_calls=2),
     "spoilt inner batches": lambda: count(2).flat_map(lambda _: spoilt_batches().ignore_errors()),
     "spoilt unfused batches": lambda: optimized(spoilt_batches(), map_and_batch_fusion=False),
