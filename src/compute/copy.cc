@@ -77,22 +77,15 @@ Level TakePartner(LoopNest& nest, const Level& inner) {
   return nest.TakeInnermost();
 }
 
-// The allocator never sees the text of strings, which a copy that repeats them can multiply without bound.
-void CheckRoomForText(double bytes) {
-  const auto whole = static_cast<size_t>(std::min(bytes, 0x1p63));
-  ChargeMemory(whole);
-  RefundMemory(whole);
-}
-
+// The text of strings is counted only once it is copied, and repeats can multiply it without bound.
 void CheckRoomForRepeats(LoopNest nest, const std::string* from) {
   double repeats = 1;
   for (int index = nest.depth() - 1; index >= 0; --index) {
     if (nest.level(index).strides[kFrom] == 0) repeats *= nest.Take(index).size;
   }
-  if (repeats == 1) return;
   double bytes = 0;
   nest.ForEach(0, nest.turns(), [&](const LoopNest::Offsets& at) { bytes += from[at[kFrom]].size(); });
-  CheckRoomForText(bytes * repeats);
+  CheckRoomFor(bytes * repeats);
 }
 
 void CheckRoomForRows(const std::string* from, int64_t blocks, int64_t from_rows, int64_t length,
@@ -104,7 +97,7 @@ void CheckRoomForRows(const std::string* from, int64_t blocks, int64_t from_rows
         bytes += text.size();
     }
   }
-  CheckRoomForText(bytes);
+  CheckRoomFor(bytes);
 }
 
 void CopyNest(LoopNest& nest, const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset) {

@@ -108,6 +108,19 @@ TEST(TextMemory, FollowsEachUpdateOfATensor) {
   }
 }
 
+TEST(TextMemory, CountsTheKeysOfATable) {
+  const Tensor table = RunOp("AnonymousMutableHashTable", {},
+                             {{"key_dtype", DType::kString}, {"value_dtype", DType::kInt32}})[0];
+  const auto key = [](char letter) { return Strings({}, {std::string(4 * kMebibyte, letter)}); };
+  const Room room(14 * kMebibyte);
+  const auto insert = [&](char letter) { RunOp("LookupTableInsertV2", {table, key(letter), I32({}, {1})}); };
+  for (const char letter : {'a', 'b', 'a'}) insert(letter);
+  EXPECT_TRUE(Fails([&] { insert('c'); }, Code::kResourceExhausted, "--memory-limit"));
+  EXPECT_EQ(RunOp("LookupTableSizeV2", {table})[0].ToInt(), 2);
+  RunOp("LookupTableRemoveV2", {table, key('a')});
+  insert('c');
+}
+
 TEST(Scratch, StaysSmallWhereTheResultIs) {
   constexpr int64_t kCount = 5 * kMebibyte + 3;
   Tensor ints = Tensor::Zeros(DType::kInt32, {kCount});

@@ -3,6 +3,7 @@
 #include <limits>
 #include <map>
 
+#include "base/memory_limit.h"
 #include "ops/arguments.h"
 #include "ops/state/family.h"
 #include "ops/state/handles.h"
@@ -20,6 +21,8 @@ struct Barrier : Monitor {
     int64_t index = 0;
     std::string key;
     std::vector<Tensor> values;
+    // For both copies of the key.
+    std::shared_ptr<MemoryCharge> charge = std::make_shared<MemoryCharge>();
   };
 
   std::vector<DType> dtypes;
@@ -101,6 +104,7 @@ class InsertMany : public BarrierOp {
           throw Cancelled("barrier '", c.handle(0).name, "' is closed, and '", keys[row], "' is a new key");
         }
         const Barrier::Tuple fresh{index, keys[row], std::vector<Tensor>(barrier.dtypes.size())};
+        fresh.charge->AddText(2 * keys[row].size());
         found = barrier.incomplete.emplace(keys[row], fresh).first;
         barrier.next_index = index + 1;
       }

@@ -21,6 +21,12 @@ void ForEachKey(Contents& contents, const Tensor& keys, const Visit& visit) {
   }
 }
 
+// A hash table is about half full.
+size_t EntryBytes(int64_t key) { return 2 * (sizeof(key) + sizeof(int64_t)); }
+size_t EntryBytes(const std::string& key) {
+  return 2 * (sizeof(std::string) + sizeof(int64_t)) + HeapBytesOfText(key.size());
+}
+
 bool SameElement(const Tensor& a, int64_t in_a, const Tensor& b, int64_t in_b) {
   if (a.dtype() == DType::kString) return a.data<std::string>()[in_a] == b.data<std::string>()[in_b];
   const size_t size = ElementSize(a.dtype());
@@ -104,7 +110,9 @@ std::pair<Tensor, Tensor> LookupTable::Export() const {
   if (!is_initialized_) throw Aborted("the table is not initialized; run its initializer first");
   Tensor keys(layout_.key_dtype, {contents_.size()});
   Dims rows;
+  MemoryCharge text;
   for (const auto& [key, row] : contents_.by_text) {
+    text.AddText(key.size());
     keys.mutable_data<std::string>()[rows.size()] = key;
     rows.push_back(row);
   }
@@ -129,11 +137,17 @@ void LookupTable::Add(Contents& contents, const Tensor& keys, const Tensor& valu
     const bool reuses_row = !contents.free_rows.empty();
     const auto [entry, is_new] =
         map.try_emplace(key, reuses_row ? contents.free_rows.back() : contents.size());
-    if (is_new && reuses_row) contents.free_rows.pop_back();
     if (!is_new && !layout_.is_mutable && !SameElement(contents.values, entry->second, values, position)) {
       throw FailedPrecondition("HashTable has different value for same key '", key, "'; give each key once");
     }
-    CopyElements(values, position * width_, contents.values, entry->second * width_, width_);
+    try {
+      CopyElements(values, position * width_, contents.values, entry->second * width_, width_);
+      if (is_new) contents.keys_charge.Add(EntryBytes(key));
+    } catch (...) {
+      if (is_new) map.erase(entry);
+      throw;
+    }
+    if (is_new && reuses_row) contents.free_rows.pop_back();
   });
 }
 
@@ -149,7 +163,10 @@ void LookupTable::Remove(const Tensor& keys) {
   CheckKeys(keys);
   const std::lock_guard lock(mutex_);
   ForEachKey(contents_, keys, [&](auto& map, const auto& key, int64_t /*position*/) {
-    if (const auto entry = map.extract(key)) contents_.free_rows.push_back(entry.mapped());
+    const auto entry = map.extract(key);
+    if (!entry) return;
+    contents_.free_rows.push_back(entry.mapped());
+    contents_.keys_charge.Remove(EntryBytes(key));
   });
 }
 

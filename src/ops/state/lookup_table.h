@@ -4,6 +4,7 @@
 
 #include <shared_mutex>
 
+#include "base/memory_limit.h"
 #include "exec/resources.h"
 
 namespace runnel {
@@ -66,6 +67,7 @@ class LookupTable : public Table {
   struct Contents {
     absl::flat_hash_map<std::string, int64_t> by_text;
     absl::flat_hash_map<int64_t, int64_t> by_number;
+    MemoryCharge keys_charge;
     Tensor values;
     std::vector<int64_t> free_rows;
 

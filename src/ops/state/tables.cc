@@ -1,6 +1,7 @@
 // The ops of lookup tables. Each also has an older form, whose handle is a ref string.
 #include <absl/strings/str_split.h>
 
+#include "base/memory_limit.h"
 #include "formats/record_file.h"
 #include "ops/arguments.h"
 #include "ops/state/dense_table.h"
@@ -85,9 +86,13 @@ class InitializeFromTextFile : public Kernel {
   void Fill(LookupTable& table, RecordFile& file) const {
     if (vocab_size_ < 0 && file.Peek(1).empty())
       throw OutOfRange("the file is empty; write a word on each line");
-    std::vector<std::string> lines;
-    while (std::optional<std::string> line = file.ReadLineWithInnerReturns())
+    CountedVector<std::string> lines;
+    MemoryCharge text;
+    while (std::optional<std::string> line = file.ReadLineWithInnerReturns()) {
+      // Its fields are copied into the keys and values too.
+      text.AddText(2 * line->size());
       lines.push_back(std::move(*line));
+    }
     Require(vocab_size_ <= std::ssize(lines), "Invalid vocab_size: it is ", vocab_size_,
             " but there are only ", lines.size(), " lines");
     const int64_t count = vocab_size_ >= 0 ? vocab_size_ : std::ssize(lines);

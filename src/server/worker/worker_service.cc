@@ -53,7 +53,10 @@ WorkerParts MakeParts(const std::string& task, const proto::ConfigProto& config,
 int64_t ResidentBytes() {
   int64_t mapped_pages = 0;
   int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  std::ifstream sizes("/proc/self/statm");
+  // A host's locale may take a space for a thousands separator.
+  sizes.imbue(std::locale::classic());
+  sizes >> mapped_pages >> resident_pages;
   return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
