@@ -9,7 +9,6 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(absl REQUIRED)
 
 # Each layer may include only the layers that it links, which all stand above it here.

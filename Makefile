@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-cores bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework
@@ -31,6 +31,9 @@ bench: runnel
 
 bench-ops: runnel
 	$(WITH_TENSORFLOW) benchmarks/single_ops.py $(OPS)
+
+bench-cores: runnel
+	$(WITH_TENSORFLOW) benchmarks/many_cores.py $(WORKLOADS) $(FLAGS)
 
 bench-optimizer: runnel
 	$(WITH_TENSORFLOW) benchmarks/optimizer.py

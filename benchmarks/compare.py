@@ -50,13 +50,29 @@ def time_stock(folder: Path, seconds: float) -> tuple[float, np.ndarray]:
     return float(np.median(np.diff(marks))) * 1e3, y
 
 
-def time_runnel(folder: Path, seconds: float) -> tuple[float, np.ndarray]:
-    command = [f"{RUNNEL}", "bench", f"{folder}/model", "--json", f"--seconds={seconds}"]
+def time_runnel(folder: Path, seconds: float, *flags: str) -> tuple[float, np.ndarray]:
+    command = [f"{RUNNEL}", "bench", f"{folder}/model", "--json", f"--seconds={seconds}", *flags]
     command += [f"--input=x={folder}/x.npy", f"--output=y={folder}/y.npy"]
     if (folder / "config.pbtxt").exists():
         command.append(f"--config={folder}/config.pbtxt")
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return report["median_ms"], np.load(folder / "y.npy")
+
+
+def thread_counts() -> list[int]:
+    """Powers of two, and all the cores."""
+    cores = len(os.sched_getaffinity(0))
+    return sorted({cores, *(2**power for power in range(cores.bit_length()))})
+
+
+def print_curve(folders: list[Path], seconds: float) -> None:
+    counts = thread_counts()
+    print(
+        f"\n| Runnel's ms on so many threads | {' | '.join(map(str, counts))} |\n|---|{'--:|' * len(counts)}"
+    )
+    for folder in folders:
+        times = (time_runnel(folder, seconds, f"--threads={count}")[0] for count in counts)
+        print(f"| {folder.name} | {' | '.join(f'{ms:.3g}' for ms in times)} |", flush=True)
 
 
 def main() -> None:
@@ -83,6 +99,7 @@ def main() -> None:
             runnel_times.append(runnel_ms)
         stock, runnel = statistics.median(stock_times), statistics.median(runnel_times)
         print(f"| {folder.name} | {stock:.3g} | {runnel:.3g} | {stock / runnel:.1f}× |", flush=True)
+    print_curve(folders, options.seconds)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ case ${1:-} in
     packages=(g++ cmake ninja-build ccache mold pkg-config
       libabsl-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libnuma-dev
       libprotobuf-dev protobuf-compiler libgrpc++-dev libucx-dev prometheus-cpp-dev
-      libdnnl-dev ocl-icd-opencl-dev libhwy-dev libeigen3-dev
+      libhwy-dev libeigen3-dev
       libisal-dev libsnappy-dev zlib1g-dev libleveldb-dev libfarmhash-dev libre2-dev libutf8proc-dev
       libicu-dev libjpeg62-turbo-dev libpng-dev libgif-dev
       libgtest-dev libgmock-dev openssl)
@@ -16,8 +16,8 @@ case ${1:-} in
   deb) packages=(dpkg-dev file) ;;
   test) packages=(dpkg-dev file git locales python3-numpy python3-pytest) ;;
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
-  fuzz) packages=(clang-14 libclang-rt-14-dev libomp-14-dev llvm-14) ;;
-  lint) packages=(clang-format clang-tidy libclang-rt-14-dev libomp-14-dev mypy) ;;
+  fuzz) packages=(clang-14 libclang-rt-14-dev llvm-14) ;;
+  lint) packages=(clang-format clang-tidy libclang-rt-14-dev mypy) ;;
   *)
     echo "usage: $0 build|test|deb|hexagon|aarch64|fuzz|lint [--list]" >&2
     exit 2

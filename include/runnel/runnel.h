@@ -5,4 +5,5 @@
 #include "runnel/model.h"
 #include "runnel/server.h"
 #include "runnel/session.h"
+#include "runnel/threads.h"
 #include "runnel/version.h"

@@ -35,6 +35,11 @@ class Buffer(ctypes.Structure):
 _P = c_void_p
 # The result, and then the arguments.
 _PROTOTYPES: dict[str, list[Any]] = {
+    "Runnel_SetThreads": [None, c_int],
+    "Runnel_Threads": [c_int],
+    "Runnel_NewCanceller": [_P],
+    "Runnel_Cancel": [None, _P],
+    "Runnel_DeleteCanceller": [None, _P],
     "TF_NewStatus": [_P],
     "TF_DeleteStatus": [None, _P],
     "TF_GetCode": [c_int, _P],

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from runnel._arrays import DTYPES, OwnedTensor, to_tensor
 from runnel._library import Buffer, Error, Output, c, checked
 from runnel._signatures import read_signatures
+from runnel._threads import interruptible
 
 # An output that refers to a variable has its dtype's number plus this.
 _REFERENCE = 100
@@ -82,7 +83,7 @@ class Model:
             for index, (name, tensor) in enumerate(fed.values()):
                 values[index] = to_tensor(name, inputs[name], _type_number(tensor), cleanup)
             step = feeds, values, len(feeds), fetches, results, len(names)
-            checked(c.TF_SessionRun, self._session, None, *step, None, 0, None)
+            interruptible(checked, c.TF_SessionRun, self._session, None, *step, None, 0, None)
         tensors = [OwnedTensor(result) for result in results if result]
         return {name: tensor.to_array(name) for name, tensor in zip(names, tensors, strict=True)}
 

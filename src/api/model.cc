@@ -6,6 +6,7 @@
 #include "api/options.h"
 #include "api/ports.h"
 #include "base/allocator.h"
+#include "base/scheduler.h"
 #include "session/model.h"
 #include "session/threads.h"
 #include "trace/step_stats.h"
@@ -44,7 +45,7 @@ runnel::ModelOptions InnerOptions(const ModelOptions& options) {
   const SessionConfig config = SessionConfigFromProto(ParseConfig(options.config));
   Require(options.device == "cpu" || options.device == "hexagon", "there is no device '", options.device,
           "'; use cpu or hexagon");
-  ConfigurePools(config);
+  ConfigureThreads(config);
   return {.checkpoint = options.checkpoint,
           .rewrites = config.rewrites,
           .log_placement = config.log_device_placement,
@@ -80,6 +81,7 @@ Model::~Model() = default;
 Result<Model> Model::Load(const std::string& path, const ModelOptions& options) noexcept {
   return Guard([&] {
     const runnel::ModelOptions inner = InnerOptions(options);
+    const BackgroundScope loading;
     const ModelFile file = ReadModelFile(path, options.tags);
     auto state = std::make_unique<State>();
     InContext(

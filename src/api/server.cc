@@ -69,7 +69,7 @@ Server::~Server() = default;
 Result<Server> Server::Start(const ServerOptions& options) noexcept {
   return Guard([&] {
     runnel::ServerOptions inner = InnerOptions(options);
-    ConfigurePools(SessionConfigFromProto(inner.config));
+    ConfigureThreads(SessionConfigFromProto(inner.config));
     auto state = std::make_unique<State>();
     state->task = inner.cluster.task();
     state->server = std::make_unique<runnel::Server>(std::move(inner));

@@ -4,14 +4,13 @@
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
-#include <array>
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
-#include <mutex>
 #include <utility>
-#include <vector>
 
+#include "base/block_cache.h"
 #include "base/error.h"
 #include "base/memory_limit.h"
 
@@ -20,6 +19,7 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 constexpr size_t kSmallestRecycled = size_t{32} << 10;
+constexpr size_t kLargestPrivate = size_t{1} << 20;
 constexpr size_t kCacheLimit = size_t{512} << 20;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kSmallestHuge = 2 * kHugePage;
@@ -60,69 +60,48 @@ void FreeAligned(void* block, size_t size) {
 }
 
 struct SizeClass {
-  explicit SizeClass(size_t wanted) {
+  static SizeClass For(size_t wanted) {
     const int shift = std::bit_width(wanted - 1) - 3;
-    const size_t steps = ((wanted - 1) >> shift) + 1;
-    index = shift * kClassesPerDoubling + steps - 5;
-    bytes = steps << shift;
+    return {shift * kClassesPerDoubling + ((wanted - 1) >> shift) - 4};
   }
+  size_t bytes() const { return (index % kClassesPerDoubling + 5) << (index / kClassesPerDoubling); }
+
   size_t index;
-  size_t bytes;
 };
 
-class BlockCache {
- public:
-  void* Take(const SizeClass& size) {
-    const std::lock_guard lock(mutex_);
-    std::vector<void*>& blocks = blocks_[size.index].blocks;
-    if (blocks.empty()) {
-      // Idle blocks must not be what takes the process past its limit.
-      if (std::cmp_greater(MemoryInUse() + static_cast<int64_t>(bytes_), MemoryLimit())) FreeAll();
-      return nullptr;
+constinit BlockCache idle_blocks;
+constinit std::atomic<int64_t> idle_bytes{0};
+
+void FreeIdleBlocks() {
+  for (SizeClass size = SizeClass::For(kSmallestRecycled); size.bytes() <= kCacheLimit; ++size.index) {
+    while (void* const block = idle_blocks.TakeAny(size.index)) {
+      idle_bytes -= static_cast<int64_t>(size.bytes());
+      FreeAligned(block, size.bytes());
     }
-    void* block = blocks.back();
-    blocks.pop_back();
-    bytes_ -= size.bytes;
+  }
+}
+
+void* TakeRecycled(SizeClass size) {
+  // A block that is too large for a core's cache is of no more use to the thread that gave it.
+  void* const block =
+      size.bytes() > kLargestPrivate ? idle_blocks.TakeAny(size.index) : idle_blocks.Take(size.index);
+  if (block != nullptr) {
+    idle_bytes -= static_cast<int64_t>(size.bytes());
     return block;
   }
+  // Idle blocks must not be what takes the process past its limit.
+  if (std::cmp_greater(MemoryInUse() + idle_bytes, MemoryLimit())) FreeIdleBlocks();
+  return AllocateAligned(size.bytes());
+}
 
-  void Give(void* block, const SizeClass& size) {
-    if (size.bytes > kCacheLimit) return FreeAligned(block, size.bytes);
-    const std::lock_guard lock(mutex_);
-    // Starting afresh lets the sizes in use now replace those of an earlier workload.
-    if (bytes_ + size.bytes > kCacheLimit) FreeAll();
-    blocks_[size.index].blocks.push_back(block);
-    blocks_[size.index].bytes = size.bytes;
-    bytes_ += size.bytes;
+void Recycle(void* block, SizeClass size) {
+  if (size.bytes() > kCacheLimit) return FreeAligned(block, size.bytes());
+  // Starting afresh lets the sizes in use now replace those of an earlier workload.
+  if (std::cmp_greater(idle_bytes += static_cast<int64_t>(size.bytes()), kCacheLimit)) FreeIdleBlocks();
+  if (void* const surplus = idle_blocks.Give(size.index, block)) {
+    idle_bytes -= static_cast<int64_t>(size.bytes());
+    FreeAligned(surplus, size.bytes());
   }
-
-  void Release() {
-    const std::lock_guard lock(mutex_);
-    FreeAll();
-  }
-
- private:
-  struct Shelf {
-    size_t bytes = 0;
-    std::vector<void*> blocks;
-  };
-
-  void FreeAll() {
-    for (Shelf& shelf : blocks_) {
-      for (void* block : shelf.blocks) FreeAligned(block, shelf.bytes);
-      shelf.blocks.clear();
-    }
-    bytes_ = 0;
-  }
-
-  std::mutex mutex_;
-  std::array<Shelf, 64 * kClassesPerDoubling> blocks_;
-  size_t bytes_ = 0;
-};
-
-BlockCache& Cache() {
-  static auto* cache = new BlockCache;
-  return *cache;
 }
 
 }  // namespace
@@ -131,10 +110,9 @@ void* AllocateBlock(size_t bytes) {
   ChargeMemory(bytes);
   try {
     if (bytes < kSmallestRecycled) return AllocateAligned(bytes);
-    const SizeClass size(bytes);
-    void* block = Cache().Take(size);
-    if (block == nullptr) block = AllocateAligned(size.bytes);
-    ASAN_POISON_MEMORY_REGION(block, size.bytes);
+    const SizeClass size = SizeClass::For(bytes);
+    void* const block = TakeRecycled(size);
+    ASAN_POISON_MEMORY_REGION(block, size.bytes());
     ASAN_UNPOISON_MEMORY_REGION(block, bytes);
     return block;
   } catch (...) {
@@ -147,11 +125,11 @@ void FreeBlock(void* block, size_t bytes) {
   RefundMemory(bytes);
   if (bytes < kSmallestRecycled) return FreeAligned(block, bytes);
   ASAN_POISON_MEMORY_REGION(block, bytes);
-  Cache().Give(block, SizeClass(bytes));
+  Recycle(block, SizeClass::For(bytes));
 }
 
 void ReleaseCachedBlocks() {
-  Cache().Release();
+  FreeIdleBlocks();
   malloc_trim(0);
 }
 

@@ -1,14 +1,12 @@
 #include "base/memory_limit.h"
 
-#include <absl/strings/numbers.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <filesystem>
-#include <fstream>
 #include <utility>
 
+#include "base/cgroup.h"
 #include "base/error.h"
 
 namespace runnel {
@@ -33,29 +31,14 @@ void ReportAtThreadExit() {
                           " that they may; use smaller tensors, or raise --memory-limit");
 }
 
-// A group is bound by those above it too. "max", or a missing file, is no limit.
-size_t LeastLimit(const std::filesystem::path& mount, std::filesystem::path group, const char* file) {
-  size_t least = SIZE_MAX;
-  for (;; group = group.parent_path()) {
-    std::string line;
-    std::getline(std::ifstream(mount / group / file), line);
-    if (size_t limit = 0; absl::SimpleAtoi(line, &limit)) least = std::min(least, limit);
-    if (group.empty()) return least;
-  }
-}
-
 }  // namespace
 
 size_t AvailableMemory(const std::string& root) {
   size_t least = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const auto group =
-        std::filesystem::path(line.substr(line.find(':', line.find(':') + 1) + 1)).relative_path();
-    if (line.starts_with("0::"))
-      least = std::min(least, LeastLimit(root + "/sys/fs/cgroup", group, "memory.max"));
-    if (line.find(":memory:") != std::string::npos)
-      least = std::min(least, LeastLimit(root + "/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+  for (const std::string& folder : CgroupFolders("memory", root)) {
+    for (const char* file : {"/memory.max", "/memory.limit_in_bytes"}) {
+      for (const uint64_t limit : ReadCgroupNumbers(folder + file)) least = std::min<size_t>(least, limit);
+    }
   }
   return least;
 }

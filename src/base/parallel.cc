@@ -1,116 +1,197 @@
 #include "base/parallel.h"
 
-#include <omp.h>
+#include <absl/container/fixed_array.h>
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cmath>
 #include <exception>
 #include <mutex>
 
+#include "base/cancellation.h"
+#include "base/scheduler.h"
+#include "base/shared_job.h"
+
 namespace runnel {
 namespace {
 
-constexpr int kMaxThreads = 1024;
+constexpr double kLeastPieceNs = 3000;
+constexpr int kMostPieces = 2048;
+// With this much for each thread, a loop leaves no core for other work.
+constexpr double kWideLoopNs = 25'000;
+// A longer loop is shown even while every core is taken, since one may come free.
+constexpr double kBriefLoopNs = 200'000;
 
-std::atomic<int> configured_threads{0};
-// Cores that leases hold beyond their callers' own.
-std::atomic<int> helpers_in_use{0};
-// The innermost lease of this thread, so that a nested one uses the same cores.
-thread_local int leased_threads = 0;
+thread_local uint64_t wide_loops = 0;
+thread_local LoopObserver* loop_observer = nullptr;
 
-int64_t NowNs() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-// An OpenMP region ends only when its whole team has run. While other processes want the cores, that
-// costs a time slice for each op, so the helpers rest whenever they have lately lost more time than they
-// saved. A race between two updates only delays that.
-class HelperAccount {
- public:
-  bool MayHelp(double cost_ns) const { return cost_ns >= kWorthAnyWaitNs || NowNs() >= rest_until_ns_; }
-
-  void Record(int64_t saved_ns) {
-    const int64_t credit_ns = std::min(credit_ns_ + saved_ns, kMostCreditNs);
-    credit_ns_ = credit_ns >= 0 ? credit_ns : kCreditAfterRestNs;
-    if (credit_ns < 0) rest_until_ns_ = NowNs() + kRestNs;
-  }
-
- private:
-  static constexpr int64_t kMostCreditNs = 10'000'000;
-  static constexpr int64_t kCreditAfterRestNs = 2'000'000;
-  static constexpr int64_t kRestNs = 100'000'000;
-  static constexpr double kWorthAnyWaitNs = 20'000'000;
-
-  std::atomic<int64_t> credit_ns_{kMostCreditNs};
-  std::atomic<int64_t> rest_until_ns_{0};
-};
-
-HelperAccount helper_account;
-
-int TakeHelpers(double cost_ns) {
-  if (!helper_account.MayHelp(cost_ns)) return 0;
-  const int wanted = static_cast<int>(std::min<double>(cost_ns / kParallelThresholdNs, IntraOpThreads()));
-  int in_use = helpers_in_use.load();
-  int taken = 0;
-  do {
-    taken = std::min(wanted, IntraOpThreads() - 1 - in_use);
-    if (taken <= 0) return 0;
-  } while (!helpers_in_use.compare_exchange_weak(in_use, in_use + taken));
-  return taken;
+// There are as many pieces as the work allows, up to 64. From there on they grow in both number and size.
+int64_t PieceLength(int64_t count, double cost_ns) {
+  const double most = cost_ns / kLeastPieceNs;
+  const auto pieces =
+      static_cast<int64_t>(std::clamp<double>(std::min(most, 8 * std::sqrt(most)), 1, kMostPieces));
+  const int64_t length = (count - 1) / pieces + 1;
+  // Items as cheap as this are elements, and pieces of them start on cache lines.
+  return length >= 512 ? (length + 63) / 64 * 64 : length;
 }
 
 }  // namespace
 
-void SetIntraOpThreads(int threads) { configured_threads = std::max(threads, 0); }
-
-int IntraOpThreads() {
-  static const int cores = omp_get_num_procs();
-  const int configured = configured_threads.load(std::memory_order_relaxed);
-  return configured > 0 ? std::min(configured, kMaxThreads) : cores;
-}
-
-ThreadLease::ThreadLease(double cost_ns) : outer_threads_(leased_threads) {
-  if (cost_ns >= kParallelThresholdNs && omp_in_parallel() == 0) {
-    owns_cores_ = outer_threads_ == 0;
-    threads_ = owns_cores_ ? 1 + TakeHelpers(cost_ns) : outer_threads_;
+// Each thread has a share of neighbouring pieces, the same in every loop, so that it finds in its own cache
+// what it wrote in the loop before. It takes them from the front, and then steals from the back of other
+// shares.
+class Loop final : public SharedJob {
+ public:
+  Loop(int64_t count, double cost_ns, const Cancellation* cancellation, absl::FunctionRef<void(Items&)> body)
+      : count_(count),
+        length_(PieceLength(count, cost_ns)),
+        pieces_(static_cast<int>((count - 1) / length_ + 1)),
+        cancellation_(cancellation),
+        body_(body),
+        shares_(CountShares(cost_ns)) {
+    const size_t shares = shares_.size();
+    for (size_t index = 0; index < shares; ++index) {
+      const Share::Span span{static_cast<uint16_t>(pieces_ * index / shares),
+                             static_cast<uint16_t>(pieces_ * (index + 1) / shares)};
+      shares_[index].left.store(span, std::memory_order_relaxed);
+    }
   }
-  leased_threads = threads_;
-  omp_set_num_threads(threads_);
-}
 
-ThreadLease::~ThreadLease() {
-  if (owns_cores_) helpers_in_use -= threads_ - 1;
-  leased_threads = outer_threads_;
-  if (outer_threads_ != 0) omp_set_num_threads(outer_threads_);
-}
+  void Run() {
+    starts_afresh_ = observer_ != nullptr && observer_->OnLoopStart();
+    shares_.size() == 1 ? Work(0) : RunShared(pieces_);
+    if (observer_ != nullptr) observer_->OnLoopEnd();
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  static void ForRanges(Items& items, absl::FunctionRef<void(int64_t, int64_t)> body) {
+    do {
+      body(items.next_, items.end_);
+    } while (items.TakePiece());
+  }
+
+  bool Continue(Items& items) { return !starts_afresh_ && Take(items); }
+
+ private:
+  struct alignas(64) Share {
+    struct alignas(4) Span {
+      uint16_t front;
+      uint16_t back;
+    };
+
+    std::optional<int> Take(bool from_front) {
+      Span span = left.load(std::memory_order_relaxed);
+      while (span.front != span.back) {
+        Span rest = span;
+        const int piece = from_front ? rest.front++ : --rest.back;
+        if (left.compare_exchange_weak(span, rest, std::memory_order_relaxed)) return piece;
+      }
+      return std::nullopt;
+    }
+
+    bool Adopt() {
+      return !has_thread.load(std::memory_order_relaxed) &&
+             !has_thread.exchange(true, std::memory_order_relaxed);
+    }
+
+    std::atomic<Span> left;
+    std::atomic<bool> has_thread{false};
+  };
+
+  size_t CountShares(double cost_ns) const {
+    const int threads = IntraOpThreads();
+    if (pieces_ >= 2 * threads && cost_ns >= kWideLoopNs * threads) ++wide_loops;
+    if (observer_ != nullptr || (cost_ns < kBriefLoopNs && AreCoresTaken())) return 1;
+    return std::min(threads, pieces_);
+  }
+
+  void Work(Seat seat) noexcept override {
+    Items items;
+    items.loop_ = this;
+    items.seat_ = seat;
+    while (Take(items)) {
+      try {
+        body_(items);
+      } catch (...) {
+        Fail(items.piece_, std::current_exception());
+      }
+    }
+  }
+
+  bool Take(Items& items) {
+    while (!MustLeave(items.seat_)) {
+      const std::optional<int> piece = FindPiece(items);
+      if (!piece) {
+        Withdraw();
+        return false;
+      }
+      if (cancellation_ != nullptr && cancellation_->cancelled())
+        Fail(-1, std::make_exception_ptr(Error(cancellation_->reason())));
+      if (*piece > failed_piece_.load(std::memory_order_relaxed)) continue;
+      items.piece_ = *piece;
+      items.next_ = *piece * length_;
+      items.end_ = std::min(count_, items.next_ + length_);
+      if (observer_ != nullptr) observer_->OnPieceStart();
+      return true;
+    }
+    return false;
+  }
+
+  std::optional<int> FindPiece(Items& items) {
+    const int shares = static_cast<int>(shares_.size());
+    if (items.share_ >= 0) {
+      if (const std::optional<int> piece = shares_[items.share_].Take(true)) {
+        Recruit(pieces_);
+        return piece;
+      }
+    }
+    const int home = items.seat_ == 0 ? 0 : 1 + (items.seat_ - 1) % (shares - 1);
+    for (int distance = 0; distance < shares; ++distance) {
+      const int index = home + distance - (home + distance < shares ? 0 : shares);
+      // A share whose thread has not come is taken over whole, and so still runs in order.
+      const bool is_adopted = shares_[index].Adopt();
+      if (is_adopted) items.share_ = index;
+      if (const std::optional<int> piece = shares_[index].Take(is_adopted)) {
+        if (is_adopted && items.seat_ != 0) Recruit(pieces_);
+        return piece;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void Fail(int piece, std::exception_ptr failure) {
+    const std::lock_guard lock(mutex_);
+    if (piece >= failed_piece_) return;
+    failed_piece_ = piece;
+    failure_ = std::move(failure);
+  }
+
+  const int64_t count_;
+  const int64_t length_;
+  const int pieces_;
+  const Cancellation* const cancellation_;
+  const absl::FunctionRef<void(Items&)> body_;
+  LoopObserver* const observer_ = loop_observer;
+  bool starts_afresh_ = false;
+  // Later pieces are skipped.
+  std::atomic<int> failed_piece_{kMostPieces};
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+  absl::FixedArray<Share, 64> shares_;
+};
+
+bool Items::TakePiece() { return loop_->Continue(*this); }
 
 void ParallelForSlow(int64_t count, double cost_ns, absl::FunctionRef<void(int64_t, int64_t)> body) {
-  const ThreadLease lease(cost_ns);
-  if (lease.threads() == 1) return body(0, count);
-  std::mutex mutex;
-  std::exception_ptr failure;
-  // The quickest member is the one least disturbed, so it tells what the work takes on one thread.
-  double item_ns = INFINITY;
-  const int64_t start_ns = NowNs();
-#pragma omp parallel num_threads(lease.threads()) reduction(min : item_ns)
-  {
-    const int64_t own_start_ns = NowNs();
-    const int64_t team = omp_get_num_threads();
-    const int64_t member = omp_get_thread_num();
-    const int64_t begin = count / team * member + std::min(member, count % team);
-    const int64_t end = begin + count / team + (member < count % team ? 1 : 0);
-    try {
-      if (begin < end) body(begin, end);
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      if (!failure) failure = std::current_exception();
-    }
-    if (begin < end) item_ns = static_cast<double>(NowNs() - own_start_ns) / static_cast<double>(end - begin);
-  }
-  helper_account.Record(static_cast<int64_t>(item_ns * static_cast<double>(count)) - (NowNs() - start_ns));
-  if (failure) std::rethrow_exception(failure);
+  Loop(count, cost_ns, nullptr, [body](Items& items) { Loop::ForRanges(items, body); }).Run();
 }
+
+void ParallelItemsSlow(int64_t count, double cost_ns, absl::FunctionRef<void(Items&)> body) {
+  Loop(count, cost_ns, CurrentWork().cancellation, body).Run();
+}
+
+uint64_t CountWideLoops() { return wide_loops; }
+
+void ObserveLoops(LoopObserver* observer) { loop_observer = observer; }
 
 }  // namespace runnel

@@ -9,11 +9,11 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/held_writes.h"
+#include "base/own_thread.h"
 
 namespace runnel {
 namespace {
@@ -27,7 +27,7 @@ constexpr std::chrono::microseconds kSpinTime(400);
 // How long the sources may go unwatched after a spinner has left to do its work.
 constexpr int kTickMs = 1;
 
-std::atomic<bool> may_spin{false};
+std::atomic<bool> may_poll{false};
 
 bool PollAll(const Sources& sources) {
   const WriteBatch batch;
@@ -56,7 +56,7 @@ class Poller {
   }
 
   void Add(std::shared_ptr<PollSource> source) {
-    std::call_once(started_, [this] { std::thread([this] { Watch(); }).detach(); });
+    std::call_once(started_, [this] { StartThread("runnel-poller", [this] { Watch(); }).detach(); });
     Listen(source->descriptor());
     Edit([&](Sources& sources) { sources.push_back(std::move(source)); });
     Wake();
@@ -73,13 +73,13 @@ class Poller {
     if (!is_ticking_) Wake();
   }
 
-  void SpinUntil(absl::FunctionRef<bool()> has_work) {
+  void SpinUntil(absl::FunctionRef<bool()> has_work, std::chrono::nanoseconds patience) {
     has_spinner_ = true;
     const std::shared_ptr<const Sources> sources = Snapshot();
     Armed armed = Armed::kHasWork;
-    for (Clock::time_point end = Clock::now() + kSpinTime; armed == Armed::kHasWork && !has_work();) {
+    for (Clock::time_point end = Clock::now() + patience; armed == Armed::kHasWork && !has_work();) {
       if (PollAll(*sources)) {
-        end = Clock::now() + kSpinTime;
+        end = Clock::now() + patience;
       } else if (Clock::now() < end) {
         // The peer that it waits for may need this very core.
         sched_yield();
@@ -125,7 +125,7 @@ class Poller {
       }
       const Armed armed = ArmAll(*sources);
       if (armed == Armed::kYes) return false;
-      if (armed == Armed::kNo && (!may_spin || Clock::now() > last_move + kSpinTime)) return true;
+      if (armed == Armed::kNo && (!may_poll || Clock::now() > last_move + kSpinTime)) return true;
       sched_yield();
     }
     return true;
@@ -159,8 +159,10 @@ void AddPollSource(std::shared_ptr<PollSource> source) { Poller::Get().Add(std::
 void RemovePollSource(const PollSource& source) { Poller::Get().Remove(source); }
 void RequestPolling() { Poller::Get().RequestPolling(); }
 
-void SetSpinning(bool spins) { may_spin = spins; }
-bool IsSpinningAllowed() { return may_spin; }
-void SpinUntil(absl::FunctionRef<bool()> has_work) { Poller::Get().SpinUntil(has_work); }
+void AllowPolling(bool polls) { may_poll = polls; }
+bool IsPollingAllowed() { return may_poll; }
+void SpinUntil(absl::FunctionRef<bool()> has_work, std::chrono::nanoseconds patience) {
+  Poller::Get().SpinUntil(has_work, patience);
+}
 
 }  // namespace runnel

@@ -2,12 +2,13 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 
 namespace runnel {
 
-// Something that moves only when it is asked, such as a queue in shared memory. A pool thread that has run
+// Something that moves only when it is asked, such as a queue in shared memory. A worker that has run
 // out of work asks for a moment, and so runs whatever arrives without waking anyone. Otherwise one watcher
 // thread sleeps on the sources' descriptors.
 class PollSource {
@@ -31,9 +32,9 @@ void RemovePollSource(const PollSource& source);
 void RequestPolling();
 
 // Whether threads poll for a moment before they sleep. It is off until it is set.
-void SetSpinning(bool spins);
-bool IsSpinningAllowed();
-// Polls until `has_work`, or until nothing has moved for a moment. One thread at a time may call it.
-void SpinUntil(absl::FunctionRef<bool()> has_work);
+void AllowPolling(bool polls);
+bool IsPollingAllowed();
+// Polls until `has_work`, or until nothing has moved for `patience`. One thread at a time may call it.
+void SpinUntil(absl::FunctionRef<bool()> has_work, std::chrono::nanoseconds patience);
 
 }  // namespace runnel

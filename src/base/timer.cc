@@ -3,7 +3,9 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
-#include <thread>
+
+#include "base/own_thread.h"
+#include "base/per_process.h"
 
 namespace runnel {
 namespace {
@@ -16,13 +18,10 @@ constexpr std::chrono::duration<double> kLongestDelay = std::chrono::years(50);
 
 class Alarms {
  public:
-  static Alarms& Get() {
-    static auto* alarms = new Alarms;
-    return *alarms;
-  }
-
   void Add(Key key, std::function<void()> alarm) {
     const std::lock_guard lock(mutex_);
+    if (!has_thread_) StartThread("runnel-timer", [this] { Work(); }).detach();
+    has_thread_ = true;
     alarms_[key] = std::move(alarm);
     // Most timers never fire, so the thread is woken only if it would oversleep.
     if (key.first < next_wake_) changed_.notify_one();
@@ -35,10 +34,6 @@ class Alarms {
   }
 
  private:
-  Alarms() {
-    std::thread([this] { Work(); }).detach();
-  }
-
   [[noreturn]] void Work() {
     std::unique_lock lock(mutex_);
     while (true) {
@@ -57,15 +52,16 @@ class Alarms {
   std::condition_variable changed_;
   std::map<Key, std::function<void()>> alarms_;
   Clock::time_point next_wake_;
+  bool has_thread_ = false;
 };
 
 }  // namespace
 
 Timer::Timer(std::chrono::duration<double> delay, std::function<void()> alarm)
     : key_(Clock::now() + std::chrono::ceil<Clock::duration>(std::min(delay, kLongestDelay)), this) {
-  Alarms::Get().Add(key_, std::move(alarm));
+  PerProcess<Alarms>().Add(key_, std::move(alarm));
 }
 
-Timer::~Timer() { Alarms::Get().Remove(key_); }
+Timer::~Timer() { PerProcess<Alarms>().Remove(key_); }
 
 }  // namespace runnel

@@ -4,8 +4,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/files.h"
 #include "cli/commands.h"
 #include "cli/job.h"
+#include "cli/task_record.h"
 #include "trace/step_stats.h"
 
 namespace runnel {
@@ -120,6 +122,7 @@ void Bench(const ModelArguments& arguments, const BenchArguments& bench) {
     report["ops"] = profile.Ops(steps);
     report["nodes"] = profile.Nodes(steps);
   }
+  if (!bench.tasks.empty()) WriteFileAtomically(bench.tasks, RecordTasks(job, bench.seconds));
   if (bench.json) {
     fmt::print("{}\n", report.dump(-1, ' ', false, Json::error_handler_t::replace));
     return;

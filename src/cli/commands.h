@@ -30,6 +30,7 @@ struct BenchArguments {
   double seconds = 2;
   bool json = false;
   bool profile = false;
+  std::string tasks;
 };
 
 struct TrainArguments {

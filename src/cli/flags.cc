@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/process.h"
 #include "runnel/command_line.h"
+#include "runnel/threads.h"
 #include "runnel/version.h"
 
 namespace runnel {
@@ -41,6 +42,14 @@ void AddTlsFlags(CLI::App& command, v1::TlsFiles& tls) {
       ->envname("RUNNEL_TLS_CA");
 }
 
+void AddThreads(CLI::App& command) {
+  command
+      .add_option_function<int>("--threads", v1::SetThreads,
+                                "How many threads compute at once (default: one for each core)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1024).description(""));
+}
+
 void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
   AddModelFlags(command, arguments);
   command.add_option("--signature", arguments.signature, "The signature to run (default: serving_default)")
@@ -64,6 +73,7 @@ void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
   command.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
+  AddThreads(command);
   command
       .add_option("--target", arguments.target,
                   "Run on the cluster of this master, with the model's own devices")
@@ -106,6 +116,10 @@ void AddBench(CLI::App& app, ModelArguments& arguments, BenchArguments& options)
       ->check(CLI::Range(0.0, 86400.0).description(""));
   bench.add_flag("--json", options.json, "Report as one JSON object");
   bench.add_flag("--profile", options.profile, "Run as long again, and report the time by op and by node");
+  bench
+      .add_option("--tasks", options.tasks,
+                  "Record the step's tasks on one thread, to replay on simulated cores")
+      ->type_name("FILE.json");
   bench.footer(Cat(kNameHelp, "Example:\n  runnel bench my_model --input x=x.npy --seconds 5 --profile"));
   bench.callback([&] { Bench(arguments, options); });
 }
@@ -251,6 +265,7 @@ void AddServe(CLI::App& app, ServeArguments& arguments) {
   serve.add_option("--task", server.task, "This task's index in its job (default: 0)")
       ->type_name("N")
       ->needs(cluster);
+  AddThreads(serve);
   serve.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
   AddAllowPath(serve, server.allowed_folders);
   serve.add_flag_callback(

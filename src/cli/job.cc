@@ -6,14 +6,14 @@
 
 #include "api/boundary.h"
 #include "api/ports.h"
+#include "base/cores.h"
 #include "base/deadline.h"
 #include "base/files.h"
-#include "base/numa.h"
 #include "cli/arguments.h"
 #include "cli/tables.h"
-#include "cli/threads.h"
 #include "formats/npy.h"
 #include "proto/config.pb.h"
+#include "session/threads.h"
 #include "trace/chrome_trace.h"
 
 namespace runnel {

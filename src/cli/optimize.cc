@@ -3,9 +3,9 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/threads.h"
 #include "formats/dot.h"
 #include "session/standalone_graph.h"
+#include "session/threads.h"
 
 namespace runnel {
 namespace {

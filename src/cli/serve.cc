@@ -8,9 +8,9 @@
 #include "base/memory_limit.h"
 #include "base/poller.h"
 #include "cli/commands.h"
-#include "cli/threads.h"
 #include "proto/config.pb.h"
 #include "server/granted_folders.h"
+#include "session/threads.h"
 
 namespace runnel {
 namespace {
@@ -25,12 +25,11 @@ void KeepFreedMemory() {
 }  // namespace
 
 void Serve(ServeArguments arguments) {
-  ShortenSpinning();
   if (arguments.log_format == "json") LogAsJson();
   SetMemoryLimit(arguments.memory_limit);
   proto::ConfigProto config;
   ConfigureThreads(arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config, config));
-  SetSpinning(!config.experimental().disable_thread_spinning());
+  AllowPolling(!config.experimental().disable_thread_spinning());
   KeepFreedMemory();
   // Blocked before any thread starts, so that they all leave these to sigwait.
   sigset_t stop_signals;

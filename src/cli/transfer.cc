@@ -8,9 +8,9 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/tables.h"
-#include "cli/threads.h"
 #include "formats/npy.h"
 #include "session/standalone_graph.h"
+#include "session/threads.h"
 #include "session/transfer_model.h"
 #include "transfer/quantize.h"
 

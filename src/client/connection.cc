@@ -23,12 +23,16 @@ std::future<grpc::ByteBuffer> Connection::Start(const std::string& address, cons
 }
 
 std::future<grpc::ByteBuffer> Connection::Start(const std::string& address, const std::string& method,
-                                                const grpc::ByteBuffer& request) {
+                                                const grpc::ByteBuffer& request,
+                                                std::shared_ptr<Cancellation> cancellation) {
   const auto reply = std::make_shared<std::promise<grpc::ByteBuffer>>();
   std::future<grpc::ByteBuffer> future = reply->get_future();
-  client_.Call(address, method, request, nullptr, [reply](const Status& status, grpc::ByteBuffer& bytes) {
-    status.ok() ? reply->set_value(bytes) : reply->set_exception(std::make_exception_ptr(Error(status)));
-  });
+  Cancellation* const stop = cancellation.get();
+  client_.Call(address, method, request, stop,
+               [reply, kept = std::move(cancellation)](const Status& status, grpc::ByteBuffer& bytes) {
+                 status.ok() ? reply->set_value(bytes)
+                             : reply->set_exception(std::make_exception_ptr(Error(status)));
+               });
   return future;
 }
 

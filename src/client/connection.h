@@ -22,7 +22,8 @@ class Connection {
   std::future<grpc::ByteBuffer> Start(const std::string& address, const std::string& method,
                                       const google::protobuf::MessageLite& request);
   std::future<grpc::ByteBuffer> Start(const std::string& address, const std::string& method,
-                                      const grpc::ByteBuffer& request);
+                                      const grpc::ByteBuffer& request,
+                                      std::shared_ptr<Cancellation> cancellation = nullptr);
 
  private:
   EventLoop loop_;

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "base/allocator.h"
+#include "base/caller_cancellation.h"
 #include "base/deadline.h"
 #include "ops/all_ops.h"
 #include "rewrite/freeze.h"
@@ -120,14 +121,13 @@ std::vector<Tensor> LocalSession::Run(const StepRequest& request, std::vector<Te
     if (ticket.writing != nullptr && !feed.IsExclusive()) feed = feed.Clone();
   }
   const auto step = std::make_shared<Step>();
-  const Cancellation::Token token =
-      closing_.Subscribe([step](const Status& reason) { step->cancellation.Cancel(reason); });
-  if (token == Cancellation::kAlreadyCancelled) throw SessionClosed();
-  const absl::Cleanup unsubscribe = [&] { closing_.Unsubscribe(token); };
+  const std::shared_ptr<Cancellation> cancellation(step, &step->cancellation);
+  const FollowCancellation follow_close(cancellation, &closing_);
+  const FollowCancellation follow_caller(cancellation);
   const OperationDeadline deadline(
       std::chrono::milliseconds(options.timeout_in_ms() > 0 ? options.timeout_in_ms()
                                                             : config_.operation_timeout_ms),
-      {step, &step->cancellation});
+      cancellation);
   if (metadata == nullptr || options.trace_level() == proto::RunOptions::NO_TRACE)
     return ticket.program->Run(step, std::move(feeds));
   StepRecorder recorder;
@@ -163,6 +163,7 @@ std::vector<Tensor> LocalSession::RunPart(const std::string& handle, const StepR
   lock.unlock();
   const OperationDeadline deadline(std::chrono::milliseconds(config_.operation_timeout_ms),
                                    run->cancellation());
+  const FollowCancellation follow_caller(run->cancellation());
   bool has_ended = false;
   const absl::Cleanup forget = [&] {
     const std::lock_guard again(mutex_);

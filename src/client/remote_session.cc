@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/caller_cancellation.h"
 #include "formats/graph_proto.h"
 #include "transport/rpc_message.h"
 
@@ -34,8 +35,12 @@ void RemoteSession::Close() {
 }
 
 grpc::ByteBuffer RemoteSession::Call(std::string_view method, const grpc::ByteBuffer& request) {
+  const auto cancellation = std::make_shared<Cancellation>();
+  std::optional<FollowCancellation> follow_caller;
+  // A caller that has cancelled its steps must still be able to close the session.
+  if (method == "RunStep") follow_caller.emplace(cancellation);
   try {
-    return connection_.Start(address_, Cat(kMasterService, method), request).get();
+    return connection_.Start(address_, Cat(kMasterService, method), request, cancellation).get();
   } catch (const Error& error) {
     if (error.code() != Code::kUnavailable) throw;
     throw Unavailable("the master at ", address_, " is unavailable: ", error.what(),

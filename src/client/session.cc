@@ -13,7 +13,7 @@ namespace runnel {
 std::unique_ptr<ClientSession> ClientSession::Open(const std::string& target, GraphSpec graph,
                                                    const proto::ConfigProto& config, Access access) {
   const SessionConfig settings = SessionConfigFromProto(config);
-  ConfigurePools(settings);
+  ConfigureThreads(settings);
   if (!target.empty()) return std::make_unique<RemoteSession>(target, graph, config, std::move(access));
   return std::make_unique<LocalSession>(std::move(graph), settings);
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/denormals.h"
-#include "base/thread_pool.h"
+#include "base/float_mode.h"
+#include "base/scheduler.h"
 #include "compute/cast.h"
 #include "compute/plain_loops.h"
 #include "compute/reduce.h"
@@ -53,7 +53,7 @@ class ScheduleRun : public std::enable_shared_from_this<ScheduleRun> {
 
  private:
   void Advance(const Lane& lane, size_t next) {
-    const FlushDenormals flush;
+    const FloatMode mode;
     const Status status = Capture([&] {
       for (; next < lane.size() && !has_ended_; ++next) {
         const Action& action = lane[next];
@@ -93,12 +93,12 @@ class ScheduleRun : public std::enable_shared_from_this<ScheduleRun> {
                       if (!status.ok()) return self->EndOne(status);
                       if (elements.byte_size() <= kMostInlineBytes)
                         return self->OnReceived(lane, index, elements);
-                      RunOnPool([self, &lane, index, elements] { self->OnReceived(lane, index, elements); });
+                      RunSoon([self, &lane, index, elements] { self->OnReceived(lane, index, elements); });
                     });
   }
 
   void OnReceived(const Lane& lane, size_t index, const Tensor& elements) {
-    const FlushDenormals flush;
+    const FloatMode mode;
     const Action& action = lane[index];
     if (elements.dtype() != output_.dtype() || elements.elements() != action.count) {
       return EndOne(Internal("rank ", action.peer, " sent ", elements, " where ", action.count, " of ",

@@ -1,10 +1,12 @@
-find_package(dnnl REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(hwy REQUIRED)
 
 runnel_layer(compute
   PUBLIC runnel_tensor absl::inlined_vector
-  PRIVATE DNNL::dnnl Eigen3::Eigen hwy::hwy OpenMP::OpenMP_CXX)
+  PRIVATE Eigen3::Eigen hwy::hwy)
+
+# For `#pragma omp simd`, which needs no OpenMP library.
+target_compile_options(runnel_compute PRIVATE -fopenmp-simd)
 
 # Each Highway target compiles every loop again. AVX-512, AVX2, NEON and the portable fallback remain,
 # all of which have vectors of a fixed size.

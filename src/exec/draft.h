@@ -38,6 +38,8 @@ struct DraftInstruction {
   int token = kNone;
   // Its kernel has no state and cannot wait, so the order in which it runs shows in nothing but memory.
   bool may_run_early = false;
+  // It may wait, or change state. A kLoop's own instructions say that for it.
+  bool has_effects = false;
 };
 
 struct DraftBlock {
@@ -62,7 +64,10 @@ std::vector<int> Predecessors(const Draft& draft, const DraftInstruction& instru
 // tensor. In the graph's own order, a training step would hold every activation until its end.
 void FreeTensorsEarly(Draft& draft);
 
+// For each block, its regions by positions within it. `blocks` need only say whether they count inputs.
+std::vector<std::vector<Region>> FindRegions(const Draft& draft, const std::vector<Block>& blocks);
+
 // Chooses how each block is scheduled, gives out slots and marks last uses.
-std::unique_ptr<const Plan> LayOut(Draft draft, bool always_count_inputs);
+std::unique_ptr<const Plan> LayOut(Draft draft, bool always_count_inputs, bool always_share_regions);
 
 }  // namespace runnel

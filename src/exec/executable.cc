@@ -2,6 +2,7 @@
 
 #include <absl/synchronization/notification.h>
 
+#include "base/scheduler.h"
 #include "exec/machine.h"
 #include "exec/planner.h"
 
@@ -10,13 +11,14 @@ namespace runnel {
 Executable::Executable(Graph graph, const OpRegistry& ops, std::shared_ptr<const Device> device,
                        FunctionRuntime* functions, const PlanOptions& options)
     : plan_(LayOut(DraftPlan(std::move(graph), ops, std::move(device), functions, options.shows_free_nodes),
-                   options.always_count_inputs)),
+                   options.always_count_inputs, options.always_share_regions)),
       machines_(std::make_unique<MachinePool>(*plan_)) {}
 
 Executable::~Executable() = default;
 
 void Executable::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, int depth,
                        ResultsCallback done) const {
+  const StepScope scope(&step->cancellation, step->numa_node);
   machines_->Take()->Start(std::move(step), std::move(arguments), depth, std::move(done));
 }
 

@@ -16,6 +16,8 @@ class MachinePool;
 struct PlanOptions {
   // Schedules by counting inputs even where nothing can wait. Tests compare the two ways.
   bool always_count_inputs = false;
+  // Shares every region among threads, however cheap its instructions. Tests compare that too.
+  bool always_share_regions = false;
   // Gives constants, Identity and its kin an instruction that does nothing, so that an observer sees them.
   bool shows_free_nodes = false;
 };
@@ -30,7 +32,7 @@ class Executable : public Callable {
   ~Executable() override;
 
   // Arguments and results are those of the _Arg and _Retval nodes, by index. After a wait, the step
-  // goes on on the thread pool. The Executable must live until `done` is called, and no longer.
+  // goes on as a request of the scheduler. The Executable must live until `done` is called, and no longer.
   void Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, int depth,
              ResultsCallback done) const override;
 

@@ -85,7 +85,7 @@ class KernelContext {
   }
 
  private:
-  friend class Machine;
+  friend class Interpreter;
 
   static constexpr int64_t kFewestPlannedElements = 8192;
 

@@ -16,6 +16,7 @@ class Layout {
 
   void Run(bool always_count_inputs) {
     ChooseScheduling(always_count_inputs);
+    regions_ = FindRegions(draft_, plan_.blocks);
     for (DraftInstruction& instruction : draft_.instructions) ChooseGuards(instruction);
     AssignOwnSlots();
     unread_ = readers_;
@@ -23,7 +24,7 @@ class Layout {
     plan_.infos.reserve(draft_.instructions.size());
     for (int block = 0; block < std::ssize(draft_.blocks); ++block) EmitBlock(block);
     for (int block = 0; block < std::ssize(draft_.blocks); ++block) {
-      if (plan_.blocks[block].counts_inputs) LinkSuccessors(block);
+      if (MayCount(block)) LinkSuccessors(block);
     }
     for (PlanArgument& argument : plan_.arguments) {
       if (argument.slot != kNone) argument.slot = readers_[argument.slot] > 0 ? slots_[argument.slot] : kNone;
@@ -69,9 +70,9 @@ class Layout {
     return draft_.values[value].block == static_cast<int>(instruction.info.block);
   }
 
-  bool HasOwnSlot(const DraftValue& value) const {
-    return value.needs_own_slot || plan_.blocks[value.block].counts_inputs;
-  }
+  bool MayCount(int block) const { return plan_.blocks[block].counts_inputs || !regions_[block].empty(); }
+
+  bool HasOwnSlot(const DraftValue& value) const { return value.needs_own_slot || MayCount(value.block); }
 
   void AssignOwnSlots() {
     std::vector<std::vector<int>> by_block(draft_.blocks.size());
@@ -103,11 +104,19 @@ class Layout {
     }
     free_slots_.clear();
     block.first_instruction = plan_.instructions.size();
-    for (const int instruction : draft_.blocks[index].instructions) Emit(instruction, block.counts_inputs);
+    for (const int instruction : draft_.blocks[index].instructions) Emit(instruction);
     block.end_instruction = plan_.instructions.size();
+    block.first_region = plan_.regions.size();
+    for (const Region& relative : regions_[index]) {
+      const Region region{block.first_instruction + relative.first, block.first_instruction + relative.end};
+      for (uint32_t at = region.first; at < region.end; ++at)
+        plan_.instructions[at].region = plan_.regions.size();
+      plan_.regions.push_back(region);
+    }
+    block.end_region = plan_.regions.size();
   }
 
-  void Emit(int index, bool counts_inputs) {
+  void Emit(int index) {
     DraftInstruction& instruction = draft_.instructions[index];
     Instruction code = instruction.code;
     code.first_operand = plan_.operands.size();
@@ -128,9 +137,8 @@ class Layout {
     std::vector<int> finished;
     for (const auto* reads : {&instruction.inputs, &instruction.held}) {
       for (const int value : *reads) {
-        const bool is_local = IsLocal(value, instruction);
-        const bool is_last = is_local && --unread_[value] == 0;
-        AddOperand(value, counts_inputs ? is_local : is_last);
+        const bool is_last = IsLocal(value, instruction) && --unread_[value] == 0;
+        AddOperand(value, is_last);
         if (is_last) finished.push_back(value);
       }
     }
@@ -167,22 +175,17 @@ class Layout {
     Block& block = plan_.blocks[index];
     const std::vector<int>& instructions = draft_.blocks[index].instructions;
     for (const int id : instructions) {
-      const std::vector<int> predecessors = Predecessors(draft_, draft_.instructions[id]);
+      const uint32_t region = plan_.instructions[positions_[id]].region;
+      if (!block.counts_inputs && region == kNoRegion) continue;
+      std::vector<int> predecessors = Predecessors(draft_, draft_.instructions[id]);
+      if (!block.counts_inputs)
+        std::erase_if(predecessors,
+                      [&](int earlier) { return !plan_.regions[region].Has(positions_[earlier]); });
       for (const int earlier : predecessors)
         plan_.infos[positions_[earlier]].successors.push_back(positions_[id]);
       plan_.predecessor_counts[positions_[id]] = predecessors.size();
-      if (predecessors.empty()) block.initially_ready.push_back(positions_[id]);
+      if (predecessors.empty() && block.counts_inputs) block.initially_ready.push_back(positions_[id]);
     }
-    OrderForStack(block.initially_ready);
-    for (const int id : instructions) OrderForStack(plan_.infos[positions_[id]].successors);
-  }
-
-  // The last is run first. Waits are begun and tensors sent before local work, which then keeps its order.
-  void OrderForStack(std::vector<uint32_t>& ready) const {
-    std::reverse(ready.begin(), ready.end());
-    std::stable_partition(ready.begin(), ready.end(), [&](uint32_t position) {
-      return plan_.instructions[position].opcode != Opcode::kAsyncKernel;
-    });
   }
 
   Draft& draft_;
@@ -192,11 +195,13 @@ class Layout {
   std::vector<int> slots_;           // By value.
   std::vector<uint32_t> positions_;  // By draft instruction.
   std::vector<int> free_slots_;
+  std::vector<std::vector<Region>> regions_;  // By block.
 };
 
 }  // namespace
 
-std::unique_ptr<const Plan> LayOut(Draft draft, bool always_count_inputs) {
+std::unique_ptr<const Plan> LayOut(Draft draft, bool always_count_inputs, bool always_share_regions) {
+  draft.plan.always_shares_regions = always_share_regions;
   auto plan = std::make_unique<Plan>(std::move(draft.plan));
   Layout(draft, *plan).Run(always_count_inputs);
   return plan;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "exec/arena.h"
-#include "exec/plan.h"
+#include "exec/branches.h"
 #include "exec/waits.h"
 
 namespace runnel {
@@ -22,7 +22,7 @@ class Machine {
   Machine(const Plan& plan, MachinePool& pool);
   ~Machine();
 
-  // It goes back to its pool just before it calls `done`.
+  // Call it within a StepScope. It goes back to its pool just before it calls `done`.
   void Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, int depth, ResultsCallback done);
 
   // From any thread.
@@ -45,50 +45,30 @@ class Machine {
   void SetListed(bool is_listed);
   std::string DescribeLargestTensors() const;
 
-  // One instruction, however it is scheduled.
-  bool IsLive(const Instruction& instruction, const Operand* operands) const;
-  void Execute(const Instruction& instruction, const Operand* operands);
-  void RunKernel(const Instruction& instruction, const Operand* operands);
-  void RunObserved(const Instruction& instruction, const Operand* operands);
-  void Report(const Instruction& instruction, const Operand* operands, StepObserver::Clock::time_point start);
-  void RunSwitch(const Instruction& instruction, const Operand* operands);
-  void RunMerge(const Instruction& instruction, const Operand* operands);
-  void Pass(Operand from, Operand to);
-  void Bind(KernelContext& context, const Instruction& instruction, const Operand* operands) const;
-  void SettleOutputs(const Instruction& instruction, const Operand* operands);
-  void SetToken(const Instruction& instruction, const Operand* operands);
-  void CheckCancellation();
-  bool TurnsAgain(const Block& block) const;
-
-  // Blocks in which nothing waits.
-  void RunStraight(const Block& block);
-  void RunStraightLoop(const Block& block);
-
   // Blocks that count inputs.
   void BeginIteration(uint32_t block);
   void Advance();
   void Dispatch(uint32_t index);
+  void DispatchRegion(uint32_t index);
   void DispatchWithHeldWrites(uint32_t index);
   void StartAsync(uint32_t index, const Operand* operands);
   void Post(uint32_t index, Status status);
   void Collect(const Completion& completion);
   void Complete(uint32_t index);
+  void CountFinished(uint32_t index, uint32_t instructions);
 
   const Plan& plan_;
   MachinePool& pool_;
   std::vector<Tensor> slots_;
   Arena arena_;
-  KernelContext context_;
   std::shared_ptr<Step> step_;
   ResultsCallback done_;
   Status status_;
-  // The instruction to blame for an exception, or null.
-  const Instruction* current_ = nullptr;
+  Counts counts_{plan_};
+  Branches branches_{plan_, counts_};
+  Interpreter interpreter_{plan_, slots_.data(), step_, arena_, branches_};
 
-  std::vector<Operand> operands_;  // The plan's, with is_last_use as it turns out in this step.
-  std::vector<uint32_t> missing_inputs_;
-  std::vector<uint32_t> readers_left_;
-  std::vector<uint32_t> ready_;
+  ReadyQueue ready_{plan_};
   std::vector<FrameState> frames_;
   std::vector<KernelContext> async_contexts_;
   std::vector<StepObserver::Clock::time_point> async_starts_;

@@ -23,6 +23,8 @@ enum class Opcode : uint8_t {
   kLoop,
 };
 
+inline constexpr uint32_t kNoRegion = ~uint32_t{0};
+
 // Its operands lie together in Plan::operands: inputs, guards, outputs, and last the token if it has one.
 // A guard is a slot that must be live but is not read. A token is a slot that says the instruction ran.
 // On an output, is_last_use means that nothing reads it.
@@ -35,6 +37,7 @@ struct Instruction {
   uint32_t num_outputs = 0;
   // The block that a kLoop runs, or the number of a kAsyncKernel among its kind.
   uint32_t argument = 0;
+  uint32_t region = kNoRegion;
   DType scalar_dtype = DType::kInvalid;
   Opcode opcode = Opcode::kKernel;
   // It is skipped if an input or a guard is dead.
@@ -52,9 +55,19 @@ struct InstructionInfo {
   std::string op;
   uint32_t block = 0;
   const Device* device = nullptr;
+  // In a straight block, only those in the same region count here and in Plan::predecessor_counts.
   std::vector<uint32_t> successors;
   // The device that a _Recv waits for.
   std::string sender;
+};
+
+// Neighbouring instructions of a block that neither wait nor change any state, and that do not all depend on
+// one another. In whichever order they run, and on whichever threads, the results are the same.
+struct Region {
+  uint32_t first = 0;
+  uint32_t end = 0;
+
+  bool Has(uint32_t instruction) const { return instruction >= first && instruction < end; }
 };
 
 struct Block {
@@ -66,13 +79,18 @@ struct Block {
   // The loop turns again if any of these is live at the end of an iteration.
   std::vector<uint32_t> next_iteration_slots;
 
+  uint32_t first_region = 0;
+  uint32_t end_region = 0;
+
   // If nothing in it can wait, a block runs straight through, and is_last_use is known ahead. Otherwise it
-  // counts each instruction's missing inputs and each slot's remaining readers, and is_last_use in the
-  // plan marks the slots that it counts.
+  // counts each instruction's missing inputs and each slot's remaining readers, as a region may too.
   bool counts_inputs = false;
   std::vector<uint32_t> initially_ready;
+  // In a block that may count, each value has one of these slots to itself.
   uint32_t first_slot = 0;
   uint32_t end_slot = 0;
+
+  bool Owns(uint32_t slot) const { return slot - first_slot < end_slot - first_slot; }
 };
 
 struct PlanArgument {
@@ -95,6 +113,8 @@ struct Plan {
   uint32_t num_async_kernels = 0;
 
   std::vector<Block> blocks;  // The root is first.
+  std::vector<Region> regions;
+  bool always_shares_regions = false;
   std::vector<Instruction> instructions;
   std::vector<InstructionInfo> infos;
   std::vector<Operand> operands;

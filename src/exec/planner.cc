@@ -8,6 +8,7 @@
 #include "exec/frames.h"
 #include "exec/variable.h"
 #include "graph/check.h"
+#include "graph/effects.h"
 
 namespace runnel {
 namespace {
@@ -306,6 +307,8 @@ class Planner {
     const auto is_state = [](PortType type) { return Carried(type) == DType::kResource; };
     draft_.instructions[index].may_run_early = !is_async && !ops_.FindSignature(node_->op)->is_stateful &&
                                                std::ranges::none_of(types().inputs, is_state);
+    const bool is_pure = draft_.instructions[index].may_run_early && !HidesState(*node_);
+    draft_.instructions[index].has_effects = is_async || !(is_pure || OnlyReadsState(*node_));
     return index;
   }
 

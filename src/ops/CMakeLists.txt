@@ -1,6 +1,6 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_library(FARMHASH farmhash REQUIRED)
-pkg_check_modules(TEXT_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc)
+pkg_check_modules(TEXT_LIBRARIES REQUIRED IMPORTED_TARGET re2)
 # Only its headers: the library is loaded on first use.
 find_path(ICU_HEADERS unicode/ucnv.h REQUIRED)
 runnel_layer(ops PUBLIC runnel_exec PRIVATE runnel_compute runnel_formats Eigen3::Eigen)

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "graph/lower.h"
+#include "graph/effects.h"
 
 namespace runnel {
 namespace {
@@ -11,22 +11,6 @@ namespace {
 bool RoutesValues(const Node& node) {
   return IsSwitch(node) || IsOp(node, "Merge") || IsOp(node, "Enter") || IsOp(node, "Exit") ||
          IsOp(node, "NextIteration") || IsOneOf(node.op, {"LoopCond", "ControlTrigger", "RefSelect"});
-}
-
-// TensorFlow calls these stateless, but they reach files or containers by name, write in place, or are there
-// to fail.
-bool HidesState(const Node& node) {
-  constexpr std::string_view kPrefixes[] = {"TensorArray", "Stack", "Inplace", "_ParallelConcat", "Restore"};
-  return std::ranges::any_of(kPrefixes,
-                             [&](std::string_view prefix) { return node.op.starts_with(prefix); }) ||
-         IsOneOf(node.op,
-                 {"ReadFile", "MatchingFiles", "EnsureShape", "Placeholder", "PlaceholderV2", "For"}) ||
-         RunsFunctions(node);
-}
-
-bool OnlyReadsState(const Node& node) {
-  return IsOneOf(node.op, {"_Arg", "VarHandleOp", "Variable", "VariableV2", "ReadVariableOp",
-                           "ResourceGather", "VariableShape", "RefIdentity"});
 }
 
 bool MayShareInput(const Node& node) {

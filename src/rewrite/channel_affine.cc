@@ -1,9 +1,27 @@
 #include "rewrite/channel_affine.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace runnel {
+
+namespace {
+
+// Training leaves long, unequal numbers. With others, sums may well be exact. A sample tells which these are.
+bool LookTrained(std::span<const float> weights) {
+  constexpr size_t kSample = 1024;
+  int64_t lead = 0;
+  const size_t step = weights.size() / kSample + 1;
+  for (size_t at = 1; at < weights.size(); at += step) {
+    if (weights[at] == 0) continue;
+    const bool is_long = (std::bit_cast<uint32_t>(weights[at]) & 0xFF) != 0;
+    lead += is_long && std::abs(weights[at]) != std::abs(weights[at - 1]) ? 1 : -1;
+  }
+  return lead > 0;
+}
+
+}  // namespace
 
 bool HasChannelsLast(const Node& node) {
   if (!node.attrs.Has("data_format")) return true;
@@ -17,9 +35,12 @@ std::optional<ChannelAffine> ChannelAffine::After(const Node& product) {
   if (weights->dtype() != DType::kFloat || !HasChannelsLast(product)) return {};
   const int rank = product.op.ends_with("3D") ? 5 : product.op.find("Conv") != std::string::npos ? 4 : 2;
   if (weights->rank() != rank) return {};
-  if (product.op == "DepthwiseConv2dNative") return ChannelAffine(rank, weights->shape().Product(2, 4));
   const bool transposed = rank == 2 && product.attrs.Bool(product.op == "MatMul" ? "transpose_b" : "adj_y");
-  return ChannelAffine(rank, weights->dim(transposed ? 0 : rank - 1));
+  ChannelAffine identity(rank, product.op == "DepthwiseConv2dNative"
+                                   ? weights->shape().Product(2, 4)
+                                   : weights->dim(transposed ? 0 : rank - 1));
+  identity.may_be_exact_ = !LookTrained(weights->span<float>());
+  return identity;
 }
 
 std::optional<Tensor> ChannelAffine::Unless(double neutral, const Values& values) {
@@ -48,6 +69,10 @@ bool ChannelAffine::AppendArithmetic(const Node& node, int input) {
   const bool is_bias_add = input == 0 && (node.op == "BiasAdd" || node.op == "BiasAddV1");
   std::optional<Values> other = Read(node.inputs[1 - input], !is_bias_add);
   if (!other) return false;
+  // One factor and then one addend round as their two ops would. Other runs are composed, and round
+  // otherwise.
+  const bool scales = node.op == "Mul" || (node.op == "Sub" && input == 1);
+  if (may_be_exact_ && (offset() || (scales && scale()))) return false;
   const auto all = [&](double value) { return Values(scale_.size(), value); };
   if (is_bias_add || node.op == "Add" || node.op == "AddV2") return Compose(all(1), *other);
   if (node.op == "Mul") return Compose(*other, all(0));

@@ -19,6 +19,9 @@ class ChannelAffine {
   // Appends what `node` does to its input number `input`, if that is such a map and the result is finite.
   bool Append(const Node& node, int input);
 
+  // Whether the weights look made by hand, so that the product's sums may be exact and must stay so.
+  bool may_be_exact() const { return may_be_exact_; }
+
   // Each is absent when it changes nothing.
   std::optional<Tensor> scale() const { return Unless(1, scale_); }
   std::optional<Tensor> offset() const { return Unless(0, offset_); }
@@ -35,6 +38,7 @@ class ChannelAffine {
   bool Compose(const Values& scale, const Values& offset);
 
   int rank_;
+  bool may_be_exact_ = false;
   Values scale_;
   Values offset_;
 };

@@ -1,8 +1,8 @@
 #include "server/server.h"
 
+#include "base/cores.h"
 #include "base/log.h"
 #include "base/memory_limit.h"
-#include "base/numa.h"
 #include "exec/waits.h"
 #include "server/channel_server.h"
 #include "server/coordination/coordination.h"

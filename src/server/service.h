@@ -2,7 +2,8 @@
 
 #include <memory>
 
-#include "base/thread_pool.h"
+#include "base/own_thread.h"
+#include "base/scheduler.h"
 #include "proto/worker.pb.h"
 #include "server/rpc_server.h"
 #include "transport/rpc_message.h"
@@ -25,7 +26,7 @@ void WorkOn(const Call& call, Runs where, Work work) {
     if (!status.ok()) call->Fail(status);
   };
   if (where == Runs::kOnLoop) return task();
-  where == Runs::kOnPool ? RunOnPool(std::move(task)) : RunOnOwnThread(std::move(task));
+  where == Runs::kOnPool ? RunSoon(std::move(task)) : RunOnOwnThread(std::move(task));
 }
 
 template <class Service>

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/allocator.h"
+#include "base/caller_cancellation.h"
 #include "base/deadline.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -101,9 +102,9 @@ std::vector<Tensor> Model::Run(std::vector<Tensor> inputs, StepObserver* observe
   }
   auto step = std::make_shared<Step>();
   step->observer = observer;
-  if (timeout_.count() <= 0) return program_->Run(std::move(step), std::move(inputs));
-
-  const OperationDeadline deadline(timeout_, {step, &step->cancellation});
+  const std::shared_ptr<Cancellation> cancellation(step, &step->cancellation);
+  const FollowCancellation follow_caller(cancellation);
+  const OperationDeadline deadline(timeout_, cancellation);
   return program_->Run(std::move(step), std::move(inputs));
 }
 

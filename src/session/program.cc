@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/scheduler.h"
 #include "exec/executable.h"
 #include "exec/shared_functions.h"
 #include "graph/attr_key.h"
@@ -146,6 +147,7 @@ std::unique_ptr<Program> Program::FromPartition(const GraphSpec& partition,
 }
 
 Program::Program(Graph graph, std::shared_ptr<const Device> device, const ProgramOptions& options) {
+  const BackgroundScope compiling;
   Rewrite(graph, *device, options, false);
   functions_ = std::make_shared<Functions>(graph.library, device, options);
   executable_ = Compile(std::move(graph), std::move(device), functions_.get(), options);

@@ -4,7 +4,7 @@
 
 namespace runnel {
 
-// The pools belong to the process, so the last configuration that sets a count decides it.
-void ConfigurePools(const SessionConfig& config);
+// The scheduler belongs to the process, so the last configuration that sets a count decides it.
+void ConfigureThreads(const SessionConfig& config);
 
 }  // namespace runnel

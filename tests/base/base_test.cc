@@ -3,12 +3,10 @@
 #include <future>
 #include <thread>
 
-#include "base/balanced_for.h"
 #include "base/cancellation.h"
 #include "base/files.h"
 #include "base/hash.h"
-#include "base/parallel.h"
-#include "base/thread_pool.h"
+#include "base/own_thread.h"
 #include "support/op_harness.h"
 
 namespace runnel::test {
@@ -31,31 +29,6 @@ TEST(Cancellation, TellsEachSubscriberTheFirstReason) {
   cancellation.Cancel(Aborted("second").status());
   EXPECT_EQ(cancellation.Subscribe(listen), Cancellation::kAlreadyCancelled);
   EXPECT_EQ(heard, "first");
-}
-
-TEST(ParallelFor, CoversEachItemOnceAndPassesErrorsOn) {
-  for (const int64_t count : {0, 1, 2, 1001}) {
-    std::vector<int> visits(count);
-    ParallelFor(count, 1e6, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) ++visits[i];
-    });
-    EXPECT_EQ(visits, std::vector<int>(count, 1));
-  }
-  const auto fail_at_the_end = [](int64_t, int64_t end) { Require(end < 100, "the last range"); };
-  EXPECT_TRUE(
-      Fails([&] { ParallelFor(100, 1e6, fail_at_the_end); }, Code::kInvalidArgument, "the last range"));
-}
-
-TEST(BalancedFor, CoversEachItemOnce) {
-  for (const int64_t count : {0, 1, 5, 1001}) {
-    for (const int64_t grain : {1, 7}) {
-      std::vector<int> visits(count);
-      BalancedFor(count, grain, 1e6, [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) ++visits[i];
-      });
-      EXPECT_EQ(visits, std::vector<int>(count, 1));
-    }
-  }
 }
 
 TEST(RunOnOwnThread, RefusesABurstPastItsLimit) {

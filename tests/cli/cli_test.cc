@@ -199,28 +199,29 @@ TEST_F(Cli, HasTheThreadsThatItIsAskedFor) {
     node { name: 'text' op: 'Identity' input: ['long', '^work'] attr { key: 'T' value { type: DT_STRING } } })");
   WriteNpy(folder / "x.npy", Tensor::Zeros(DType::kFloat, {1 << 21}));
   WriteNpy(folder / "long.npy", Tensor::Scalar(std::string(1 << 21, 'a')));
-  const std::vector<std::tuple<std::string, std::string, std::string>> cases = {
-      {"intra_op_parallelism_threads: 1 inter_op_parallelism_threads: -1", "status", "Threads:\t1\n"},
-      {"intra_op_parallelism_threads: 3 experimental { use_numa_affinity: true }", "status",
-       Cat("Threads:\t", 3 + kSanitizerThreads, "\n")},
+  const std::vector<std::tuple<std::string, std::string, int>> cases = {
+      {"intra_op_parallelism_threads: 1 inter_op_parallelism_threads: -1", "", 1},
+      {"intra_op_parallelism_threads: 3 experimental { use_numa_affinity: true }", "", 3 + kSanitizerThreads},
+      {"", "--threads 1", 1},
       {"experimental { disable_thread_spinning: true coordination_service: 'retired' "
        "fetch_remote_devices_in_multi_client: true }",
-       "environ", "OMP_WAIT_POLICY=passive"},
+       "--threads 4", 4 + kSanitizerThreads},
   };
-  for (const auto& [config, entry, phrase] : cases) {
+  for (const auto& [config, flags, threads] : cases) {
     WriteFileAtomically(folder / "config.pbtxt", config);
     const std::unique_ptr<FILE, int (*)(FILE*)> output(
-        popen(Cat("cd '", folder.path(), "' && echo $$ && exec '" RUNNEL_PROGRAM "' run threads.pbtxt ",
-                  "--config config.pbtxt --input x=x.npy --input long=long.npy --output text --output "
-                  "work=y.npy")
-                  .c_str(),
-              "r"),
+        popen(
+            Cat("cd '", folder.path(), "' && echo $$ && exec '" RUNNEL_PROGRAM "' run threads.pbtxt ", flags,
+                " --config config.pbtxt --input x=x.npy --input long=long.npy --output text --output "
+                "work=y.npy")
+                .c_str(),
+            "r"),
         pclose);
     int process = 0;
     ASSERT_EQ(std::fscanf(output.get(), "%d text", &process), 1);
     std::ostringstream facts;
-    facts << std::ifstream(Cat("/proc/", process, "/", entry)).rdbuf();
-    EXPECT_TRUE(facts.str().find(phrase) != std::string::npos) << config;
+    facts << std::ifstream(Cat("/proc/", process, "/status")).rdbuf();
+    EXPECT_TRUE(facts.str().find(Cat("Threads:\t", threads, "\n")) != std::string::npos) << config << flags;
   }
 }
 

@@ -2,7 +2,7 @@
 #include <map>
 #include <numeric>
 
-#include "base/thread_pool.h"
+#include "base/scheduler.h"
 #include "collective/algorithms.h"
 #include "collective/choice.h"
 #include "collective/runner.h"
@@ -84,7 +84,7 @@ std::vector<Tensor> RunGroup(Choose choose, const std::vector<CollectiveCall>& c
   std::vector<int> places(size);
   std::iota(places.begin(), places.end(), 0);
   // Large pieces would otherwise be merged on another thread.
-  SetPoolThreads(-1);
+  SetInterOpThreads(-1);
   Network network;
   std::vector<Tensor> results(size);
   for (int rank = 0; rank < size; ++rank) {

@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "base/thread_pool.h"
+#include "base/scheduler.h"
 #include "ops/data/dataset.h"
 #include "ops/data/reader.h"
 #include "pipelines.h"
@@ -87,10 +87,10 @@ TEST(Reader, GivesEachElementToOneOfManySteps) {
     for (int64_t n = 0; n < run; ++n) expected.push_back(n * n);
   }
   std::ranges::sort(expected);
-  const absl::Cleanup restore = [] { SetPoolThreads(0); };
+  const absl::Cleanup restore = [] { SetInterOpThreads(0); };
   for (const auto& [pool, deterministic, shards] :
        {std::tuple{0, "true", 1}, {0, "false", 1}, {0, "true", 2}, {-1, "true", 1}, {-1, "false", 2}}) {
-    SetPoolThreads(pool);
+    SetInterOpThreads(pool);
     const Attrs order = {{"deterministic", Str(deterministic)}};
     const Tensor runs = Calling("ParallelInterleaveDatasetV4", "count",
                                 Apply("PrefetchDataset", Range(0, kRuns), {1}), {5, 2, -1, -1, 3}, order);

@@ -126,34 +126,65 @@ TEST(Einsum, RandomEquationsMatchTheDefinition) {
   }
 }
 
-// The sizes reach every tile, ragged panels, several blocks in depth, threads and oneDNN. Doubles take
-// another path altogether. The second run packs the weights, and the third uses that copy.
+// The sizes reach every tile, ragged panels, thin products, blocks and splits in depth, and threads. Doubles
+// take another path altogether. The second run packs the weights and the third uses that copy, with the same
+// bits.
 TEST(MatMul, EveryFloatPathMatchesDouble) {
   Dice dice(2);
-  for (int round = 0; round < 300; ++round) {
-    const int64_t m = dice.Pick({1, dice.Between(2, 14), dice.Between(100, 300)});
-    const int64_t k = dice.Pick({dice.Between(1, 9), dice.Between(10, 80), round % 8 == 0 ? 1100 : 33});
-    const int64_t n = dice.Pick({1, 64, dice.Between(2, 70), dice.Between(70, 200)});
+  for (int round = 0; round < 400; ++round) {
+    const int64_t m = dice.Pick({1, dice.Between(2, 14), dice.Between(15, 99), dice.Between(100, 500)});
+    const int64_t n = dice.Pick({1, 64, dice.Between(2, 70), dice.Between(70, round % 8 == 1 ? 700 : 200)});
+    const int64_t deep = m * n < 2000 ? dice.Between(4000, 20000) : dice.Between(513, 1800);
+    const int64_t k = dice.Pick({dice.Between(1, 9), dice.Between(10, 80), round % 2 == 0 ? deep : 33});
     const MatMulShape shape = {
         m, k, n, MatrixStrides::Dense(m, k, dice.OneIn(2)), MatrixStrides::Dense(k, n, dice.OneIn(2)), n};
     const Tensor a = Noise({m * k}, round);
     const Tensor b = Noise({k * n}, round + 1);
     const Tensor bias = Noise({n}, round + 2);
     const Tensor residual = Noise({m, n}, round + 3);
+    const Tensor scale = Noise({n}, round + 4);
     Tensor wanted(DType::kDouble, {m, n});
     MatMul().Run(shape, CastTo(DType::kDouble, a), CastTo(DType::kDouble, b), {}, wanted);
     double* sums = wanted.mutable_data<double>();
     for (int64_t i = 0; i < m * n; ++i) {
-      sums[i] = std::clamp(sums[i] + bias.data<float>()[i % n] + residual.data<float>()[i], 0.0, 6.0);
+      sums[i] = std::clamp(
+          sums[i] * scale.data<float>()[i % n] + bias.data<float>()[i % n] + residual.data<float>()[i], 0.0,
+          6.0);
     }
 
     const MatMul matmul;
+    Tensor first;
     for (int run = 0; run < 3; ++run) {
+      SCOPED_TRACE(Cat(m, "x", k, "x", n, ", run ", run));
       Tensor c = residual.Clone();
       const float* addend = (dice.OneIn(2) ? c : residual).data<float>();
-      matmul.Run(shape, a, b, {bias.data<float>(), addend, {Activation::kRelu6}}, c);
-      ASSERT_TRUE(TensorsMatch(c, CastTo(DType::kFloat, wanted), 1e-4))
-          << m << "x" << k << "x" << n << ", run " << run;
+      matmul.Run(shape, a, b, {scale.data<float>(), bias.data<float>(), addend, {Activation::kRelu6}}, c);
+      if (run == 0) first = c;
+      ASSERT_TRUE(run == 0 ? TensorsMatch(c, CastTo(DType::kFloat, wanted), 1e-4)
+                           : TensorsMatch(c, first, 0));
+    }
+  }
+}
+
+TEST(MatMul, LongSumsKeepTheirDigits) {
+  constexpr int64_t kDepth = 1 << 20;
+  for (const DType dtype : {DType::kFloat, DType::kComplex64}) {
+    for (const auto& [m, n] : {std::pair(1, 1), {3, 1}, {1, 3}, {5, 5}}) {
+      for (const int transposed : {0, 1, 2, 3}) {
+        if (dtype != DType::kFloat && (transposed != 0 || m > 1)) continue;
+        const auto filled = [&](int64_t rows, int64_t columns, bool is_transposed, float value) {
+          Tensor matrix(DType::kFloat, is_transposed ? Shape{columns, rows} : Shape{rows, columns});
+          std::ranges::fill(matrix.mutable_span<float>(), value);
+          return CastTo(dtype, matrix);
+        };
+        const bool flips_a = (transposed & 1) != 0;
+        const bool flips_b = (transposed & 2) != 0;
+        const Tensor c = RunOp("MatMul", {filled(m, kDepth, flips_a, 0.1F), filled(kDepth, n, flips_b, 1)},
+                               {{"transpose_a", flips_a}, {"transpose_b", flips_b}})[0];
+        // One running sum is off by a hundredth.
+        EXPECT_TRUE(TensorsMatch(c, filled(m, n, false, 0.1F * kDepth), 1e-5))
+            << m << "x" << n << ", " << transposed;
+      }
     }
   }
 }

@@ -241,11 +241,38 @@ TEST(Convolution, DeepFiltersAndVolumesMatchDouble) {
   }
 }
 
+// These reach the bands of a large image, the groups, and the turned filter in three dimensions.
+TEST(Convolution, GradientsOfLargeImagesAndVolumesMatchDouble) {
+  struct Case {
+    Shape image;
+    Shape filter;
+    int64_t stride;
+  };
+  const std::vector<Case> cases = {
+      {{2, 120, 90, 3}, {7, 7, 3, 2}, 1},    {{1, 150, 160, 6}, {6, 5, 6, 2}, 2},
+      {{1, 1, 9000, 16}, {1, 31, 16, 2}, 3}, {{70, 20, 20, 8}, {5, 5, 4, 4}, 2},
+      {{2, 9, 9, 96}, {3, 3, 12, 40}, 1},    {{2, 6, 7, 8, 20}, {3, 2, 3, 20, 5}, 1},
+      {{1, 9, 7, 8, 4}, {3, 3, 3, 2, 6}, 2}, {{3, 2, 1, 40}, {3, 3, 40, 24}, 1},
+  };
+  for (const auto& [image, filter, stride] : cases) {
+    SCOPED_TRACE(Cat(image, " by ", filter));
+    const bool is_flat = image.rank() == 4;
+    const Attrs attrs =
+        is_flat ? Sliding(stride, "SAME")
+                : Attrs{{"strides", IntList({1, stride, stride, stride, 1})}, {"padding", Str("SAME")}};
+    const Tensor x = Noise(image, 1);
+    const Tensor w = Noise(filter, 2);
+    const Tensor g = Noise(RunChecked(is_flat ? "Conv2D" : "Conv3D", {x, w}, attrs).shape(), 3);
+    RunChecked(is_flat ? "Conv2DBackpropInput" : "Conv3DBackpropInputV2", {Sizes(image), w, g}, attrs);
+    RunChecked(is_flat ? "Conv2DBackpropFilter" : "Conv3DBackpropFilterV2", {x, Sizes(filter), g}, attrs);
+  }
+}
+
 TEST(Pooling, RandomShapesMatchDoubleAndTheirGradientsAreTransposes) {
   Dice dice(4);
   for (int round = 0; round < 150; ++round) {
     RandomWindow window(dice, false);
-    window.image.Set(3, dice.Pick({1, 3, 16, 37}));
+    window.image.Set(3, dice.Pick({1, 3, 16, 37, 117}));
     window.attrs.Set("ksize", AttrList{.ints = {window.sizes.begin(), window.sizes.end()}});
     const Tensor x = Noise(window.image, round);
     SCOPED_TRACE(Cat(x, " by ", window.sizes, ", ", window.description));

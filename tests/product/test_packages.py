@@ -25,7 +25,7 @@ def usr(package):
 
 def test_the_package_names_its_dependencies(package):
     depends = run("dpkg-deb", "--field", package, "Depends")
-    for name in ["libc6", "libdnnl2", "libgrpc++", "libprotobuf"]:
+    for name in ["libc6", "libhwy1", "libgrpc++", "libprotobuf"]:
         assert name in depends
     assert "-dev" not in depends
 

@@ -46,25 +46,6 @@ race:grpc::internal::CallOpClientRecvStatus::FinishOp
 
 const char* __tsan_default_options() { return "halt_on_error=1"; }
 
-// OpenMP: a team begins after its caller forks it, and ends before that goes on.
-void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags) {
-  ORIGINAL(GOMP_parallel);
-  struct Region {
-    void (*body)(void*);
-    void* data;
-    char joined;
-  } region{body, data};
-  const auto member = [](void* shared) {
-    __tsan_acquire(shared);
-    Region& own = *static_cast<Region*>(shared);
-    own.body(own.data);
-    __tsan_release(&own.joined);
-  };
-  __tsan_release(&region);
-  original(member, &region, threads, flags);
-  __tsan_acquire(&region.joined);
-}
-
 // gRPC: an operation starts before its tag comes out of the queue.
 grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t count, void* tag,
                                       void* reserved) {

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "base/numa.h"
+#include "base/cores.h"
 #include "formats/tensor_proto.h"
 #include "proto/master.pb.h"
 #include "test_worker.h"

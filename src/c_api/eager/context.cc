@@ -39,7 +39,7 @@ void TFE_ContextOptionsSetDevicePlacementPolicy(TFE_ContextOptions* options,
 TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status) {
   return Report(status, [&] {
     const SessionConfig config = SessionConfigFromProto(Need(options, "the options").config);
-    ConfigurePools(config);
+    ConfigureThreads(config);
     return new TFE_Context{EagerRuntime(config), options->policy};
   });
 }

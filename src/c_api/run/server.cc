@@ -49,7 +49,7 @@ ServerOptions OptionsOfServer(const proto::ServerDef& definition) {
 TF_Server* TF_NewServer(const void* proto, size_t length, TF_Status* status) {
   return Report(status, [&] {
     ServerOptions options = OptionsOfServer(Parse<proto::ServerDef>(Bytes(proto, length), "ServerDef"));
-    ConfigurePools(SessionConfigFromProto(options.config));
+    ConfigureThreads(SessionConfigFromProto(options.config));
     auto made = std::make_unique<TF_Server>();
     made->server = std::make_unique<Server>(std::move(options));
     made->target = "grpc://" + made->server->address();

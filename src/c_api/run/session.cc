@@ -1,3 +1,4 @@
+#include "base/scheduler.h"
 #include "c_api/graph/importer.h"
 #include "c_api/run/devices.h"
 #include "c_api/run/session_options.h"
@@ -59,6 +60,7 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const
     const std::string path(Text(folder, "the folder"));
     const std::vector<std::string> wanted = Texts(tags, num_tags, "tags", "a tag");
     auto session = std::make_unique<TF_Session>(Need(graph, "the graph"), options);
+    const BackgroundScope loading;
     std::string meta_graph;
     ModelFile model = ReadModelFile(path, wanted, meta_graph_def != nullptr ? &meta_graph : nullptr);
     if (model.kind != ModelFile::Kind::kSavedModel)

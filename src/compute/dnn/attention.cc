@@ -1,6 +1,7 @@
 #include "compute/dnn/attention.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/allocator.h"
 #include "base/parallel.h"
@@ -10,6 +11,9 @@ namespace runnel {
 namespace {
 
 constexpr int64_t kBlockQueries = 48;
+// Few heads are cut into shorter blocks, so that many cores have one each.
+constexpr int64_t kShortBlockQueries = 12;
+constexpr int64_t kEnoughBlocks = 48;
 
 // A right-hand matrix, packed whole.
 class Panels {
@@ -25,18 +29,24 @@ class Panels {
   }
 
   void Multiply(const float* a, MatrixStrides strides, int64_t rows, float* c, int64_t c_stride) const {
+    float sums[kBlockQueries * kMaxPanelWidth];
     for (int64_t column = 0; column < columns_; column += format_.width) {
       const int64_t columns = std::min(format_.width, columns_ - column);
-      MultiplyPanel({.rows = rows,
-                     .depth = depth_,
-                     .columns = columns,
-                     .a = a,
-                     .a_row_stride = strides.row,
-                     .a_depth_stride = strides.column,
-                     .b = memory_.data() + column * depth_,
-                     .b_stride = format_.Padded(columns),
-                     .c = c + column,
-                     .c_stride = c_stride});
+      const int64_t width = format_.Padded(columns);
+      for (int64_t depth = 0; depth == 0 || depth < depth_; depth += kBlockDepth) {
+        const bool is_last = depth + kBlockDepth >= depth_;
+        MultiplyPanel({.rows = rows,
+                       .depth = std::min(kBlockDepth, depth_ - depth),
+                       .columns = is_last ? columns : width,
+                       .a = a + depth * strides.column,
+                       .a_row_stride = strides.row,
+                       .a_depth_stride = strides.column,
+                       .b = memory_.data() + column * depth_ + depth * width,
+                       .b_stride = width,
+                       .c = is_last ? c + column : sums,
+                       .c_stride = is_last ? c_stride : format_.width,
+                       .earlier = depth > 0 ? sums : nullptr});
+      }
     }
   }
 
@@ -52,24 +62,32 @@ class Panels {
 void Attend(const AttentionShape& s, absl::FunctionRef<AttentionHead(int64_t)> head_at) {
   const BinaryLoop scale = FindVectorLoop(s.scaling, DType::kFloat);
   const BinaryLoop add = FindVectorLoop(VectorBinary::kAdd, DType::kFloat);
-  const int64_t blocks = (s.queries + kBlockQueries - 1) / kBlockQueries;
-  const int64_t most_rows = (s.queries + blocks - 1) / blocks;
+  const int64_t blocks = std::clamp(CeilDiv(kEnoughBlocks, s.heads), CeilDiv(s.queries, kBlockQueries),
+                                    CeilDiv(s.queries, kShortBlockQueries));
+  // Blocks hold whole tiles of the panel kernel.
+  const int64_t tile_rows = NativePanelFormat().tile_rows;
+  const int64_t tiles = CeilDiv(s.queries, tile_rows);
+  const auto first_query = [&](int64_t block) {
+    return std::min(s.queries, block * tiles / blocks * tile_rows);
+  };
+  const int64_t most_rows = CeilDiv(tiles, blocks) * tile_rows;
   const double block_ns =
       static_cast<double>((most_rows + 8) * s.keys) * (0.4 + static_cast<double>(s.depth + s.width) / 80);
-  ParallelFor(s.heads * blocks, block_ns, [&](int64_t begin, int64_t end) {
+  ParallelItems(s.heads * blocks, block_ns, [&](Items& jobs) {
     const Panels keys(s.depth, s.keys);
     const Panels values(s.keys, s.width);
     const Scratch<float> memory(most_rows * s.keys);
     float* const scores = memory.data();
     AttentionHead head{};
-    for (int64_t job = begin; job < end; ++job) {
-      if (job == begin || job % blocks == 0) {
-        head = head_at(job / blocks);
+    int64_t packed_head = -1;
+    while (const std::optional<int64_t> job = jobs.Next()) {
+      if (std::exchange(packed_head, *job / blocks) != *job / blocks) {
+        head = head_at(packed_head);
         keys.Pack(head.key, s.key);
         values.Pack(head.value, s.value);
       }
-      const int64_t first = job % blocks * s.queries / blocks;
-      const int64_t rows = (job % blocks + 1) * s.queries / blocks - first;
+      const int64_t first = first_query(*job % blocks);
+      const int64_t rows = first_query(*job % blocks + 1) - first;
       keys.Multiply(head.query + first * s.query.row, s.query, rows, scores, s.keys);
       if (scale != nullptr) scale(scores, &s.factor, scores, rows * s.keys, Repeat::kRight);
       for (int64_t row = 0; head.mask != nullptr && row < rows; ++row) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "base/allocator.h"
 #include "base/parallel.h"
@@ -25,17 +26,25 @@ void MapRows(const float* x, int64_t begin, int64_t end, int64_t channels, const
       const int64_t offset = row * channels + channel;
       Floats tile[1][1] = {{LoadUpTo(x + offset, left)}};
       if (map.center != nullptr) tile[0][0] = hn::Sub(tile[0][0], LoadUpTo(map.center + channel, left));
-      if (map.scale != nullptr) tile[0][0] = hn::Mul(tile[0][0], LoadUpTo(map.scale + channel, left));
-      Epilogue epilogue = map.epilogue;
-      if (epilogue.bias != nullptr) epilogue.bias += channel;
-      StoreTile(tile, epilogue, out, offset, 0, left);
+      StoreTile(tile, map.epilogue.From(channel), out, offset, 0, left);
     }
   }
 }
 
-void SumRows(const ChannelProduct& p, int64_t begin, int64_t end, int64_t channels, float* sums) {
-  const FloatTag d;
+void AddFewRows(const float* x, int64_t rows, int64_t stride, int64_t channels, const Epilogue& epilogue,
+                float* out) {
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    const int64_t left = channels - channel;
+    Floats tile[1][1] = {{LoadUpTo(x + channel, left)}};
+    for (int64_t row = 1; row < rows; ++row) tile[0][0] += LoadUpTo(x + row * stride + channel, left);
+    StoreTile(tile, epilogue.From(channel), out, channel, 0, left);
+  }
+}
+
+void SumRows(const ChannelProduct& p, int64_t begin, int64_t end, int64_t channels, int64_t first_channel,
+             int64_t end_channel, float* sums) {
+  const FloatTag d;
+  for (int64_t channel = first_channel; channel < end_channel; channel += kLanes) {
     const int64_t left = channels - channel;
     const Floats x_center = p.x_center != nullptr ? LoadUpTo(p.x_center + channel, left) : hn::Zero(d);
     const Floats y_center = p.y_center != nullptr ? LoadUpTo(p.y_center + channel, left) : hn::Zero(d);
@@ -57,6 +66,7 @@ namespace runnel {
 namespace {
 
 HWY_EXPORT(MapRows);
+HWY_EXPORT(AddFewRows);
 HWY_EXPORT(SumRows);
 
 // So many narrow rows are joined into one, which fills whole vectors.
@@ -75,7 +85,7 @@ void MapNarrowRows(const float* x, int64_t rows, int64_t channels, const Channel
   ChannelMap joined = map;
   std::array<Row, 3> repeated;
   repeat(joined.center, repeated[0]);
-  repeat(joined.scale, repeated[1]);
+  repeat(joined.epilogue.scale, repeated[1]);
   repeat(joined.epilogue.bias, repeated[2]);
   MapChannels(x, rows / kJoinedRows, width, joined, out);
   HWY_DYNAMIC_DISPATCH(MapRows)(x, rows - rows % kJoinedRows, rows, channels, map, out);
@@ -91,21 +101,31 @@ void MapChannels(const float* x, int64_t rows, int64_t channels, const ChannelMa
   });
 }
 
-// Sums blocks of rows, then the blocks' sums. That keeps rounding errors small and the result the same
-// for any number of threads.
+void AddRows(const float* x, int64_t rows, int64_t stride, int64_t channels, const Epilogue& epilogue,
+             float* out) {
+  HWY_DYNAMIC_DISPATCH(AddFewRows)(x, rows, stride, channels, epilogue, out);
+}
+
+// Sums blocks of rows, then the blocks' sums. That keeps rounding errors small.
 void SumChannels(const ChannelProduct& product, int64_t rows, int64_t channels, float* sums) {
   constexpr int64_t kBlockRows = 64;
+  constexpr int64_t kStripChannels = 512;
   if (channels == 0) return;
-  if (rows <= kBlockRows) return HWY_DYNAMIC_DISPATCH(SumRows)(product, 0, rows, channels, sums);
-  const int64_t blocks = (rows + kBlockRows - 1) / kBlockRows;
-  const Scratch<float> partial(blocks * channels);
-  ParallelFor(blocks, kBlockRows * RowCostNs(channels), [&](int64_t begin, int64_t end) {
-    for (int64_t block = begin; block < end; ++block) {
-      const int64_t last = std::min(rows, (block + 1) * kBlockRows);
-      HWY_DYNAMIC_DISPATCH(SumRows)(product, block * kBlockRows, last, channels, &partial[block * channels]);
+  const int64_t blocks = std::max<int64_t>((rows + kBlockRows - 1) / kBlockRows, 1);
+  const int64_t strips = (channels + kStripChannels - 1) / kStripChannels;
+  std::optional<Scratch<float>> partial;
+  float* const out = blocks > 1 ? partial.emplace(blocks * channels).data() : sums;
+  const double part_ns = static_cast<double>(std::min(rows, kBlockRows)) * RowCostNs(channels / strips);
+  ParallelFor(blocks * strips, part_ns, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      const int64_t block = part / strips;
+      const int64_t first = part % strips * kStripChannels;
+      HWY_DYNAMIC_DISPATCH(SumRows)
+      (product, block * kBlockRows, std::min(rows, (block + 1) * kBlockRows), channels, first,
+       std::min(channels, first + kStripChannels), out + block * channels);
     }
   });
-  SumChannels({.x = partial.data()}, blocks, channels, sums);
+  if (blocks > 1) SumChannels({.x = out}, blocks, channels, sums);
 }
 
 }  // namespace runnel

@@ -10,14 +10,18 @@ namespace runnel {
 
 struct ChannelMap {
   const float* center = nullptr;  // May be null, for 0.
-  const float* scale = nullptr;   // May be null, for 1.
   Epilogue epilogue;
 };
 
-// out = epilogue((x - center) * scale). `out` may be `x`.
+// out = epilogue(x - center). `out` may be `x`.
 void MapChannels(const float* x, int64_t rows, int64_t channels, const ChannelMap& map, float* out);
 
-// sums = the sum over rows of (x - x_center) * (y - y_center). A null center is 0 and a null y is 1.
+// out = epilogue(the sum of a few rows that lie `stride` apart), on the calling thread.
+void AddRows(const float* x, int64_t rows, int64_t stride, int64_t channels, const Epilogue& epilogue,
+             float* out);
+
+// sums = the sum over rows of (x - x_center) * (y - y_center). A null center is 0 and a null y is 1. `sums`
+// may be `x`.
 struct ChannelProduct {
   const float* x = nullptr;
   const float* x_center = nullptr;

@@ -1,31 +1,24 @@
 #include "compute/dnn/convolution.h"
 
-#include <chrono>
-#include <cmath>
-#include <cstring>
-
 #include "base/allocator.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compute/cast.h"
-#include "compute/dnn/algorithm_choice.h"
+#include "compute/copy.h"
 #include "compute/dnn/channels.h"
 #include "compute/dnn/depthwise.h"
 #include "compute/dnn/image_patches.h"
+#include "compute/dnn/tiled_product.h"
+#include "compute/dnn/window_sweeps.h"
 #include "compute/dnn/winograd.h"
-#include "tensor/dispatch.h"
+#include "compute/dnn/winograd_guard.h"
+#include "compute/reduce.h"
 
 namespace runnel {
 namespace {
 
-// The numbers of oneDNN's layouts start from 0.
-constexpr WeightCache::Layout kPlainLayout = {-1};
-
-// The arithmetic, and writing the output.
-double CostNs(const ConvShape& s) {
-  return s.MultiplyAdds() / 60 +
-         static_cast<double>(s.window.batch * s.window.OutputPixels() * s.output_channels) / 8;
-}
+// What is derived from a filter. The second figure of a layout tells forms of one kind apart.
+enum Derived : int64_t { kGroupPanels, kChannelWeights, kWinograd, kTurned };
 
 // A convolution that is a plain product of [pixels, input channels] and the filter.
 bool IsPointwise(const ConvShape& shape) {
@@ -36,52 +29,103 @@ bool IsPointwise(const ConvShape& shape) {
          });
 }
 
+// With any number of filters for each channel.
 bool IsDepthwise(const ConvShape& shape) {
-  return shape.window.IsFlat() && shape.groups > 1 && shape.GroupInputs() == 1 && shape.GroupOutputs() == 1;
+  return shape.window.IsFlat() && shape.groups > 1 && shape.GroupInputs() == 1;
 }
 
-// oneDNN keeps these figures, and products of them, in 32 bits.
-bool SuitsOneDnn(const ConvShape& shape) {
-  constexpr int64_t kLimit = 1 << 16;
-  return shape.MultiplyAdds() > 0 && shape.window.InputPixels() > 0 &&
-         std::all_of(shape.window.axes.begin(), shape.window.axes.end(), [](const WindowAxis& axis) {
-           const int64_t reach = std::max({axis.stride, axis.dilation, axis.Extent(), axis.padding});
-           return std::max(reach, axis.PaddingAfter()) <= kLimit;
-         });
+bool IsCommon(const ConvShape& shape, DType dtype) {
+  return dtype == DType::kFloat && shape.MultiplyAdds() > 0 && shape.window.InputPixels() > 0 &&
+         ImagePatches::Suits(shape);
 }
 
-// Each pass sums products of two of input, filter and output into the third, over the same triples.
-template <class T>
-void DirectPass(ConvPass pass, const ConvShape& s, const T* first, const T* second, T* result) {
-  const int64_t inputs = s.GroupInputs();
-  const int64_t outputs = s.GroupOutputs();
-  const auto run_pixels = [&](int64_t begin, int64_t end) {
-    for (int64_t pixel = begin; pixel < end; ++pixel) {
-      s.window.ForEachTap(pixel, [&](int64_t tap, int64_t source) {
-        for (int64_t channel = 0; channel < s.input_channels; ++channel) {
-          const int64_t group_start = channel / inputs * outputs;
-          const int64_t x = source * s.input_channels + channel;
-          const int64_t w = (tap * inputs + channel % inputs) * s.output_channels + group_start;
-          const int64_t y = pixel * s.output_channels + group_start;
-          if (pass == ConvPass::kForward) {
-            for (int64_t i = 0; i < outputs; ++i) result[y + i] += first[x] * second[w + i];
-          } else if (pass == ConvPass::kInputGradient) {
-            for (int64_t i = 0; i < outputs; ++i) result[x] += first[y + i] * second[w + i];
-          } else {
-            for (int64_t i = 0; i < outputs; ++i) result[w + i] += first[x] * second[y + i];
-          }
-        }
-      });
+// A depthwise input with each channel once for each of its filters, so that it has as many as the output.
+Tensor RepeatChannels(const ConvShape& shape, const Tensor& input) {
+  if (shape.GroupOutputs() == 1) return input;
+  return ReadStrided({input.elements(), shape.GroupOutputs()}, input, {0, {1, 0}});
+}
+
+// With no stride, an input's gradient is the convolution of the output's with the filter turned about.
+std::optional<ConvShape> Turned(const ConvShape& shape) {
+  ConvShape turned = {shape.window, shape.output_channels, shape.input_channels, shape.groups};
+  for (WindowAxis& axis : turned.window.axes) {
+    if (axis.stride != 1 || axis.padding >= axis.Extent()) return std::nullopt;
+    std::swap(axis.input, axis.output);
+    axis.padding = axis.Extent() - 1 - axis.padding;
+  }
+  return ImagePatches::Suits(turned) ? std::optional(turned) : std::nullopt;
+}
+
+Tensor TurnFilter(const ConvShape& s, const Tensor& filter) {
+  const int64_t tap_floats = s.GroupInputs() * s.output_channels;
+  return ReadStrided({s.window.Taps(), s.GroupOutputs(), s.groups, s.GroupInputs()}, filter,
+                     {filter.elements() - tap_floats, {-tap_floats, 1, s.GroupOutputs(), s.output_channels}});
+}
+
+// Each group's part of the filter, as the right-hand side of `product`.
+Tensor PackGroups(const ConvShape& shape, const MatMulShape& product, const Tensor& filter) {
+  Tensor panels(DType::kFloat, {shape.groups, product.k * NativePanelFormat().Padded(product.n)});
+  for (int64_t group = 0; group < shape.groups; ++group) {
+    PackPanels(product, filter.data<float>() + group * shape.GroupOutputs(),
+               panels.mutable_data<float>() + group * panels.dim(1));
+  }
+  return panels;
+}
+
+// Calls visit(window, first input pixel, first output pixel) for parts that cover the input: whole images, or
+// else bands of one. Each part's window has the outputs that read it, and about `most_outputs` of them at
+// most.
+void ForEachBand(const Window& whole, int64_t most_outputs,
+                 absl::FunctionRef<void(const Window&, int64_t, int64_t)> visit) {
+  Window part = whole;
+  if (const int64_t images = most_outputs / whole.OutputPixels(); images > 0) {
+    for (int64_t image = 0; image < whole.batch; image += images) {
+      part.batch = std::min(images, whole.batch - image);
+      visit(part, image * whole.InputPixels(), image * whole.OutputPixels());
     }
-  };
-  // Threads take pixels, or whole images, so that no two add to the same element.
-  const int64_t pixels = s.window.batch * s.window.OutputPixels();
-  const int64_t unit = pass == ConvPass::kForward         ? 1
-                       : pass == ConvPass::kInputGradient ? s.window.OutputPixels()
-                                                          : pixels;
-  const int64_t units = pixels / unit;
-  ParallelFor(units, s.MultiplyAdds() / static_cast<double>(units),
-              [&](int64_t begin, int64_t end) { run_pixels(begin * unit, end * unit); });
+    return;
+  }
+  int index = 0;
+  while (index < 2 && whole.axes[index].input == 1 && whole.axes[index].output == 1) ++index;
+  const WindowAxis& axis = whole.axes[index];
+  const int64_t inputs_across = whole.InputPixels() / axis.input;
+  const int64_t outputs_across = whole.OutputPixels() / axis.output;
+  const int64_t length = std::max(most_outputs / outputs_across * axis.stride, 2 * axis.Extent());
+  part.batch = 1;
+  for (int64_t image = 0; image < whole.batch; ++image) {
+    for (int64_t first = 0; first < axis.input; first += length) {
+      WindowAxis& band = part.axes[index];
+      band.input = std::min(length, axis.input - first);
+      const int64_t reaching =
+          CeilDiv(std::max<int64_t>(first + axis.padding + 1 - axis.Extent(), 0), axis.stride);
+      const int64_t first_output = std::min(reaching, axis.output - 1);
+      band.output =
+          std::clamp(CeilDiv(first + band.input + axis.padding, axis.stride), first_output + 1, axis.output) -
+          first_output;
+      band.padding = first - axis.Start(first_output);
+      visit(part, (image * axis.input + first) * inputs_across,
+            (image * axis.output + first_output) * outputs_across);
+    }
+  }
+}
+
+// The outputs at `pixels` alone. `all` is the product that gives every pixel's.
+void ConvolvePixels(const MatMulShape& all, std::span<const int64_t> pixels, const Tensor& image,
+                    const Tensor& filter, const MatMul& matmul, const Epilogue& epilogue, float* output) {
+  std::vector<int64_t> offsets;
+  offsets.reserve(pixels.size());
+  for (const int64_t pixel : pixels) offsets.push_back(all.patches.row_offsets[pixel]);
+  MatMulShape some = all;
+  some.m = std::ssize(pixels);
+  some.patches.row_offsets = offsets.data();
+  Tensor sums(DType::kFloat, {some.m, some.n});
+  matmul.Run(some, image, filter, {}, sums);
+  ParallelFor(some.m, 10 + 0.1 * static_cast<double>(some.n), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t offset = pixels[row] * some.n;
+      AddRows(sums.data<float>() + row * some.n, 1, 0, some.n, epilogue.From(0, offset), output + offset);
+    }
+  });
 }
 
 }  // namespace
@@ -100,147 +144,161 @@ void Convolution::RunUncommon(ConvPass pass, const ConvShape& shape, const Tenso
     if (pass == ConvPass::kFilterGradient) FilterGradient(shape, wide_first, wide_second, wide);
     result = CastTo(dtype, wide);
   } else {
-    Dispatch<Types<float, double, int32_t>>(dtype, [&]<class T>() {
-      std::memset(result.mutable_raw(), 0, result.byte_size());
-      DirectPass(pass, shape, first.data<T>(), second.data<T>(), result.mutable_data<T>());
-    });
+    ConvolveDirectly(pass, shape, first, second, result);
   }
-}
-
-Tensor Convolution::ScaledFilter(const Tensor& filter) const {
-  if (is_packed_) return Unpacked(filter);
-  if (!scale_.has_value()) return filter;
-  Tensor scaled(DType::kFloat, filter.shape());
-  MapChannels(filter.data<float>(), filter.elements() / scale_.elements(), scale_.elements(),
-              {.scale = scale_.data<float>()}, scaled.mutable_data<float>());
-  return scaled;
-}
-
-Tensor Convolution::PackedFilter(const onednn::Convolution& primitive, const Tensor& filter) const {
-  const auto pack = [&] {
-    const Tensor source = ScaledFilter(filter);
-    Tensor packed(DType::kFloat, {primitive.packed_floats()});
-    primitive.Pack(source.data<float>(), packed.mutable_data<float>());
-    return packed;
-  };
-  Tensor kept = packed_filter_.Find(filter, {primitive.packed_layout()}, pack);
-  return kept.has_value() ? kept : pack();
 }
 
 void Convolution::Forward(const ConvShape& shape, const Tensor& input, const Tensor& filter,
                           const Epilogue& epilogue, Tensor& output) const {
   if (output.elements() == 0) return;
-  Require(!is_packed_ || CanPackInPlace(shape.output_channels), "this filter cannot have been packed");
-  if (output.dtype() != DType::kFloat) return RunUncommon(ConvPass::kForward, shape, input, filter, output);
-  ForwardFloat(FastestTileSize(shape, input, filter), shape, input, filter, epilogue, output);
-}
-
-int Convolution::FastestTileSize(const ConvShape& shape, const Tensor& input, const Tensor& filter) const {
-  if (!allows_any_algorithm_ || !SuitsOneDnn(shape)) return 0;
-  return ChooseTileSize(shape, [&](int tile_size) {
-    constexpr int kMostRuns = 4;
-    constexpr double kEnoughNs = 20e6;
-    const Convolution trial({.is_constant = true, .is_packed = is_packed_});
-    Tensor output(DType::kFloat, {shape.window.batch, shape.window.OutputPixels(), shape.output_channels});
-    double least_ns = INFINITY;
-    // The first run also packs the filter.
-    for (int run = 0; run < 2 || (run < kMostRuns && least_ns < kEnoughNs); ++run) {
-      const auto start = std::chrono::steady_clock::now();
-      trial.ForwardFloat(tile_size, shape, input, filter, {}, output);
-      least_ns = std::min(
-          least_ns,
-          std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
-    }
-    return least_ns;
-  });
-}
-
-bool Convolution::TryWinograd(int tile_size, const ConvShape& shape, const Tensor& input,
-                              const Tensor& filter, const Epilogue& epilogue, Tensor& output) const {
-  if (!Winograd::IsTame(input)) return false;
-  const Winograd winograd(shape, tile_size);
-  const auto transform = [&] {
-    const Tensor scaled = ScaledFilter(filter);
-    return Winograd::IsTame(scaled) ? winograd.Transform(scaled) : Tensor(DType::kFloat, {0});
-  };
-  Tensor transformed = packed_filter_.Find(filter, {kPlainLayout[0], tile_size}, transform);
-  if (!transformed.has_value()) transformed = transform();
-  if (transformed.elements() == 0) return false;
-  winograd.Convolve(input.data<float>(), transformed, epilogue, output.mutable_data<float>());
-  return true;
-}
-
-void Convolution::ForwardFloat(int tile_size, const ConvShape& shape, const Tensor& input,
-                               const Tensor& filter, const Epilogue& epilogue, Tensor& output) const {
-  if (tile_size != 0 && TryWinograd(tile_size, shape, input, filter, epilogue, output)) return;
   const int64_t channels = shape.output_channels;
   const int64_t pixels = output.elements() / channels;
-  float* out = output.mutable_data<float>();
-  if (!SuitsOneDnn(shape)) {
+  Require(!is_packed_ || CanPackInPlace(channels), "this filter cannot have been packed");
+  if (output.dtype() != DType::kFloat) return RunUncommon(ConvPass::kForward, shape, input, filter, output);
+  if (!IsCommon(shape, DType::kFloat)) {
     Tensor sums(DType::kFloat, output.shape());
-    RunUncommon(ConvPass::kForward, shape, input, is_packed_ ? Unpacked(filter) : filter, sums);
-    const float* scale = scale_.has_value() ? scale_.data<float>() : nullptr;
-    return MapChannels(sums.data<float>(), pixels, channels, {.scale = scale, .epilogue = epilogue}, out);
+    RunUncommon(ConvPass::kForward, shape, input, PlainFilter(filter), sums);
+    return MapChannels(sums.data<float>(), pixels, channels, {.epilogue = epilogue},
+                       output.mutable_data<float>());
   }
   if (IsPointwise(shape)) {
     const int64_t depth = shape.input_channels;
     return matmul_.Run({pixels, depth, channels, {depth, 1}, {channels, 1}, channels}, input, filter,
                        epilogue, output);
   }
-  // oneDNN has vector code for older processors than the panel kernel does.
-  if (shape.groups == 1 && NativePanelFormat().lanes > 1 && ImagePatches::Suits(shape.window)) {
-    const ImagePatches patches(shape.window, shape.input_channels, input);
-    const int64_t depth = shape.window.Taps() * shape.input_channels;
-    return matmul_.Run({pixels, depth, channels, {0, 1}, {channels, 1}, channels, {}, patches.offsets()},
-                       patches.image(), filter, epilogue, output);
-  }
   if (IsDepthwise(shape)) {
-    const auto scaled = [&] { return ScaledFilter(filter); };
-    Tensor weights =
-        scale_.has_value() || is_packed_ ? packed_filter_.Find(filter, kPlainLayout, scaled) : filter;
-    if (!weights.has_value()) weights = scaled();
-    return ConvolveDepthwise(shape.window, channels, input.data<float>(), weights.data<float>(), epilogue,
-                             out);
+    return ConvolveDepthwise(shape.window, channels, RepeatChannels(shape, input).data<float>(),
+                             PlainFilter(filter).data<float>(), epilogue, output.mutable_data<float>());
   }
+  if (shape.groups > 1) return ForwardInGroups(shape, input, filter, epilogue, output);
+  if (allows_any_algorithm_ && TryWinograd(shape, input, filter, epilogue, output)) return;
+  ImagePatches patches(shape, input);
+  matmul_.Run(patches.TimesFilter(), patches.image(), filter, epilogue, output);
+}
 
-  const ThreadLease lease(CostNs(shape));
-  const bool accumulates = epilogue.residual == out;
-  const auto primitive = primitives_.Get({.shape = shape,
-                                          .threads = lease.threads(),
-                                          .has_bias = epilogue.bias != nullptr,
-                                          .accumulates = accumulates});
-  const Tensor packed = PackedFilter(*primitive, filter);
-  primitive->Forward(input.data<float>(), packed.data<float>(), epilogue.bias, out);
-  // oneDNN's own activations turn NaN into 0, which would hide a model that has diverged.
-  const Epilogue rest = {.residual = accumulates ? nullptr : epilogue.residual,
-                         .activation = epilogue.activation};
-  if (!rest.IsEmpty()) MapChannels(out, pixels, channels, {.epilogue = rest}, out);
+bool Convolution::TryWinograd(const ConvShape& shape, const Tensor& input, const Tensor& filter,
+                              const Epilogue& epilogue, Tensor& output) const {
+  const int tile_size = Winograd::TileSizeFor(shape);
+  if (tile_size == 0) return false;
+  const Tensor weights = derived_filter_.Get(
+      filter, {kChannelWeights}, [&] { return ChannelWeightsIfTrained(shape, PlainFilter(filter)); });
+  if (weights.elements() == 0) return false;
+  const TileDivision division = DivideTiles(shape, tile_size, input.data<float>(), weights.data<float>());
+  if (2 * std::ssize(division.direct_pixels) > shape.window.batch * shape.window.OutputPixels()) return false;
+  const Winograd winograd(shape, tile_size);
+  const Tensor transformed = derived_filter_.Get(filter, {kWinograd, tile_size},
+                                                 [&] { return winograd.Transform(PlainFilter(filter)); });
+  float* const out = output.mutable_data<float>();
+  winograd.Convolve(input.data<float>(), transformed, division.even_tiles, epilogue, out);
+  if (division.direct_pixels.empty()) return true;
+  ImagePatches patches(shape, input);
+  ConvolvePixels(patches.TimesFilter(), division.direct_pixels, patches.image(), filter, matmul_, epilogue,
+                 out);
+  return true;
+}
+
+void Convolution::ForwardInGroups(const ConvShape& shape, const Tensor& input, const Tensor& filter,
+                                  const Epilogue& epilogue, Tensor& output) const {
+  ImagePatches patches(shape, input);
+  const MatMulShape whole = patches.TimesFilter();
+  const Tensor packed = derived_filter_.Get(filter, {kGroupPanels, shape.groups},
+                                            [&] { return PackGroups(shape, whole, PlainFilter(filter)); });
+  // The groups take turns at a block of pixels, whose channels stay in the cache meanwhile.
+  constexpr int64_t kBlockPixels = 48;
+  const int64_t parts = CeilDiv(whole.m, kBlockPixels) * shape.groups;
+  float* const out = output.mutable_data<float>();
+  ParallelItems(parts, ProductCostNs(whole) * static_cast<double>(shape.groups) / static_cast<double>(parts),
+                [&](Items& items) {
+                  MatMulShape block = whole;
+                  while (const std::optional<int64_t> part = items.Next()) {
+                    const int64_t pixel = *part / shape.groups * kBlockPixels;
+                    const int64_t group = *part % shape.groups;
+                    const int64_t offset = pixel * whole.c_row_stride + group * whole.n;
+                    block.m = std::min(kBlockPixels, whole.m - pixel);
+                    block.patches = whole.patches.From(pixel, 0);
+                    MultiplyInTiles(block, patches.image().data<float>() + group * shape.GroupInputs(),
+                                    {packed.data<float>() + group * packed.dim(1), true},
+                                    epilogue.From(group * whole.n, offset), out + offset);
+                  }
+                });
 }
 
 void Convolution::InputGradient(const ConvShape& shape, const Tensor& output_gradient, const Tensor& filter,
                                 Tensor& input_gradient) const {
-  constexpr ConvPass kPass = ConvPass::kInputGradient;
-  if (input_gradient.dtype() != DType::kFloat || !SuitsOneDnn(shape)) {
-    return RunUncommon(kPass, shape, output_gradient, filter, input_gradient);
+  if (!IsCommon(shape, input_gradient.dtype()))
+    return RunUncommon(ConvPass::kInputGradient, shape, output_gradient, filter, input_gradient);
+  const int64_t inputs = shape.input_channels;
+  const int64_t outputs = shape.output_channels;
+  if (IsPointwise(shape)) {
+    return matmul_.Run(
+        {input_gradient.elements() / inputs, outputs, inputs, {outputs, 1}, {1, outputs}, inputs},
+        output_gradient, filter, {}, input_gradient);
   }
-  const ThreadLease lease(CostNs(shape));
-  const auto primitive = primitives_.Get({shape, kPass, lease.threads()});
-  const Tensor packed = PackedFilter(*primitive, filter);
-  primitive->InputGradient(output_gradient.data<float>(), packed.data<float>(),
-                           input_gradient.mutable_data<float>());
+  if (IsDepthwise(shape) && outputs > inputs) {
+    Tensor apart(DType::kFloat, {input_gradient.elements(), shape.GroupOutputs()});
+    InputGradient({shape.window, outputs, outputs, outputs}, output_gradient, filter, apart);
+    return Reduce(FindReducer(Reduction::kSum, DType::kFloat), apart, std::array{false, true},
+                  input_gradient);
+  }
+  // A few channels would leave most of a panel empty, where their patches fill it.
+  const bool is_wide = IsDepthwise(shape) || 2 * shape.GroupInputs() > NativePanelFormat().lanes;
+  if (const std::optional<ConvShape> turned = is_wide ? Turned(shape) : std::nullopt) {
+    return Forward(
+        *turned, output_gradient,
+        turned_filter_.Get(filter, {kTurned, shape.groups}, [&] { return TurnFilter(shape, filter); }), {},
+        input_gradient);
+  }
+  if (!IsDepthwise(shape)) return InputGradientByPatches(shape, output_gradient, filter, input_gradient);
+  DepthwiseInputGradient(shape.window, inputs, output_gradient.data<float>(), filter.data<float>(),
+                         input_gradient.mutable_data<float>());
+}
+
+void Convolution::InputGradientByPatches(const ConvShape& shape, const Tensor& output_gradient,
+                                         const Tensor& filter, Tensor& input_gradient) const {
+  constexpr int64_t kBandFloats = 1 << 20;
+  constexpr int64_t kFewestBandPixels = 256;
+  const int64_t outputs = shape.output_channels;
+  const MatMulShape of_pixel = {
+      1, shape.GroupOutputs(), shape.window.Taps() * shape.GroupInputs(), {outputs, 1}, {1, outputs}};
+  const Tensor packed = turned_filter_.Get(filter, {kGroupPanels, shape.groups},
+                                           [&] { return PackGroups(shape, of_pixel, filter); });
+  float* const out = input_gradient.mutable_data<float>();
+  const auto run_band = [&](const Window& band, int64_t first_input, int64_t first_output) {
+    MatMulShape product = of_pixel;
+    product.m = band.batch * band.OutputPixels();
+    product.c_row_stride = product.n;
+    ParallelFor(shape.groups, ProductCostNs(product), [&](int64_t begin, int64_t end) {
+      const Scratch<float> patches(product.m * product.n);
+      for (int64_t group = begin; group < end; ++group) {
+        MultiplyInTiles(product, output_gradient.data<float>() + first_output * outputs + group * product.k,
+                        {packed.data<float>() + group * packed.dim(1), true}, {}, patches.data());
+        FoldPatches(band, shape.GroupInputs(), patches.data(),
+                    out + first_input * shape.input_channels + group * shape.GroupInputs(),
+                    shape.input_channels);
+      }
+    });
+  };
+  ForEachBand(shape.window, std::max(kBandFloats / (of_pixel.n * shape.groups), kFewestBandPixels), run_band);
 }
 
 void Convolution::FilterGradient(const ConvShape& shape, const Tensor& input, const Tensor& output_gradient,
                                  Tensor& filter_gradient) const {
-  constexpr ConvPass kPass = ConvPass::kFilterGradient;
-  if (filter_gradient.dtype() != DType::kFloat || !SuitsOneDnn(shape)) {
-    return RunUncommon(kPass, shape, input, output_gradient, filter_gradient);
+  if (!IsCommon(shape, filter_gradient.dtype()))
+    return RunUncommon(ConvPass::kFilterGradient, shape, input, output_gradient, filter_gradient);
+  const int64_t inputs = shape.input_channels;
+  const int64_t outputs = shape.output_channels;
+  if (IsPointwise(shape)) {
+    return MatMul().Run({inputs, input.elements() / inputs, outputs, {1, inputs}, {outputs, 1}, outputs},
+                        input, output_gradient, {}, filter_gradient);
   }
-  const ThreadLease lease(CostNs(shape));
-  const auto primitive = primitives_.Get({shape, kPass, lease.threads()});
-  const Scratch<float> packed(primitive->packed_floats());
-  primitive->FilterGradient(input.data<float>(), output_gradient.data<float>(), packed.data());
-  primitive->Unpack(packed.data(), filter_gradient.mutable_data<float>());
+  if (IsDepthwise(shape)) {
+    return DepthwiseFilterGradient(shape.window, outputs, RepeatChannels(shape, input).data<float>(),
+                                   output_gradient.data<float>(), filter_gradient.mutable_data<float>());
+  }
+  ImagePatches patches(shape, input);
+  MatMulShape product = patches.TransposedTimesGradient();
+  product.batch.Nest(shape.groups, {shape.GroupInputs(), product.n, product.n});
+  MatMul().Run(product, patches.image(), output_gradient, {}, filter_gradient);
 }
 
 }  // namespace runnel

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "compute/dnn/matmul.h"
-#include "compute/dnn/onednn.h"
 #include "compute/dnn/weight_cache.h"
 #include "compute/dnn/window.h"
 #include "tensor/tensor.h"
@@ -15,10 +14,10 @@ namespace runnel {
 class Convolution {
  public:
   explicit Convolution(const WeightTraits& filter_traits = {})
-      : scale_(filter_traits.scale),
-        allows_any_algorithm_(filter_traits.allows_any_algorithm),
+      : allows_any_algorithm_(filter_traits.allows_any_algorithm),
         is_packed_(filter_traits.is_packed),
-        packed_filter_(filter_traits.is_constant),
+        derived_filter_(filter_traits.is_constant),
+        turned_filter_(filter_traits.is_constant),
         matmul_(filter_traits) {}
 
   // Only float takes an epilogue.
@@ -30,24 +29,29 @@ class Convolution {
                       Tensor& filter_gradient) const;
 
  private:
-  int FastestTileSize(const ConvShape& shape, const Tensor& input, const Tensor& filter) const;
-  // By Winograd's algorithm if `tile_size` is not 0 and the values allow it.
-  void ForwardFloat(int tile_size, const ConvShape& shape, const Tensor& input, const Tensor& filter,
-                    const Epilogue& epilogue, Tensor& output) const;
-  bool TryWinograd(int tile_size, const ConvShape& shape, const Tensor& input, const Tensor& filter,
+  // False, with nothing written, if the shape or the values call for the direct sum.
+  bool TryWinograd(const ConvShape& shape, const Tensor& input, const Tensor& filter,
                    const Epilogue& epilogue, Tensor& output) const;
-  // For empty tensors, other dtypes and windows that oneDNN cannot take.
+  void ForwardInGroups(const ConvShape& shape, const Tensor& input, const Tensor& filter,
+                       const Epilogue& epilogue, Tensor& output) const;
+  // As the transpose of the forward product, whose patches are then added up.
+  void InputGradientByPatches(const ConvShape& shape, const Tensor& output_gradient, const Tensor& filter,
+                              Tensor& input_gradient) const;
+  // For empty tensors, other dtypes and windows that are mostly padding.
   void RunUncommon(ConvPass pass, const ConvShape& shape, const Tensor& first, const Tensor& second,
                    Tensor& result) const;
-  Tensor ScaledFilter(const Tensor& filter) const;
-  Tensor PackedFilter(const onednn::Convolution& primitive, const Tensor& filter) const;
+  Tensor PlainFilter(const Tensor& filter) const { return is_packed_ ? Unpacked(filter) : filter; }
 
-  const Tensor scale_;
   const bool allows_any_algorithm_;
   const bool is_packed_;
-  mutable WeightCache packed_filter_;
-  mutable onednn::PrimitiveCache<onednn::Convolution> primitives_;
+  mutable WeightCache derived_filter_;
+  // The filter with which a forward pass gives the input's gradient.
+  mutable WeightCache turned_filter_;
   const MatMul matmul_;
 };
+
+// Any pass by its definition, in a plain loop, for float, double and int32. No tensor is empty.
+void ConvolveDirectly(ConvPass pass, const ConvShape& shape, const Tensor& first, const Tensor& second,
+                      Tensor& result);
 
 }  // namespace runnel

@@ -1,6 +1,6 @@
 #include "compute/dnn/depthwise.h"
 
-#include "base/balanced_for.h"
+#include "base/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/dnn/depthwise.cc"
@@ -47,9 +47,7 @@ HWY_INLINE void ConvolveTile(const Run& run, int64_t channel, int64_t count) {
       });
     }
   }
-  Epilogue epilogue = run.epilogue;
-  if (epilogue.bias != nullptr) epilogue.bias += channel;
-  StoreTile(sums, epilogue, run.output, run.output_offset + channel, run.channels, count);
+  StoreTile(sums, run.epilogue.From(channel), run.output, run.output_offset + channel, run.channels, count);
 }
 
 template <int kPixels>
@@ -104,9 +102,7 @@ HWY_INLINE void ConvolveStripTile(const Strip& strip, int64_t channel, int64_t c
       x += channels;
     }
   }
-  Epilogue epilogue = run.epilogue;
-  if (epilogue.bias != nullptr) epilogue.bias += channel;
-  StoreTile(sums, epilogue, run.output, run.output_offset + channel, channels, count);
+  StoreTile(sums, run.epilogue.From(channel), run.output, run.output_offset + channel, channels, count);
 }
 
 template <int kSize, int kStride>
@@ -189,9 +185,7 @@ void ConvolveDepthwise(const Window& window, int64_t channels, const float* inpu
                        const Epilogue& epilogue, float* output) {
   const double row_ns =
       static_cast<double>(window.axes[2].output * channels) * static_cast<double>(window.Taps()) / 20;
-  constexpr double kPieceNs = 4000;
-  const auto grain = static_cast<int64_t>(kPieceNs / std::max(row_ns, 1.0)) + 1;
-  BalancedFor(window.batch * window.axes[1].output, grain, row_ns, [&](int64_t begin, int64_t end) {
+  ParallelFor(window.batch * window.axes[1].output, row_ns, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(ConvolveRows)(window, channels, input, filter, epilogue, output, begin, end);
   });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 namespace runnel {
 
 struct Activation {
@@ -12,16 +14,25 @@ struct Activation {
 };
 
 // What a float matmul or convolution does to each sum before it is stored:
-// activation(sum + bias + residual).
+// activation(sum * scale + bias + residual), rounded after each step as separate ops would.
 struct Epilogue {
-  // One value for each column or output channel. May be null.
+  // Each has one value for each column or output channel, or is null.
+  const float* scale = nullptr;
   const float* bias = nullptr;
   // Laid out as the result, which it may be. May be null.
   const float* residual = nullptr;
   Activation activation;
 
   bool IsEmpty() const {
-    return bias == nullptr && residual == nullptr && activation.kind == Activation::kNone;
+    return scale == nullptr && bias == nullptr && residual == nullptr && activation.kind == Activation::kNone;
+  }
+
+  // For the part of the result that starts at this column, and `offset` elements into the whole.
+  Epilogue From(int64_t column, int64_t offset = 0) const {
+    const auto skip = [](const float* values, int64_t count) {
+      return values != nullptr ? values + count : nullptr;
+    };
+    return {skip(scale, column), skip(bias, column), skip(residual, offset), activation};
   }
 };
 

@@ -1,11 +1,15 @@
 #include "compute/dnn/image_patches.h"
 
+#include <numeric>
+
 #include "base/parallel.h"
 
 namespace runnel {
 namespace {
 
-constexpr double kMostPaddedGrowth = 4;
+constexpr double kMostPaddedGrowth = 8;
+// A padded image of this many floats is harmless, however small the image itself.
+constexpr double kSmallImage = 16 << 20;
 
 int64_t PaddedSize(const WindowAxis& axis) { return axis.padding + axis.input + axis.PaddingAfter(); }
 
@@ -39,39 +43,74 @@ Tensor Padded(const Window& window, int64_t channels, const Tensor& input) {
 
 }  // namespace
 
-bool ImagePatches::Suits(const Window& window) {
-  double growth = 1;
-  for (const WindowAxis& axis : window.axes) {
-    growth *= static_cast<double>(PaddedSize(axis)) / static_cast<double>(axis.input);
-  }
-  return growth <= kMostPaddedGrowth;
+bool ImagePatches::Suits(const ConvShape& shape) {
+  const auto channels = static_cast<double>(shape.window.batch * shape.input_channels);
+  double padded = channels;
+  for (const WindowAxis& axis : shape.window.axes) padded *= static_cast<double>(PaddedSize(axis));
+  return padded <= std::max(kSmallImage,
+                            kMostPaddedGrowth * channels * static_cast<double>(shape.window.InputPixels()));
 }
 
-ImagePatches::ImagePatches(const Window& window, int64_t channels, const Tensor& input)
-    : image_(Padded(window, channels, input)), row_offsets_(window.batch * window.OutputPixels()) {
-  const auto& [d, h, w] = window.axes;
-  const int64_t row_floats = PaddedSize(w) * channels;
-  const int64_t plane_floats = PaddedSize(h) * row_floats;
+ImagePatches::ImagePatches(const ConvShape& shape, const Tensor& input)
+    : shape_(shape), image_(Padded(shape.window, shape.input_channels, input)) {}
 
-  int64_t* offset = row_offsets_.data();
-  for (int64_t plane = 0; plane < window.batch * d.output; ++plane) {
-    const int64_t start = (plane / d.output * PaddedSize(d) + plane % d.output * d.stride) * plane_floats;
-    for (int64_t y = 0; y < h.output; ++y) {
-      for (int64_t x = 0, at = start + y * h.stride * row_floats; x < w.output; ++x) {
-        *offset++ = at + x * w.stride * channels;
-      }
-    }
-  }
+int64_t ImagePatches::RowOffset(int64_t output_row) const {
+  const auto& [d, h, w] = shape_.window.axes;
+  const int64_t plane = output_row / h.output;
+  const int64_t z = plane / d.output * PaddedSize(d) + plane % d.output * d.stride;
+  return (z * PaddedSize(h) + output_row % h.output * h.stride) * PaddedSize(w) * shape_.input_channels;
+}
 
-  // With no dilation, the taps of a filter row lie side by side.
-  const int64_t runs_in_row = w.dilation == 1 ? 1 : w.size;
-  run_offsets_.reserve(d.size * h.size * runs_in_row);
-  for (int64_t z = 0; z < d.size; ++z) {
-    for (int64_t y = 0; y < h.size; ++y) {
-      const int64_t start = z * d.dilation * plane_floats + y * h.dilation * row_floats;
-      for (int64_t x = 0; x < runs_in_row; ++x) run_offsets_.push_back(start + x * w.dilation * channels);
+int64_t ImagePatches::TapOffset(int64_t tap) const {
+  const auto& [d, h, w] = shape_.window.axes;
+  const int64_t y = tap / (h.size * w.size) * d.dilation * PaddedSize(h) + tap / w.size % h.size * h.dilation;
+  return (y * PaddedSize(w) + tap % w.size * w.dilation) * shape_.input_channels;
+}
+
+MatMulShape ImagePatches::TimesFilter() {
+  const Window& window = shape_.window;
+  const WindowAxis& w = window.axes[2];
+  const int64_t pixels = window.batch * window.OutputPixels();
+  const int64_t step = w.stride * shape_.input_channels;
+  row_offsets_ = Tensor(DType::kInt64, {pixels});
+  auto* const offsets = row_offsets_.mutable_data<int64_t>();
+  ParallelFor(pixels / w.output, 10 + static_cast<double>(w.output) / 2, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      int64_t* offset = offsets + row * w.output;
+      for (int64_t left = w.output, at = RowOffset(row); left > 0; --left, at += step) *offset++ = at;
     }
-  }
+  });
+  // With one group and no dilation, the taps of a filter row lie side by side.
+  const int64_t taps_in_run = w.dilation == 1 && shape_.groups == 1 ? w.size : 1;
+  run_offsets_.clear();
+  for (int64_t tap = 0; tap < window.Taps(); tap += taps_in_run) run_offsets_.push_back(TapOffset(tap));
+  return {.m = pixels,
+          .k = window.Taps() * shape_.GroupInputs(),
+          .n = shape_.GroupOutputs(),
+          .a = {0, 1},
+          .b = {shape_.output_channels, 1},
+          .c_row_stride = shape_.output_channels,
+          .patches = {offsets, run_offsets_.data(), taps_in_run * shape_.GroupInputs()}};
+}
+
+MatMulShape ImagePatches::TransposedTimesGradient() {
+  const Window& window = shape_.window;
+  const WindowAxis& w = window.axes[2];
+  const int64_t pixels = window.batch * window.OutputPixels();
+  const int64_t inputs = shape_.GroupInputs();
+  row_offsets_ = Tensor(DType::kInt64, {window.Taps() * inputs});
+  auto* const offsets = row_offsets_.mutable_data<int64_t>();
+  for (int64_t tap = 0; tap < window.Taps(); ++tap)
+    std::iota(offsets + tap * inputs, offsets + (tap + 1) * inputs, TapOffset(tap));
+  run_offsets_.clear();
+  for (int64_t row = 0; row < pixels / w.output; ++row) run_offsets_.push_back(RowOffset(row));
+  return {.m = window.Taps() * inputs,
+          .k = pixels,
+          .n = shape_.GroupOutputs(),
+          .a = {0, w.stride * shape_.input_channels},
+          .b = {shape_.output_channels, 1},
+          .c_row_stride = shape_.output_channels,
+          .patches = {offsets, run_offsets_.data(), w.output}};
 }
 
 }  // namespace runnel

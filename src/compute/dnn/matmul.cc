@@ -4,229 +4,116 @@
 #include <optional>
 
 #include "base/allocator.h"
-#include "base/balanced_for.h"
 #include "base/parallel.h"
 #include "compute/cast.h"
 #include "compute/dnn/channels.h"
-#include "compute/dnn/onednn.h"
-#include "compute/dnn/panel.h"
+#include "compute/dnn/tiled_product.h"
 
 namespace runnel {
 namespace {
 
-// A block of `a` and one panel of `b` stay in the second-level cache together.
-constexpr int64_t kBlockDepth = 1024;
-constexpr int64_t kBlockFloats = 64 << 10;
-// Weights this small stay there whole. Short blocks then write the result almost in order.
-constexpr int64_t kSmallWeights = 32 << 10;
-constexpr int64_t kRowsForSmallWeights = 48;
-// From this many multiply-adds on, oneDNN's set-up no longer counts.
-constexpr double kLargeProduct = 1 << 22;
-// The least work that one thread takes from another.
-constexpr double kPieceNs = 4000;
-constexpr int64_t kManyPanels = 16;
-
-int64_t CeilDiv(int64_t count, int64_t step) { return (count + step - 1) / step; }
-
-double MultiplyAdds(const MatMulShape& s) {
-  return static_cast<double>(s.m * s.n) * static_cast<double>(s.k);
-}
-
-// The arithmetic, and reading `b` once.
-double CostNs(const MatMulShape& s) { return MultiplyAdds(s) / 80 + static_cast<double>(s.k * s.n) / 16; }
-
-// Blocks hold whole runs.
-int64_t BlockDepth(const MatMulShape& s) {
-  if (s.patches.row_offsets == nullptr) return std::min(s.k, kBlockDepth);
-  const int64_t run_length = s.k / s.patches.runs;
-  return run_length * std::clamp<int64_t>(kBlockDepth / run_length, 1, s.patches.runs);
-}
-
-// All of b's panels, one after another.
-Tensor PackPanels(const MatMulShape& s, const float* b, const Tensor& scale) {
-  const PanelFormat& format = NativePanelFormat();
-  Tensor packed(DType::kFloat, {s.k, format.Padded(s.n)});
-  const auto panel_ns = static_cast<double>(s.k * format.width) / 4;
-  ParallelFor(CeilDiv(s.n, format.width), panel_ns, [&](int64_t begin, int64_t end) {
-    for (int64_t column = begin * format.width; column < end * format.width; column += format.width) {
-      const int64_t columns = std::min(format.width, s.n - column);
-      float* panel = packed.mutable_data<float>() + column * s.k;
-      PackPanel(b + column * s.b.column, s.b.row, s.b.column, s.k, columns, panel);
-      if (!scale.has_value()) continue;
-      float factors[kMaxPanelWidth] = {};
-      std::copy_n(scale.data<float>() + column, columns, factors);
-      MapChannels(panel, s.k, format.Padded(columns), {.scale = factors}, panel);
-    }
-  });
-  return packed;
-}
-
-// One product of the batch, computed panel by panel.
-class PanelMatMul {
- public:
-  PanelMatMul(const MatMulShape& shape, const float* a, const float* b, bool b_is_packed,
-              const Epilogue& epilogue, float* c)
-      : s_(shape), a_(a), b_(b), b_is_packed_(b_is_packed), epilogue_(epilogue), c_(c) {}
-
-  // Threads split the larger operand, so that each reads only its share of it.
-  void Run() const {
-    const int64_t panels = CeilDiv(s_.n, format_.width);
-    if (s_.n >= s_.m && panels > 1) {
-      ShareColumns(panels);
-    } else {
-      ShareRows();
-    }
+// A matrix times a few vectors, with both contiguous along the depth or the vectors copied so.
+struct ThinProduct {
+  // Panels would waste their lanes on one column, and their time on transposing `b` for a few rows.
+  static std::optional<ThinProduct> Of(const MatMulShape& s) {
+    constexpr int64_t kLeastDepth = 16;
+    constexpr int64_t kMostVectors = 4;
+    if (s.has_patches() || s.k < kLeastDepth) return std::nullopt;
+    if (s.n == 1 && s.a.column == 1)
+      return ThinProduct{true, s.m, s.a.row, 1, {0, s.b.row}, {0, s.c_row_stride}};
+    if (s.m <= kMostVectors && s.b.row == 1 && s.b.column != 1)
+      return ThinProduct{false, s.n, s.b.column, s.m, s.a, {s.c_row_stride, 1}};
+    return std::nullopt;
   }
 
- private:
-  bool HasSmallWeights() const { return b_is_packed_ && s_.k * s_.n <= kSmallWeights; }
-  int64_t MostBlockRows() const {
-    return HasSmallWeights() ? kRowsForSmallWeights : std::max<int64_t>(kBlockFloats / block_depth_, 128);
-  }
-
-  void ShareColumns(int64_t panels) const {
-    const double panel_ns = CostNs(s_) / static_cast<double>(panels);
-    if (s_.m > MostBlockRows() || !b_is_packed_) {
-      return ParallelFor(panels, panel_ns, [&](int64_t begin, int64_t end) {
-        RunPart(0, s_.m, begin * format_.width, std::min(s_.n, end * format_.width));
-      });
-    }
-    // Few panels would divide unevenly, so each is cut in two.
-    const int64_t tiles = CeilDiv(s_.m, format_.tile_rows);
-    const int64_t cuts = panels < kManyPanels && tiles >= 4 ? 2 : 1;
-    const int64_t middle = tiles / 2 * format_.tile_rows;
-    const auto multiply = [&](int64_t begin, int64_t end) {
-      if (cuts == 1) return RunPart(0, s_.m, begin * format_.width, std::min(s_.n, end * format_.width));
-      for (int64_t piece = begin; piece < end; ++piece) {
-        const int64_t column = piece / 2 * format_.width;
-        const bool is_top = piece % 2 == 0;
-        RunPart(is_top ? 0 : middle, is_top ? middle : s_.m, column, std::min(s_.n, column + format_.width));
+  void Run(int64_t depth, const float* a, const float* b, float* c) const {
+    const float* const matrix = is_matrix_left ? a : b;
+    const float* from = is_matrix_left ? b : a;
+    int64_t step = vector.row;
+    std::optional<Scratch<float>> gathered;
+    if (vector.column != 1) {
+      float* to = gathered.emplace(vectors * depth).data();
+      for (int64_t index = 0; index < vectors; ++index) {
+        for (int64_t k = 0; k < depth; ++k) *to++ = from[index * vector.row + k * vector.column];
       }
-    };
-    BalancedFor(panels * cuts, static_cast<int64_t>(kPieceNs / panel_ns) + 1,
-                panel_ns / static_cast<double>(cuts), multiply);
-  }
-
-  void ShareRows() const {
-    const double row_ns = CostNs(s_) / static_cast<double>(s_.m);
-    const auto multiply = [&](int64_t begin, int64_t end) { RunPart(begin, end, 0, s_.n); };
-    if (!HasSmallWeights() || s_.m < 8 * kRowsForSmallWeights) return ParallelFor(s_.m, row_ns, multiply);
-    const auto blocks = static_cast<int64_t>(kPieceNs / (row_ns * kRowsForSmallWeights)) + 1;
-    BalancedFor(s_.m, blocks * kRowsForSmallWeights, row_ns, multiply);
-  }
-
-  void RunPart(int64_t first_row, int64_t end_row, int64_t first_column, int64_t end_column) const {
-    const int64_t rows = end_row - first_row;
-    const int64_t most_rows = MostBlockRows();
-    const int64_t block_rows = rows <= most_rows ? rows : CeilDiv(rows, CeilDiv(rows, most_rows));
-    std::optional<Scratch<float>> scratch;
-    for (int64_t row = first_row; row < end_row; row += block_rows) {
-      for (int64_t column = first_column; column < end_column; column += format_.width) {
-        for (int64_t depth = 0; depth < s_.k; depth += block_depth_) {
-          PanelProduct p = Block(row, depth, column);
-          p.rows = std::min(block_rows, end_row - row);
-          if (b_is_packed_) {
-            UsePacked(p, depth, column);
-          } else if (!CanReadInPlace(p)) {
-            if (!scratch) scratch.emplace(block_depth_ * format_.width);
-            PackPanel(p.b, s_.b.row, s_.b.column, p.depth, p.columns, scratch->data());
-            p.b = scratch->data();
-            p.b_stride = format_.Padded(p.columns);
-          }
-          MultiplyPanel(p);
-        }
-      }
+      from = gathered->data();
+      step = depth;
     }
+    if (depth <= kSplitDepth) return RunSplits(depth, 1, matrix, from, step, c, result);
+    const int64_t splits = CeilDiv(depth, kSplitDepth);
+    const Scratch<float> partial(splits * vectors * rows);
+    RunSplits(depth, splits, matrix, from, step, partial.data(), {rows, 1});
+    SumChannels({.x = partial.data()}, splits, vectors * rows, partial.data());
+    for (int64_t index = 0; index < vectors * rows; ++index)
+      c[index / rows * result.row + index % rows * result.column] = partial[index];
   }
 
-  // The first block in depth adds the bias and the residual, later ones the sums so far, and the last
-  // one activates.
-  PanelProduct Block(int64_t row, int64_t depth, int64_t column) const {
-    const int64_t offset = row * s_.c_row_stride + column;
-    PanelProduct p = {.rows = 0,
-                      .depth = std::min(block_depth_, s_.k - depth),
-                      .columns = std::min(format_.width, s_.n - column),
-                      .a = a_ + row * s_.a.row + depth * s_.a.column,
-                      .a_row_stride = s_.a.row,
-                      .a_depth_stride = s_.a.column,
-                      .b = b_is_packed_ ? b_ : b_ + depth * s_.b.row + column * s_.b.column,
-                      .b_stride = s_.b.row,
-                      .c = c_ + offset,
-                      .c_stride = s_.c_row_stride};
-    if (const Patches& all = s_.patches; all.row_offsets != nullptr) {
-      const int64_t run_length = s_.k / all.runs;
-      p.a = a_;
-      p.patches = {all.row_offsets + row, all.run_offsets + depth / run_length, p.depth / run_length};
-    }
-    if (depth > 0) {
-      p.epilogue.residual = p.c;
-    } else {
-      if (epilogue_.bias != nullptr) p.epilogue.bias = epilogue_.bias + column;
-      if (epilogue_.residual != nullptr) p.epilogue.residual = epilogue_.residual + offset;
-    }
-    if (depth + p.depth == s_.k) p.epilogue.activation = epilogue_.activation;
-    return p;
+  void RunSplits(int64_t depth, int64_t splits, const float* matrix, const float* from, int64_t step,
+                 float* to, MatrixStrides to_strides) const {
+    constexpr int64_t kRowsAtOnce = 4;
+    const int64_t blocks = CeilDiv(rows, kRowsAtOnce);
+    const auto floats = static_cast<double>(std::min(rows, kRowsAtOnce) * std::min(depth, kSplitDepth));
+    ParallelFor(splits * blocks, 10 + floats * static_cast<double>(3 + vectors) / 40,
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t part = begin; part < end;) {
+                    const int64_t split = splits == 1 ? 0 : part / blocks;
+                    // Several vectors take turns at a few rows, which stay in the cache meanwhile.
+                    const int64_t count = vectors > 1 ? 1 : std::min(end, (split + 1) * blocks) - part;
+                    const int64_t row = (part - split * blocks) * kRowsAtOnce;
+                    const int64_t first = split * kSplitDepth;
+                    for (int64_t index = 0; index < vectors; ++index) {
+                      MultiplyByVector(
+                          matrix + row * row_stride + first, std::min(count * kRowsAtOnce, rows - row),
+                          row_stride, from + index * step + first, std::min(kSplitDepth, depth - first),
+                          to + (split * vectors + index) * to_strides.row + row * to_strides.column,
+                          to_strides.column);
+                    }
+                    part += count;
+                  }
+                });
   }
 
-  void UsePacked(PanelProduct& p, int64_t depth, int64_t column) const {
-    p.b_stride = format_.Padded(p.columns);
-    p.b = b_ + column * s_.k + depth * p.b_stride;
-    p.upcoming = p.b + p.depth * p.b_stride;
-    p.upcoming_count = std::min(p.depth * p.b_stride, b_ + format_.Padded(s_.n) * s_.k - p.upcoming);
-  }
+  // Each lane of the kernel then adds up no more than kBlockDepth products.
+  static constexpr int64_t kSplitDepth = 4096;
 
-  // Rows far apart compete for the same cache sets, which only matters if they are read many times.
-  bool CanReadInPlace(const PanelProduct& p) const {
-    return s_.b.column == 1 && p.columns == format_.Padded(p.columns) &&
-           (p.rows <= 2 * format_.tile_rows || s_.b.row <= format_.width);
-  }
-
-  const PanelFormat& format_ = NativePanelFormat();
-  const MatMulShape& s_;
-  const int64_t block_depth_ = BlockDepth(s_);
-  const float* a_;
-  const float* b_;
-  bool b_is_packed_;
-  Epilogue epilogue_;
-  float* c_;
+  bool is_matrix_left;
+  int64_t rows;
+  int64_t row_stride;
+  int64_t vectors;
+  // The rows of these two go with the vectors.
+  MatrixStrides vector;
+  MatrixStrides result;
 };
 
-// A matrix as sgemm takes it, with one axis contiguous.
-struct GemmOperand {
-  GemmOperand(const MatrixStrides& strides, int64_t rows, int64_t columns)
-      : transposed(columns > 1 && strides.column != 1),
-        is_valid(!transposed || rows == 1 || strides.row == 1),
-        stride(transposed ? std::max(strides.column, rows) : std::max(strides.row, columns)) {}
-
-  bool transposed;
-  bool is_valid;
-  int64_t stride;
-};
-
-// For a `b` that is used once. Panels would waste lanes on one column, or time on transposing for one row.
-bool PrefersOneDnn(const MatMulShape& s) {
-  if (s.patches.row_offsets != nullptr) return false;
-  const bool is_thin = s.n == 1 || (s.m == 1 && s.b.column != 1);
-  return MultiplyAdds(s) >= (is_thin ? 4096 : kLargeProduct) && GemmOperand(s.a, s.m, s.k).is_valid &&
-         GemmOperand(s.b, s.k, s.n).is_valid;
+void ForEachProduct(const MatMulShape& s, double product_ns,
+                    absl::FunctionRef<void(const LoopNest::Offsets&)> multiply) {
+  if (s.batch.depth() == 0) return multiply({});
+  ParallelFor(s.batch.turns(), 30 + product_ns,
+              [&](int64_t begin, int64_t end) { s.batch.ForEach(begin, end, multiply); });
 }
 
-void MultiplyWithOneDnn(const MatMulShape& s, const float* a, const float* b, Epilogue epilogue, float* c) {
-  const GemmOperand left(s.a, s.m, s.k);
-  const GemmOperand right(s.b, s.k, s.n);
-  const bool accumulate = epilogue.residual == c;
-  const int64_t turns = s.batch.turns();
-  const ThreadLease lease(CostNs(s) * static_cast<double>(turns));
-  const auto multiply = [&](int64_t begin, int64_t end) {
-    const ThreadLease own_lease(CostNs(s));
-    s.batch.ForEach(begin, end, [&](const LoopNest::Offsets& at) {
-      onednn::Gemm(s.m, s.n, s.k, a + at[0], left.transposed, left.stride, b + at[1], right.transposed,
-                   right.stride, accumulate, c + at[2], std::max(s.c_row_stride, s.n));
+// For the products that have no use for a packed `b`. Returns whether this is one.
+bool MultiplyThin(const MatMulShape& s, const float* a, const float* b, const Epilogue& epilogue, Tensor& c) {
+  const std::optional<ThinProduct> thin = ThinProduct::Of(s);
+  // A transposed matrix times a column is a row times that matrix.
+  const bool is_turned =
+      !thin && s.n == 1 && s.m > 1 && s.a.row == 1 && s.c_row_stride == 1 && !s.has_patches();
+  if (!thin && !is_turned) return false;
+  // The result may hold the residual.
+  std::optional<Scratch<float>> apart;
+  float* const out = c.mutable_data<float>();
+  float* const sums = epilogue.residual == out ? apart.emplace(c.elements()).data() : out;
+  if (thin) {
+    ForEachProduct(s, s.MultiplyAdds() / 10,
+                   [&](const LoopNest::Offsets& at) { thin->Run(s.k, a + at[0], b + at[1], sums + at[2]); });
+  } else {
+    const MatMulShape turned = {1, s.k, s.m, {0, s.b.row}, {s.a.column, 1}, s.m, s.batch};
+    ForEachProduct(s, ProductCostNs(turned), [&](const LoopNest::Offsets& at) {
+      MultiplyInTiles(turned, b + at[1], {a + at[0]}, {}, sums + at[2]);
     });
-  };
-  ParallelFor(turns, turns >= lease.threads() ? CostNs(s) : 0, multiply);
-  if (accumulate) epilogue.residual = nullptr;
-  if (!epilogue.IsEmpty()) MapChannels(c, turns * s.m, s.n, {.epilogue = epilogue}, c);
+  }
+  if (!epilogue.IsEmpty()) MapChannels(sums, c.elements() / s.n, s.n, {.epilogue = epilogue}, out);
+  return true;
 }
 
 bool BatchSharesB(const LoopNest& batch) {
@@ -240,10 +127,10 @@ bool BatchSharesB(const LoopNest& batch) {
 
 bool CanPackInPlace(int64_t columns) { return columns > 0 && NativePanelFormat().Padded(columns) == columns; }
 
-void PackInPlace(Tensor& b, const Tensor& scale) {
+void PackInPlace(Tensor& b) {
   const int64_t columns = b.shape().back();
   const Tensor packed =
-      PackPanels({.k = b.elements() / columns, .n = columns, .b = {columns, 1}}, b.data<float>(), scale);
+      PackPanels({.k = b.elements() / columns, .n = columns, .b = {columns, 1}}, b.data<float>());
   CopyElements(packed, 0, b, 0, b.elements());
 }
 
@@ -297,25 +184,17 @@ void MatMul::RunFloat(const MatMulShape& s, const Tensor& a, const Tensor& b, co
     const Tensor zeros = Tensor::Zeros(DType::kFloat, c.shape());
     return MapChannels(zeros.data<float>(), c.elements() / s.n, s.n, {.epilogue = epilogue}, out);
   }
+  const float* const left = a.data<float>();
+  if (!is_packed_ && MultiplyThin(s, left, b.data<float>(), epilogue, c)) return;
   Tensor packed = is_packed_ ? b : Tensor();
-  if (!is_packed_ && BatchSharesB(s.batch) &&
-      (s.n > 1 || scale_.has_value() || s.patches.row_offsets != nullptr)) {
-    const auto pack = [&] { return PackPanels(s, b.data<float>(), scale_); };
-    packed = packed_b_.Find(b, {s.k, s.n, s.b.row, s.b.column}, pack);
-    if (!packed.has_value() && scale_.has_value()) packed = pack();
-  }
-  const float* left = a.data<float>();
-  const float* right = (packed.has_value() ? packed : b).data<float>();
-  if (!packed.has_value() && PrefersOneDnn(s)) return MultiplyWithOneDnn(s, left, right, epilogue, out);
-
-  const auto multiply = [&](const LoopNest::Offsets& at) {
-    Epilogue own = epilogue;
-    if (own.residual != nullptr) own.residual += at[2];
-    PanelMatMul(s, left + at[0], right + at[1], packed.has_value(), own, out + at[2]).Run();
-  };
-  if (s.batch.depth() == 0) return multiply({});
-  ParallelFor(s.batch.turns(), 30 + CostNs(s),
-              [&](int64_t begin, int64_t end) { s.batch.ForEach(begin, end, multiply); });
+  if (!is_packed_ && BatchSharesB(s.batch))
+    packed =
+        packed_b_.Find(b, {s.k, s.n, s.b.row, s.b.column}, [&] { return PackPanels(s, b.data<float>()); });
+  const float* const right = (packed.has_value() ? packed : b).data<float>();
+  ForEachProduct(s, ProductCostNs(s), [&](const LoopNest::Offsets& at) {
+    MultiplyInTiles(s, left + at[0], {right + at[1], packed.has_value()}, epilogue.From(0, at[2]),
+                    out + at[2]);
+  });
 }
 
 }  // namespace runnel

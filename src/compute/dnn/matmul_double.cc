@@ -21,7 +21,7 @@ constexpr int64_t kDoubleLanes = hn::MaxLanes(DoubleTag());
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kVectorRegisters >= 32 ? 4 : 2;
 constexpr int64_t kWidth = kTileVectors * kDoubleLanes;
-constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kPanelDepth = 256;
 constexpr int64_t kBlockRows = 40 * kTileRows;
 
 // tile[kTileRows, kWidth] = a[rows, depth] * panel[depth, kWidth]. The last row is repeated to fill the tile.
@@ -76,12 +76,13 @@ void AddBlock(const MatMulShape& s, int64_t rows, int64_t depth, const double* a
 
 }  // namespace
 
-void MultiplyDoubles(const MatMulShape& s, int64_t rows, const double* a, const double* b, double* c) {
+void MultiplyInBlocks(const MatMulShape& s, const double* a, const double* b, double* c) {
+  const int64_t rows = s.m;
   for (int64_t row = 0; row < rows; row += kBlockRows) {
     const int64_t block_rows = std::min(kBlockRows, rows - row);
     for (int64_t r = row; r < row + block_rows; ++r) std::fill_n(c + r * s.c_row_stride, s.n, 0.0);
-    for (int64_t k = 0; k < s.k; k += kBlockDepth) {
-      AddBlock(s, block_rows, std::min(kBlockDepth, s.k - k), a + row * s.a.row + k * s.a.column,
+    for (int64_t k = 0; k < s.k; k += kPanelDepth) {
+      AddBlock(s, block_rows, std::min(kPanelDepth, s.k - k), a + row * s.a.row + k * s.a.column,
                b + k * s.b.row, c + row * s.c_row_stride);
     }
   }
@@ -93,10 +94,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace runnel {
 
-HWY_EXPORT(MultiplyDoubles);
+HWY_EXPORT(MultiplyInBlocks);
 
-void MultiplyDoubleRows(const MatMulShape& shape, int64_t rows, const double* a, const double* b, double* c) {
-  HWY_DYNAMIC_DISPATCH(MultiplyDoubles)(shape, rows, a, b, c);
+void MultiplyDoubles(const MatMulShape& shape, const double* a, const double* b, double* c) {
+  HWY_DYNAMIC_DISPATCH(MultiplyInBlocks)(shape, a, b, c);
 }
 
 }  // namespace runnel

@@ -21,8 +21,7 @@ static_assert(kLanes * kTileVectors <= kMaxPanelWidth);
 
 // `fetch` is read ahead by `fetch_stride` floats for each step in depth.
 template <int kRows, int kVectors>
-HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, int64_t run_length, const float* fetch,
-                               int64_t fetch_stride) {
+HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, const float* fetch, int64_t fetch_stride) {
   const FloatTag d;
   Floats sums[kRows][kVectors];
   ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA { sums[r][v] = hn::Zero(d); });
@@ -39,9 +38,11 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, int64_t run_l
   const float* b = p.b;
   const int64_t a_depth_stride = p.a_depth_stride;
   const int64_t b_stride = p.b_stride;
-  for (int64_t run = 0; run < patches.runs; ++run) {
-    int64_t k = has_patches ? patches.run_offsets[run] : 0;
-    for (int64_t left = run_length; left > 0; --left) {
+  int64_t skipped = patches.skipped;
+  for (int64_t run = 0, depth = p.depth; depth > 0; ++run, skipped = 0) {
+    int64_t k = has_patches ? patches.run_offsets[run] + skipped * a_depth_stride : 0;
+    int64_t left = has_patches ? std::min(depth, patches.run_length - skipped) : depth;
+    for (depth -= left; left > 0; --left) {
       ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
         sums[r][v] = hn::MulAdd(hn::Set(d, a[r][k]), hn::LoadU(d, b + v * kLanes), sums[r][v]);
       });
@@ -51,10 +52,15 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, int64_t run_l
       b += b_stride;
     }
   }
+  if (const float* earlier = p.earlier) {
+    ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
+      sums[r][v] += hn::LoadU(d, earlier + ((row + r) * kTileVectors + v) * kLanes);
+    });
+  }
   StoreTile(sums, p.epilogue, p.c, row * p.c_stride, p.c_stride, p.columns);
 }
 
-using TileFunction = void (*)(const PanelProduct&, int64_t, int64_t, const float*, int64_t);
+using TileFunction = void (*)(const PanelProduct&, int64_t, const float*, int64_t);
 
 template <int kVectors>
 constexpr TileFunction kTilesByRows[kTileRows] = {MultiplyTile<1, kVectors>, MultiplyTile<2, kVectors>,
@@ -64,23 +70,60 @@ constexpr TileFunction kTilesByRows[kTileRows] = {MultiplyTile<1, kVectors>, Mul
 constexpr const TileFunction* kTilesByVectors[] = {
     kTilesByRows<1>, kTilesByRows<2>, kTilesByRows<std::min(3, kTileVectors)>, kTilesByRows<kTileVectors>};
 
+template <int kRows>
+HWY_INLINE void DotRows(const float* matrix, int64_t row_stride, const float* vector, int64_t depth,
+                        float* sums, int64_t sums_stride) {
+  constexpr int kVectors = 2;
+  const FloatTag d;
+  Floats lanes[kRows][kVectors];
+  ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA { lanes[r][v] = hn::Zero(d); });
+  int64_t k = 0;
+  for (; k + kVectors * kLanes <= depth; k += kVectors * kLanes) {
+    ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
+      const int64_t at = k + v * kLanes;
+      lanes[r][v] =
+          hn::MulAdd(hn::LoadU(d, matrix + r * row_stride + at), hn::LoadU(d, vector + at), lanes[r][v]);
+    });
+  }
+  for (; k < depth; k += kLanes) {
+    const Floats factors = LoadUpTo(vector + k, depth - k);
+    ForEach<kRows, 1>([&](int r, int) RUNNEL_INLINE_LAMBDA {
+      lanes[r][0] = hn::MulAdd(LoadUpTo(matrix + r * row_stride + k, depth - k), factors, lanes[r][0]);
+    });
+  }
+  ForEach<kRows, 1>([&](int r, int) RUNNEL_INLINE_LAMBDA {
+    ForEach<1, kVectors - 1>([&](int, int v) RUNNEL_INLINE_LAMBDA { lanes[r][0] += lanes[r][v + 1]; });
+    sums[r * sums_stride] = hn::GetLane(hn::SumOfLanes(d, lanes[r][0]));
+  });
+}
+
 }  // namespace
 
 PanelFormat Format() { return {kLanes, kLanes * kTileVectors, kTileRows}; }
 
 void Multiply(const PanelProduct& p) {
   const TileFunction* tiles = kTilesByVectors[(p.columns - 1) / kLanes];
-  const int64_t run_length = p.depth / p.patches.runs;
-  int64_t fetched = 0;
+  // The tiles share the fetching evenly, so that it never holds them up more than it must.
+  const int64_t steps = std::max<int64_t>(p.depth * CeilDiv(p.rows, kTileRows), 1);
+  const int64_t fetch_stride = std::min(kLineFloats, CeilDiv(p.upcoming_count, steps));
+  const float* fetch = fetch_stride > 0 ? p.upcoming : p.b;
   for (int64_t row = 0; row < p.rows;) {
     // A tile of very few rows is slow, so the last two share their rows evenly.
     const int64_t left = p.rows - row;
     const int64_t rows = left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
-    const bool fetching = fetched < p.upcoming_count;
-    tiles[rows - 1](p, row, run_length, fetching ? p.upcoming + fetched : p.b, fetching ? kLineFloats : 0);
-    fetched += p.depth * kLineFloats;
+    tiles[rows - 1](p, row, fetch, fetch_stride);
+    fetch += p.depth * fetch_stride;
     row += rows;
   }
+}
+
+void Dot(const float* matrix, int64_t rows, int64_t row_stride, const float* vector, int64_t depth,
+         float* sums, int64_t sums_stride) {
+  int64_t row = 0;
+  for (; row + 4 <= rows; row += 4)
+    DotRows<4>(matrix + row * row_stride, row_stride, vector, depth, sums + row * sums_stride, sums_stride);
+  for (; row < rows; ++row)
+    DotRows<1>(matrix + row * row_stride, 0, vector, depth, sums + row * sums_stride, 0);
 }
 
 void Pack(const float* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
@@ -117,6 +160,7 @@ namespace runnel {
 
 HWY_EXPORT(Format);
 HWY_EXPORT(Multiply);
+HWY_EXPORT(Dot);
 HWY_EXPORT(Pack);
 
 const PanelFormat& NativePanelFormat() {
@@ -125,6 +169,11 @@ const PanelFormat& NativePanelFormat() {
 }
 
 void MultiplyPanel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(Multiply)(product); }
+
+void MultiplyByVector(const float* matrix, int64_t rows, int64_t row_stride, const float* vector,
+                      int64_t depth, float* sums, int64_t sums_stride) {
+  HWY_DYNAMIC_DISPATCH(Dot)(matrix, rows, row_stride, vector, depth, sums, sums_stride);
+}
 
 void PackPanel(const float* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
                float* panel) {

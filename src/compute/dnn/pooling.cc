@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "compute/cast.h"
+#include "compute/dnn/window_sweeps.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -49,32 +50,22 @@ void DirectPool(PoolKind kind, const Window& window, int64_t channels, const T* 
   });
 }
 
-// oneDNN needs some input in every window, and walks over padding that a direct loop skips.
-bool SuitsOneDnn(const Window& window, const Tensor& pooled) {
-  return pooled.dtype() == DType::kFloat && pooled.elements() != 0 &&
-         std::all_of(window.axes.begin(), window.axes.end(), [](const WindowAxis& axis) {
-           return axis.size <= axis.input && axis.padding < axis.size && axis.PaddingAfter() < axis.size;
-         });
-}
-
-double OneDnnCostNs(const Window& window, const Tensor& pooled) {
-  return static_cast<double>(pooled.elements()) * static_cast<double>(window.Taps()) / 16;
+bool AreFloats(const Tensor& pooled, const Window& window) {
+  return pooled.dtype() == DType::kFloat && pooled.elements() != 0 && window.InputPixels() != 0;
 }
 
 }  // namespace
 
-void Pooling::Run(PoolKind kind, const Window& window, const Tensor& input, Tensor& output) const {
+void PoolImages(PoolKind kind, const Window& window, const Tensor& input, Tensor& output) {
   if (output.elements() == 0) return;
   const DType dtype = input.dtype();
   const int64_t channels = input.shape().back();
   if (const DType pooled = PooledDType(dtype); pooled != dtype) {
     Tensor wide(pooled, output.shape());
-    Run(kind, window, CastTo(pooled, input), wide);
+    PoolImages(kind, window, CastTo(pooled, input), wide);
     output = CastTo(dtype, wide);
-  } else if (SuitsOneDnn(window, output)) {
-    const ThreadLease lease(OneDnnCostNs(window, output));
-    primitives_.Get({window, channels, kind, lease.threads()})
-        ->Forward(input.data<float>(), output.mutable_data<float>());
+  } else if (AreFloats(output, window)) {
+    PoolFloats(kind, window, channels, input.data<float>(), output.mutable_data<float>());
   } else {
     Dispatch<PooledTypes>(dtype, [&]<class T>() {
       DirectPool(kind, window, channels, input.data<T>(), output.mutable_data<T>());
@@ -129,29 +120,27 @@ Tensor ScatterToMaxima(const Tensor& values, const Tensor& positions, const Shap
   return CastTo(values.dtype(), result);
 }
 
-Tensor Pooling::FloatGradient(PoolKind kind, const Window& window, const Shape& input_shape,
-                              const float* input, const Tensor& output_gradient) const {
-  Tensor result(DType::kFloat, input_shape);
-  const ThreadLease lease(3 * OneDnnCostNs(window, output_gradient));
-  primitives_.Get({window, input_shape.back(), kind, lease.threads(), true})
-      ->Gradient(input, output_gradient.data<float>(), result.mutable_data<float>());
-  return result;
-}
-
-Tensor Pooling::MaxGradient(const Window& window, const Tensor& input, const Tensor& output_gradient) const {
-  if (input.dtype() == DType::kFloat && SuitsOneDnn(window, output_gradient)) {
-    return FloatGradient(PoolKind::kMax, window, input.shape(), input.data<float>(), output_gradient);
+Tensor MaxPoolGradient(const Window& window, const Tensor& input, const Tensor& output_gradient) {
+  const auto& [d, h, w] = window.axes;
+  if (AreFloats(output_gradient, window) &&
+      static_cast<double>(d.size) * static_cast<double>(h.size) * static_cast<double>(w.size) <
+          kMostMaxGradientTaps) {
+    Tensor result(DType::kFloat, input.shape());
+    SpreadToMaxima(window, input.shape().back(), input.data<float>(), output_gradient.data<float>(),
+                   result.mutable_data<float>());
+    return result;
   }
   return ScatterToMaxima(output_gradient, LocateMaxima(window, input, output_gradient.shape()),
                          input.shape());
 }
 
-Tensor Pooling::AverageGradient(const Window& window, const Shape& input_shape,
-                                const Tensor& output_gradient) const {
-  if (SuitsOneDnn(window, output_gradient)) {
-    return FloatGradient(PoolKind::kAverage, window, input_shape, nullptr, output_gradient);
-  }
+Tensor AveragePoolGradient(const Window& window, const Shape& input_shape, const Tensor& output_gradient) {
   const Tensor wide = CastTo(PooledDType(output_gradient.dtype()), output_gradient);
+  if (AreFloats(wide, window)) {
+    Tensor result(DType::kFloat, input_shape);
+    SpreadEvenly(window, input_shape.back(), wide.data<float>(), result.mutable_data<float>());
+    return CastTo(output_gradient.dtype(), result);
+  }
   Tensor result = Tensor::Zeros(wide.dtype(), input_shape);
   const int64_t channels = input_shape.back();
   if (wide.elements() == 0) return CastTo(output_gradient.dtype(), result);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "compute/dnn/onednn.h"
 #include "compute/dnn/window.h"
 #include "tensor/tensor.h"
 
@@ -8,19 +7,9 @@ namespace runnel {
 
 // Images here have their channels on the last axis. Padding counts in neither a maximum nor an average.
 
-// One node's pooling, with what it keeps between steps. Thread-safe.
-class Pooling {
- public:
-  void Run(PoolKind kind, const Window& window, const Tensor& input, Tensor& output) const;
-  Tensor MaxGradient(const Window& window, const Tensor& input, const Tensor& output_gradient) const;
-  Tensor AverageGradient(const Window& window, const Shape& input_shape, const Tensor& output_gradient) const;
-
- private:
-  Tensor FloatGradient(PoolKind kind, const Window& window, const Shape& input_shape, const float* input,
-                       const Tensor& output_gradient) const;
-
-  mutable onednn::PrimitiveCache<onednn::Pooling> primitives_;
-};
+void PoolImages(PoolKind kind, const Window& window, const Tensor& input, Tensor& output);
+Tensor MaxPoolGradient(const Window& window, const Tensor& input, const Tensor& output_gradient);
+Tensor AveragePoolGradient(const Window& window, const Shape& input_shape, const Tensor& output_gradient);
 
 // For each output element, the flat position in `input` of its window's first maximum, as int64. It is
 // -1 for a window that holds only padding.

@@ -33,11 +33,16 @@ void FloatSoftmaxRows(SoftmaxKind kind, const float* x, int64_t rows, int64_t cl
     largest = hn::MaxOfLanes(d, largest);
 
     Floats sum = hn::Zero(d);
-    for (int64_t i = 0; i < classes; i += kLanes) {
-      const Floats shifted = LoadLogits(x + i, classes - i) - largest;
-      const Floats power = KeepNaN(shifted, ExpOfNegative(shifted));
-      sum += power;
-      StoreUpTo(kind == SoftmaxKind::kLog ? shifted : power, y + i, classes - i);
+    // A long row is summed in blocks, which loses fewer digits.
+    for (int64_t i = 0; i < classes;) {
+      Floats block = hn::Zero(d);
+      for (const int64_t end = std::min(classes, i + 256 * kLanes); i < end; i += kLanes) {
+        const Floats shifted = LoadLogits(x + i, classes - i) - largest;
+        const Floats power = KeepNaN(shifted, ExpOfNegative(shifted));
+        block += power;
+        StoreUpTo(kind == SoftmaxKind::kLog ? shifted : power, y + i, classes - i);
+      }
+      sum += block;
     }
     sum = hn::SumOfLanes(d, sum);
 

@@ -91,6 +91,11 @@ HWY_INLINE void StoreTile(Floats (&tile)[kRows][kVectors], const Epilogue& epilo
       tile[r][v] = hn::Add(tile[r][v], LoadUpTo(from + r * stride + v * kLanes, count(v)));
     });
   };
+  if (epilogue.scale != nullptr) {
+    ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
+      tile[r][v] = hn::Mul(tile[r][v], LoadUpTo(epilogue.scale + v * kLanes, count(v)));
+    });
+  }
   if (epilogue.bias != nullptr) add(epilogue.bias, 0);
   if (epilogue.residual != nullptr) add(epilogue.residual + offset, row_stride);
   ActivateTile(tile, epilogue.activation);

@@ -13,9 +13,7 @@ namespace runnel {
 // What a node knows beforehand of its float weights.
 struct WeightTraits {
   bool is_constant = false;
-  // A factor for each column or output channel, applied while packing. May have no value.
-  Tensor scale;
-  // A convolution may take whichever algorithm is fastest, though each rounds differently.
+  // A convolution may use Winograd's algorithm, which rounds differently.
   bool allows_any_algorithm = false;
   // They have been through PackInPlace.
   bool is_packed = false;
@@ -32,6 +30,11 @@ class WeightCache {
   // The kept copy, made by `pack` if need be. The result has no value when these weights are new and
   // not constant: training changes them in every step, and keeping a copy would then be wasted work.
   Tensor Find(const Tensor& weights, const Layout& layout, absl::FunctionRef<Tensor()> pack);
+  // As Find, but weights that are not kept are packed for this one use.
+  Tensor Get(const Tensor& weights, const Layout& layout, absl::FunctionRef<Tensor()> pack) {
+    Tensor kept = Find(weights, layout, pack);
+    return kept.has_value() ? kept : pack();
+  }
 
  private:
   static constexpr size_t kMaxLayouts = 3;

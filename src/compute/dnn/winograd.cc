@@ -1,6 +1,7 @@
 #include "compute/dnn/winograd.h"
 
-#include <atomic>
+#include <optional>
+#include <utility>
 
 #include "base/allocator.h"
 #include "base/parallel.h"
@@ -106,29 +107,32 @@ HWY_INLINE void TransformSquare(const Load& load, const Store& store) {
   }
 }
 
-// One thread's blocks of tiles. The transformed image and the products have one matrix for each point, with a
-// row for each tile.
+// A block of tiles on its way through the three stages. The transformed image and the products have one
+// matrix for each point, with a row for each tile. Threads may share one, if each works on other tiles or
+// points.
 template <int kSize>
-class TileBlocks {
+class TileBlock {
  public:
   static constexpr int kSide = kSize + 2;
   static constexpr int kPoints = kSide * kSide;
 
-  TileBlocks(const ConvShape& shape, int64_t most_tiles)
+  // It has room for the products of `panels` panels, which take turns in it.
+  TileBlock(const ConvShape& shape, int64_t most_tiles, int64_t panels)
       : s_(shape),
         depth_(format_.Padded(shape.input_channels)),
+        panels_(panels),
         // The extra line keeps the matrices out of one another's cache sets.
         image_step_(most_tiles * depth_ + 16),
         product_step_(most_tiles * format_.width + 16),
-        memory_(kPoints * (image_step_ + product_step_) + depth_) {
+        memory_(kPoints * (image_step_ + panels * product_step_) + depth_) {
     std::fill_n(zeros_, depth_, 0.0F);
   }
 
-  void TransformImage(const float* input, int64_t first_tile, int64_t tiles) {
-    first_tile_ = first_tile;
-    tiles_ = tiles;
+  void Select(std::span<const int64_t> tiles) { tiles_ = tiles; }
+
+  void TransformImage(const float* input, int64_t begin, int64_t end) const {
     const int64_t channels = s_.input_channels;
-    for (int64_t tile = 0; tile < tiles; ++tile) {
+    for (int64_t tile = begin; tile < end; ++tile) {
       const Corner corner = CornerOf(tile);
       const float* pixels[kSide][kSide];
       for (int row = 0; row < kSide; ++row) {
@@ -154,35 +158,48 @@ class TileBlocks {
     }
   }
 
-  // The panel of output channels that starts at `first`.
-  void MakePanel(const float* filter, int64_t first, const Epilogue& epilogue, float* output) {
-    const int64_t columns = std::min(format_.width, s_.output_channels - first);
-    const int64_t width = format_.Padded(columns);
-    const int64_t panel_floats = s_.input_channels * width;
-    const float* panel = filter + first * s_.input_channels * kPoints;
-    for (int point = 0; point < kPoints; ++point, panel += panel_floats) {
-      MultiplyPanel({.rows = tiles_,
-                     .depth = s_.input_channels,
+  // The filter lies in the order of these calls, so each fetches what the next one reads.
+  void Multiply(const Tensor& filter, int64_t panel, int point) const {
+    const int64_t first = panel * format_.width;
+    const int64_t width = format_.Padded(std::min(format_.width, s_.output_channels - first));
+    const int64_t channels = s_.input_channels;
+    float* const products = ProductsOf(panel) + point * product_step_;
+    for (int64_t depth = 0; depth < channels; depth += kBlockDepth) {
+      const int64_t floats = std::min(kBlockDepth, channels - depth) * width;
+      const int64_t at = first * channels * kPoints + (point * channels + depth) * width;
+      MultiplyPanel({.rows = std::ssize(tiles_),
+                     .depth = floats / width,
                      .columns = width,
-                     .a = image_ + point * image_step_,
+                     .a = image_ + point * image_step_ + depth,
                      .a_row_stride = depth_,
                      .a_depth_stride = 1,
-                     .b = panel,
+                     .b = filter.data<float>() + at,
                      .b_stride = width,
-                     .c = products_ + point * product_step_,
-                     .c_stride = width,
-                     .upcoming = panel + panel_floats,
-                     .upcoming_count = point + 1 < kPoints ? panel_floats : 0});
+                     .c = products,
+                     .c_stride = format_.width,
+                     .earlier = depth > 0 ? products : nullptr,
+                     .upcoming = filter.data<float>() + at + floats,
+                     .upcoming_count = std::min(floats, filter.elements() - at - floats)});
     }
-    for (int64_t tile = 0; tile < tiles_; ++tile) {
+  }
+
+  void Store(int64_t panel, int64_t begin, int64_t end, const Epilogue& epilogue, float* output) const {
+    const int64_t first = panel * format_.width;
+    const int64_t columns = std::min(format_.width, s_.output_channels - first);
+    for (int64_t tile = begin; tile < end; ++tile) {
       const Corner corner = CornerOf(tile);
       for (int64_t lane = 0; lane < columns; lane += kLanes) {
-        StoreVector(products_ + tile * width + lane, corner, first + lane, epilogue, output);
+        StoreVector(ProductsOf(panel) + tile * format_.width + lane, corner, first + lane,
+                    epilogue.From(first + lane), output);
       }
     }
   }
 
  private:
+  float* ProductsOf(int64_t panel) const {
+    return products_ + (panels_ > 1 ? panel : 0) * kPoints * product_step_;
+  }
+
   struct Corner {
     int64_t image;
     int64_t y;
@@ -192,15 +209,14 @@ class TileBlocks {
   Corner CornerOf(int64_t tile) const {
     const int64_t across = (w_.output + kSize - 1) / kSize;
     const int64_t down = (h_.output + kSize - 1) / kSize;
-    const int64_t row = (first_tile_ + tile) / across;
-    return {row / down, row % down * kSize, (first_tile_ + tile) % across * kSize};
+    const int64_t row = tiles_[tile] / across;
+    return {row / down, row % down * kSize, tiles_[tile] % across * kSize};
   }
 
-  HWY_INLINE void StoreVector(const float* products, Corner corner, int64_t channel, Epilogue epilogue,
+  HWY_INLINE void StoreVector(const float* products, Corner corner, int64_t channel, const Epilogue& epilogue,
                               float* output) const {
     const int64_t channels = s_.output_channels;
     const int64_t count = std::min(kLanes, channels - channel);
-    if (epilogue.bias != nullptr) epilogue.bias += channel;
     TransformSquare<kSide, kSize, Transforms<kSize>::Output>(
         [&](int row, int column) RUNNEL_INLINE_LAMBDA {
           return hn::LoadU(FloatTag(), products + (row * kSide + column) * product_step_);
@@ -226,32 +242,93 @@ class TileBlocks {
   const WindowAxis& h_ = s_.window.axes[1];
   const WindowAxis& w_ = s_.window.axes[2];
   const int64_t depth_;
+  const int64_t panels_;
   const int64_t image_step_;
   const int64_t product_step_;
   const Scratch<float> memory_;
   float* const image_ = memory_.data();
   float* const products_ = image_ + kPoints * image_step_;
-  float* const zeros_ = products_ + kPoints * product_step_;
-  int64_t first_tile_ = 0;
-  int64_t tiles_ = 0;
+  float* const zeros_ = products_ + kPoints * panels_ * product_step_;
+  std::span<const int64_t> tiles_;
 };
+
+struct Pass {
+  const ConvShape& shape;
+  const float* input;
+  const Tensor& filter;
+  std::span<const int64_t> tiles;
+  const Epilogue& epilogue;
+  float* output;
+
+  int64_t panels() const { return CeilDiv(shape.output_channels, NativePanelFormat().width); }
+  double TransformNs(int points, int64_t channels) const {
+    return static_cast<double>(points * channels) / 8;
+  }
+  double MultiplyNs(int64_t rows) const {
+    return static_cast<double>(rows * shape.input_channels *
+                               std::min(shape.output_channels, NativePanelFormat().width)) /
+           80;
+  }
+};
+
+// For few tiles and a large filter. Each stage is a loop of its own, and each part of the filter is read
+// once.
+template <int kSize>
+void RunStages(const Pass& pass) {
+  constexpr int kPoints = TileBlock<kSize>::kPoints;
+  const int64_t tiles = std::ssize(pass.tiles);
+  const int64_t panels = pass.panels();
+  TileBlock<kSize> block(pass.shape, tiles, panels);
+  block.Select(pass.tiles);
+  ParallelFor(tiles, pass.TransformNs(kPoints, pass.shape.input_channels),
+              [&](int64_t begin, int64_t end) { block.TransformImage(pass.input, begin, end); });
+  ParallelFor(panels * kPoints, pass.MultiplyNs(tiles), [&](int64_t begin, int64_t end) {
+    for (int64_t job = begin; job < end; ++job) block.Multiply(pass.filter, job / kPoints, job % kPoints);
+  });
+  ParallelFor(panels * tiles, pass.TransformNs(kPoints, pass.shape.output_channels / panels),
+              [&](int64_t begin, int64_t end) {
+                for (int64_t job = begin; job < end; ++job)
+                  block.Store(job / tiles, job % tiles, job % tiles + 1, pass.epilogue, pass.output);
+              });
+}
+
+// Each job takes one panel of one block of tiles through all the stages, within the second-level cache.
+template <int kSize>
+void RunBlocks(const Pass& pass) {
+  constexpr int kPoints = TileBlock<kSize>::kPoints;
+  constexpr int64_t kMostBlockTiles = 30;
+  constexpr int64_t kEnoughJobs = 64;
+  const int64_t panels = pass.panels();
+  const int64_t step = NativePanelFormat().tile_rows;
+  const int64_t block_tiles =
+      std::clamp(std::ssize(pass.tiles) * panels / kEnoughJobs, step, kMostBlockTiles) / step * step;
+  const double job_ns = kPoints * pass.MultiplyNs(block_tiles);
+  ParallelItems(CeilDiv(std::ssize(pass.tiles), block_tiles) * panels, job_ns, [&](Items& jobs) {
+    TileBlock<kSize> block(pass.shape, block_tiles, 1);
+    int64_t transformed = -1;
+    while (const std::optional<int64_t> job = jobs.Next()) {
+      const int64_t first = *job / panels * block_tiles;
+      const int64_t count = std::min(block_tiles, std::ssize(pass.tiles) - first);
+      if (std::exchange(transformed, first) != first) {
+        block.Select(pass.tiles.subspan(first, count));
+        block.TransformImage(pass.input, 0, count);
+      }
+      for (int point = 0; point < kPoints; ++point) block.Multiply(pass.filter, *job % panels, point);
+      block.Store(*job % panels, 0, count, pass.epilogue, pass.output);
+    }
+  });
+}
 
 }  // namespace
 
-// Each job is one panel of one block of tiles.
-template <int kSize>
-void RunJobs(const ConvShape& shape, int64_t tiles, int64_t blocks, int64_t begin, int64_t end,
-             const float* input, const float* filter, const Epilogue& epilogue, float* output) {
-  const int64_t width = NativePanelFormat().width;
-  const int64_t panels = (shape.output_channels + width - 1) / width;
-  TileBlocks<kSize> work(shape, tiles / blocks + 1);
-  for (int64_t job = begin; job < end; ++job) {
-    if (job == begin || job % panels == 0) {
-      const int64_t first = job / panels * tiles / blocks;
-      work.TransformImage(input, first, (job / panels + 1) * tiles / blocks - first);
-    }
-    work.MakePanel(filter, job % panels * width, epilogue, output);
-  }
+void ConvolveTiles(int tile_size, const ConvShape& shape, const float* input, const Tensor& filter,
+                   std::span<const int64_t> tiles, const Epilogue& epilogue, float* output) {
+  constexpr size_t kMostStagedTiles = 128;
+  constexpr int64_t kLargestCachedFilter = 192 << 10;
+  const Pass pass{shape, input, filter, tiles, epilogue, output};
+  if (tiles.size() <= kMostStagedTiles && filter.elements() > kLargestCachedFilter)
+    return tile_size == 2 ? RunStages<2>(pass) : RunStages<4>(pass);
+  tile_size == 2 ? RunBlocks<2>(pass) : RunBlocks<4>(pass);
 }
 
 // To the layout [panel, point, input channel, output channel in the panel].
@@ -281,20 +358,8 @@ void TransformFilterRows(const ConvShape& shape, const float* filter, int64_t be
   }
 }
 
-auto JobRunner(int tile_size) { return tile_size == 2 ? RunJobs<2> : RunJobs<4>; }
 auto FilterTransformer(int tile_size) {
   return tile_size == 2 ? TransformFilterRows<2> : TransformFilterRows<4>;
-}
-
-bool AreTame(const float* values, int64_t count) {
-  constexpr float kLargest = 1e12F;
-  const hn::RebindToSigned<FloatTag> words;
-  // As integers, NaN and infinity are larger than any other size.
-  auto largest = hn::Zero(words);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    largest = hn::Max(largest, hn::BitCast(words, hn::Abs(LoadUpTo(values + i, count - i))));
-  }
-  return hn::AllTrue(words, hn::Lt(largest, hn::BitCast(words, Splat(kLargest))));
 }
 
 }  // namespace runnel::HWY_NAMESPACE
@@ -304,37 +369,50 @@ HWY_AFTER_NAMESPACE();
 namespace runnel {
 namespace {
 
-HWY_EXPORT(JobRunner);
+HWY_EXPORT(ConvolveTiles);
 HWY_EXPORT(FilterTransformer);
-HWY_EXPORT(AreTame);
 
-// A block's transformed image and products stay in the second-level cache.
-constexpr int64_t kMostBlockTiles = 30;
-
-int64_t CeilDiv(int64_t count, int64_t step) { return (count + step - 1) / step; }
+constexpr double kFewestMultiplyAdds = 8e6;
+constexpr int64_t kFewestTiles = 12;
+// A large transformed filter is worth its memory only if much work uses it.
+constexpr int64_t kLargeFilterBytes = 6 << 20;
+constexpr int64_t kFewestTilesOfLargeFilter = 64;
+// Transforming one value takes as long as so many multiply-adds.
+constexpr double kTransformCost = 12;
+// A larger tile rounds worse and has a larger filter, so it must win clearly.
+constexpr double kMargin = 0.85;
 
 }  // namespace
 
-bool Winograd::Suits(const ConvShape& shape) {
+int Winograd::TileSizeFor(const ConvShape& shape) {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  return shape.groups == 1 && shape.window.IsFlat() && is_plain(shape.window.axes[1]) &&
-         is_plain(shape.window.axes[2]);
-}
-
-bool Winograd::IsTame(const Tensor& values) {
-  std::atomic<bool> is_tame = true;
-  ParallelFor(values.elements(), 0.15, [&](int64_t begin, int64_t end) {
-    if (!HWY_DYNAMIC_DISPATCH(AreTame)(values.data<float>() + begin, end - begin)) is_tame = false;
-  });
-  return is_tame;
-}
-
-int64_t Winograd::tiles() const {
-  const Window& window = shape_.window;
-  return window.batch * CeilDiv(window.axes[1].output, tile_size_) *
-         CeilDiv(window.axes[2].output, tile_size_);
+  const auto& [d, h, w] = shape.window.axes;
+  const PanelFormat& format = NativePanelFormat();
+  if (shape.groups != 1 || !shape.window.IsFlat() || !is_plain(h) || !is_plain(w) ||
+      shape.MultiplyAdds() < kFewestMultiplyAdds || format.lanes == 1) {
+    return 0;
+  }
+  const int64_t outputs = format.Padded(shape.output_channels);
+  const int64_t point_floats = shape.input_channels * outputs;
+  const double point_cost =
+      static_cast<double>(point_floats) +
+      kTransformCost * static_cast<double>(format.Padded(shape.input_channels) + outputs);
+  int best = 0;
+  double least_cost =
+      static_cast<double>(shape.window.batch * h.output * w.output * 9) * static_cast<double>(point_floats);
+  for (const int size : {2, 4}) {
+    const int64_t points = (size + 2) * (size + 2);
+    const int64_t tiles = shape.window.batch * CeilDiv(h.output, size) * CeilDiv(w.output, size);
+    const bool is_large = points * point_floats * sizeof(float) > kLargeFilterBytes;
+    const double cost = static_cast<double>(tiles * points) * point_cost;
+    if (tiles < (is_large ? kFewestTilesOfLargeFilter : kFewestTiles) || cost >= kMargin * least_cost)
+      continue;
+    best = size;
+    least_cost = cost;
+  }
+  return best;
 }
 
 Tensor Winograd::Transform(const Tensor& filter) const {
@@ -348,18 +426,9 @@ Tensor Winograd::Transform(const Tensor& filter) const {
   return transformed;
 }
 
-void Winograd::Convolve(const float* input, const Tensor& transformed, const Epilogue& epilogue,
-                        float* output) const {
-  const double cost_ns = shape_.MultiplyAdds() / 200;
-  const ThreadLease lease(cost_ns);
-  const int64_t panels = CeilDiv(shape_.output_channels, NativePanelFormat().width);
-  int64_t blocks = CeilDiv(tiles(), kMostBlockTiles);
-  while (blocks * panels % lease.threads() != 0 && blocks < tiles()) ++blocks;
-  const auto run = HWY_DYNAMIC_DISPATCH(JobRunner)(tile_size_);
-  ParallelFor(blocks * panels, cost_ns / static_cast<double>(blocks * panels),
-              [&](int64_t begin, int64_t end) {
-                run(shape_, tiles(), blocks, begin, end, input, transformed.data<float>(), epilogue, output);
-              });
+void Winograd::Convolve(const float* input, const Tensor& transformed, std::span<const int64_t> tiles,
+                        const Epilogue& epilogue, float* output) const {
+  HWY_DYNAMIC_DISPATCH(ConvolveTiles)(tile_size_, shape_, input, transformed, tiles, epilogue, output);
 }
 
 }  // namespace runnel

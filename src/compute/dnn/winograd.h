@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "compute/dnn/epilogue.h"
 #include "compute/dnn/window.h"
 #include "tensor/tensor.h"
@@ -7,19 +9,18 @@
 namespace runnel {
 
 // Winograd's convolution of float images by 3x3 filters. It makes square tiles of the output, 2 or 4 pixels
-// wide, with 4/9 or 1/4 of the direct sum's multiplications.
+// wide, with 4/9 or 1/4 of the direct sum's multiplications. winograd_guard.h says where it is as right.
 class Winograd {
  public:
-  static bool Suits(const ConvShape& shape);
-  // The transforms would spread a NaN or an infinity over a tile, and could overflow. False if the image or
-  // filter has a value for which that might happen.
-  static bool IsTame(const Tensor& values);
+  // By a count of operations, so the choice is the same in every process. 0 stands for the direct sum.
+  static int TileSizeFor(const ConvShape& shape);
 
   Winograd(const ConvShape& shape, int tile_size) : shape_(shape), tile_size_(tile_size) {}
 
-  int64_t tiles() const;
   Tensor Transform(const Tensor& filter) const;
-  void Convolve(const float* input, const Tensor& transformed, const Epilogue& epilogue, float* output) const;
+  // Makes only these tiles, which are numbered row by row and on through the batch.
+  void Convolve(const float* input, const Tensor& transformed, std::span<const int64_t> tiles,
+                const Epilogue& epilogue, float* output) const;
 
  private:
   ConvShape shape_;

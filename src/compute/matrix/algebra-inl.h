@@ -1,6 +1,6 @@
 #pragma once
 
-// Batches are spread over threads by the ops, and Eigen's own OpenMP regions would bypass the lease.
+// Batches are spread over threads by the ops, also in a host that is built with OpenMP.
 #define EIGEN_DONT_PARALLELIZE
 
 #include <Eigen/Eigenvalues>

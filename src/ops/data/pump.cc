@@ -1,6 +1,6 @@
 #include "ops/data/pump.h"
 
-#include "base/thread_pool.h"
+#include "base/scheduler.h"
 
 namespace runnel::data {
 namespace {
@@ -30,7 +30,7 @@ void Lanes::RunNext() {
   std::function<void()> task = std::move(tasks_.front());
   tasks_.pop_front();
   lock.unlock();
-  RunOnPool([self = shared_from_this(), task = std::move(task)] {
+  RunSoon([self = shared_from_this(), task = std::move(task)] {
     task();
     self->RunNext();
   });
@@ -57,7 +57,7 @@ void Pump::Schedule() {
       if (self->pulls_left_ == 0) return self->Schedule();
     }
   };
-  lanes_ ? lanes_->Run(std::move(turn)) : RunOnPool(std::move(turn));
+  lanes_ ? lanes_->Run(std::move(turn)) : RunSoon(std::move(turn));
 }
 
 }  // namespace runnel::data

@@ -1,10 +1,10 @@
 #include "ops/data/read_ahead.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <chrono>
 #include <list>
+
+#include "base/scheduler.h"
 
 namespace runnel::data {
 namespace {
@@ -190,9 +190,9 @@ Pull ReadAhead::Advance(Pump& pump, Element& out) {
 }
 
 std::shared_ptr<Lanes> LanesFor(int64_t parallel_calls) {
-  return std::make_shared<Lanes>(std::min(parallel_calls, 2 * AvailableCores()));
+  return std::make_shared<Lanes>(std::min(parallel_calls, int64_t{2} * ThreadCount()));
 }
 
-int64_t AvailableCores() { return omp_get_num_procs(); }
+int64_t AvailableCores() { return CoresInMask(); }
 
 }  // namespace runnel::data

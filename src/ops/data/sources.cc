@@ -1,5 +1,5 @@
 // Datasets that come from tensors, numbers and functions.
-#include "base/thread_pool.h"
+#include "base/scheduler.h"
 #include "compute/cast.h"
 #include "ops/arguments.h"
 #include "ops/data/family.h"
@@ -94,7 +94,7 @@ class GeneratorIterator : public Iterator {
   // A pass that is dropped half way is finalised too, though nobody can be told how that went.
   ~GeneratorIterator() override {
     if (!state_ || has_ended_) return;
-    RunOnPool([finalizer = finalizer_, state = std::move(*state_)] {
+    RunSoon([finalizer = finalizer_, state = std::move(*state_)] {
       finalizer->Start({std::make_shared<Step>()}, std::make_shared<Step>(), state,
                        [](const Status& /*status*/, const std::vector<Tensor>& /*results*/) {});
     });

@@ -30,7 +30,7 @@ void CheckBias(const Shape& shape, int axis, const Tensor& bias) {
 
 FusedTail::FusedTail(const KernelSetup& setup) {
   if (!IsFused(setup)) return;
-  scale_count_ = setup.attrs.TensorValue("scale").elements();
+  if (setup.attrs.TensorValue("scale").elements() != 0) scale_ = setup.attrs.TensorValue("scale");
   addends_ = static_cast<int>(setup.input_types.size()) - kFirstAddend;
   for (const int64_t position : setup.attrs.Ints("bias_adds")) is_bias_add_[position == 0 ? 0 : 1] = true;
   activation_ = {
@@ -43,17 +43,14 @@ FusedTail::FusedTail(const KernelSetup& setup) {
 
 WeightTraits FusedTail::Weights(const KernelSetup& setup) {
   const Tensor* constant = setup.constant_inputs.size() > 1 ? setup.constant_inputs[1] : nullptr;
-  WeightTraits traits = {.is_constant = constant != nullptr,
-                         .allows_any_algorithm = setup.attrs.Has("_any_algorithm"),
-                         .is_packed = setup.op == "_RunnelConv2D" && setup.attrs.Has("_is_packed")};
-  if (IsFused(setup) && setup.attrs.TensorValue("scale").elements() != 0) {
-    traits.scale = setup.attrs.TensorValue("scale");
-  }
-  return traits;
+  return {.is_constant = constant != nullptr,
+          .allows_any_algorithm = setup.attrs.Has("_any_algorithm"),
+          .is_packed = setup.op == "_RunnelConv2D" && setup.attrs.Has("_is_packed")};
 }
 
 void FusedTail::Produce(KernelContext& c, const Shape& shape, int64_t columns, Product product) const {
-  Require(scale_count_ == 0 || scale_count_ == columns, "the scale must have ", columns, " values");
+  Require(!scale_.has_value() || scale_.elements() == columns, "the scale must have ", columns, " values");
+  const float* const scale = scale_.has_value() ? scale_.data<float>() : nullptr;
   int bias = -1;
   int residual = -1;
   for (int index = kFirstAddend; index < kFirstAddend + addends_; ++index) {
@@ -65,7 +62,7 @@ void FusedTail::Produce(KernelContext& c, const Shape& shape, int64_t columns, P
       bias = index;
     } else {
       Tensor plain(DType::kFloat, shape);
-      if (shape.elements() != 0) product({}, plain);
+      if (shape.elements() != 0) product({.scale = scale}, plain);
       return Finish(c, std::move(plain));
     }
   }
@@ -76,7 +73,8 @@ void FusedTail::Produce(KernelContext& c, const Shape& shape, int64_t columns, P
   Tensor& result = residual >= 0 && !is_also_operand(residual) ? c.AllocateInPlace(0, shape, {residual})
                                                                : c.Allocate(0, shape);
   if (shape.elements() == 0) return;
-  product({.bias = bias >= 0 ? c.input(bias).data<float>() : nullptr,
+  product({.scale = scale,
+           .bias = bias >= 0 ? c.input(bias).data<float>() : nullptr,
            .residual = residual >= 0 ? c.input(residual).data<float>() : nullptr,
            .activation = activation_},
           result);

@@ -22,18 +22,17 @@ class FusedTail {
 
   explicit FusedTail(const KernelSetup& setup);
 
-  // For the product, which applies the scale while it packs the weights.
   static WeightTraits Weights(const KernelSetup& setup);
 
   // Sets output 0. The product has `shape`, whose last axes hold `columns` elements. Addends that have
   // the shape of those axes or of the whole go into the epilogue; any others are broadcast afterwards.
   void Produce(KernelContext& c, const Shape& shape, int64_t columns, Product product) const;
 
-  // Sets output 0 from a product that was made with no epilogue, and that nothing else refers to.
+  // Sets output 0 from a product that has had no more than its scale, and that nothing else refers to.
   void Finish(KernelContext& c, Tensor product) const;
 
  private:
-  int64_t scale_count_ = 0;
+  Tensor scale_;  // May have no value.
   int addends_ = 0;
   // By position: whether the addend is that of a BiasAdd, and so may not broadcast.
   std::array<bool, 2> is_bias_add_{};

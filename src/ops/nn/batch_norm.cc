@@ -91,7 +91,7 @@ class FusedBatchNorm : public BatchNormKernel {
     const Tensor factor = Tabulate(
         x.channels, [&](int64_t i) { return scale[i] * InverseDeviation(variance.data<float>()[i]); });
     Tensor y(DType::kFloat, x.values.shape());
-    MapChannels(x.data(), x.count, x.channels, {center, factor.data<float>(), {.bias = offset}},
+    MapChannels(x.data(), x.count, x.channels, {center, {factor.data<float>(), offset}},
                 y.mutable_data<float>());
 
     const float unbias = static_cast<float>(x.count) / static_cast<float>(std::max<int64_t>(x.count - 1, 1));
@@ -145,10 +145,10 @@ class FusedBatchNormGrad : public BatchNormKernel {
       const Tensor through_mean =
           Tabulate(channels, [&](int64_t i) { return share(i) * offset_gradient.data<float>()[i]; });
       MapChannels(x.data(), x.count, channels,
-                  {mean, through_variance.data<float>(), {.bias = through_mean.data<float>()}}, out);
+                  {mean, {through_variance.data<float>(), through_mean.data<float>()}}, out);
     }
     MapChannels(dy.data(), x.count, channels,
-                {.scale = factor.data<float>(), .epilogue = {.residual = is_training_ ? out : nullptr}}, out);
+                {.epilogue = {.scale = factor.data<float>(), .residual = is_training_ ? out : nullptr}}, out);
 
     SetImage(c, dx);
     c.SetOutput(1, Tabulate(channels, [&](int64_t i) {

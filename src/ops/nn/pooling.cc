@@ -36,7 +36,6 @@ class PoolKernel : public Kernel {
   }
 
   const ImageLayout layout_;
-  const Pooling pooling_{};
 
  private:
   Steps ReadSteps(const std::vector<int64_t>& ksize, const std::vector<int64_t>& given_strides) const {
@@ -69,7 +68,7 @@ class Pool : public PoolKernel {
   Tensor OverPixels(const Steps& steps, const Tensor& input) const {
     const Window window = Place(steps, input.shape());
     Tensor output(input.dtype(), PooledShape(window, input.shape()));
-    pooling_.Run(kKind, window, input, output);
+    PoolImages(kKind, window, input, output);
     return output;
   }
 
@@ -84,7 +83,7 @@ class Pool : public PoolKernel {
     Window window = {.batch = shape.elements()};
     window.axes.back() = {.input = group, .size = group};
     Tensor output(input.dtype(), shape);
-    pooling_.Run(kKind, window, input.Reshaped({input.elements(), 1}), output);
+    PoolImages(kKind, window, input.Reshaped({input.elements(), 1}), output);
     return output;
   }
 };
@@ -98,7 +97,7 @@ class AvgPoolGrad : public PoolKernel {
     const Tensor gradient = layout_.ToChannelsLast(c.input(1), "grad");
     const Window window = Place(StepsFor(c), input);
     CheckGradientShape(gradient.shape(), PooledShape(window, input));
-    c.SetOutput(0, layout_.FromChannelsLast(pooling_.AverageGradient(window, input, gradient)));
+    c.SetOutput(0, layout_.FromChannelsLast(AveragePoolGradient(window, input, gradient)));
   }
 };
 
@@ -118,7 +117,7 @@ class MaxPoolGrad : public PoolKernel {
     CheckGradientShape(gradient.shape(), kSecond ? input.shape() : output);
     c.SetOutput(0,
                 layout_.FromChannelsLast(kSecond ? GatherMaxima(gradient, LocateMaxima(window, input, pooled))
-                                                 : pooling_.MaxGradient(window, input, gradient)));
+                                                 : MaxPoolGradient(window, input, gradient)));
   }
 };
 

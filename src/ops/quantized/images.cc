@@ -29,7 +29,7 @@ class QuantizedPool : public Kernel {
     const Tensor codes = CastTo(DType::kDouble, ReadCodes(WithRank(c.input(0), 4, "input")));
     const Window window = window_.Place(codes.shape(), sizes_, strides_);
     Tensor pooled(DType::kDouble, OutputShape(window, 4, codes.dim(3)));
-    pooling_.Run(kKind, window, codes, pooled);
+    PoolImages(kKind, window, codes, pooled);
     // Ties go to the even code, as in TensorFlow's oneDNN kernel. Float drops the error that would hide one.
     for (double& code : pooled.mutable_span<double>()) code = std::nearbyint(static_cast<float>(code));
     SetQuantizedOutputs(c, pooled, range);
@@ -40,7 +40,6 @@ class QuantizedPool : public Kernel {
   WindowAttrs window_;
   std::vector<int64_t> sizes_;
   std::vector<int64_t> strides_;
-  Pooling pooling_;
 };
 
 // Two neighbours in a row of an image.

@@ -274,7 +274,7 @@ void SimplifyArithmetic(Editor& editor, const PassOptions& options) {
     if (!editor.traits(node).is_pure || node.inputs.empty() || editor.traits(node).types.outputs.empty())
       return;
     if (Rules(editor, node, options.is_aggressive).Apply()) return;
-    // Runnel's own kernels scale the weights as they pack them, which needs no second copy.
+    // Runnel's own kernels scale their sums, which keeps an exact sum exact.
     if (!options.run.runs_here || options.run.offloads) FoldScaleIntoWeights(editor, node);
   });
 }

@@ -54,6 +54,7 @@ bool FoldScaleIntoWeights(Editor& editor, Node& node) {
     return false;
   const std::optional<Tensor> scale = affine->scale();
   const std::optional<Tensor> offset = affine->offset();
+  if (scale && affine->may_be_exact()) return false;
   // Shared weights would have to be stored twice.
   if (scale ? !editor.HasOneUse(*product->inputs[1].node) : maps.size() == 1 || !offset) return false;
 

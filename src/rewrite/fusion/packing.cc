@@ -8,10 +8,9 @@ namespace {
 
 constexpr int64_t kFewestElements = 16 << 10;
 
-bool CanPack(const Tensor& filter, const Tensor& scale) {
+bool CanPack(const Tensor& filter) {
   return filter.dtype() == DType::kFloat && filter.rank() == 4 && filter.elements() >= kFewestElements &&
-         filter.IsExclusive() && filter.dim(2) > 1 && CanPackInPlace(filter.dim(3)) &&
-         (scale.elements() == 0 || scale.elements() == filter.dim(3));
+         filter.IsExclusive() && filter.dim(2) > 1 && CanPackInPlace(filter.dim(3));
 }
 
 }  // namespace
@@ -21,12 +20,9 @@ void PackFilters(Graph& graph) {
   for (Node* node : graph.nodes()) {
     if (node->op != "_RunnelConv2D" || node->attrs.Has("_is_packed")) continue;
     const Tensor* const constant = ConstantValue(node->inputs[1]);
-    const Tensor scale = node->attrs.TensorValue("scale");
-    if (constant == nullptr || uses[node->inputs[1].node->id].size() != 1 || !CanPack(*constant, scale))
-      continue;
+    if (constant == nullptr || uses[node->inputs[1].node->id].size() != 1 || !CanPack(*constant)) continue;
     Tensor filter = *constant;
-    PackInPlace(filter, scale.elements() != 0 ? scale : Tensor());
-    node->attrs.Set("scale", Tensor(DType::kFloat, {0}));
+    PackInPlace(filter);
     node->attrs.Set("_is_packed", true);
   }
 }

@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/thread_pool.h"
+#include "base/own_thread.h"
 #include "proto/cluster.pb.h"
 #include "transport/rpc_message.h"
 

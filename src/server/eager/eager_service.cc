@@ -64,7 +64,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
   // This may be the event loop, which must not compute.
   void Resume() {
     if (response_.queue_response_size() == request_.queue_size()) return Continue();
-    RunOnPool([self = shared_from_this()] { self->Continue(); });
+    RunSoon([self = shared_from_this()] { self->Continue(); });
   }
 
   const std::shared_ptr<EagerContext> context_;
@@ -111,7 +111,7 @@ void EagerService::WatchForExpiry(uint64_t id, Entry& entry) {
   if (entry.keep_alive.count() <= 0) return;
   entry.expiry = std::make_unique<Timer>(entry.last_used + entry.keep_alive - Timer::Clock::now(),
                                          [weak = weak_from_this(), id] {
-                                           RunOnPool([weak, id] {
+                                           RunSoon([weak, id] {
                                              if (const auto self = weak.lock()) self->ExpireIfIdle(id);
                                            });
                                          });

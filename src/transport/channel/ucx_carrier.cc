@@ -173,7 +173,7 @@ class UcxLink : public UcxCarrier, public PollSource, public std::enable_shared_
     if (listener_ == nullptr) return Armed::kYes;
     if (has_unread_ || failure_ != UCS_OK) return Armed::kHasWork;
     // Nothing announces that a full queue has room again, and the rest of a message is too near to sleep for.
-    if (request_ != nullptr || (is_within_message_ && IsSpinningAllowed())) return Armed::kNo;
+    if (request_ != nullptr || (is_within_message_ && IsPollingAllowed())) return Armed::kNo;
     if (ucx_.ucp_worker_arm(worker_) == UCS_OK) return Armed::kYes;
     // UCX may be busy with a message of its own, which waits for the peer.
     return std::exchange(was_busy_, !was_busy_) ? Armed::kNo : Armed::kHasWork;
