@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/fixed_locale.h"
 #include "cli/commands.h"
-#include "cli/process.h"
 #include "runnel/command_line.h"
 #include "runnel/threads.h"
 #include "runnel/version.h"
@@ -323,7 +322,6 @@ int Main(int argc, char** argv) {
   ServeArguments serve;
   LaunchArguments launch;
   int exit_status = EXIT_SUCCESS;
-  OwnCommandLine().assign(argv, argv + argc);
   app.set_version_flag("--version",
                        Cat("runnel ", v1::Version(), "\nvector instructions: ", v1::VectorInstructions()));
   app.require_subcommand(0, 1);

@@ -41,11 +41,6 @@ constexpr int kKilledBySignal = 128;
 
 }  // namespace
 
-std::vector<std::string>& OwnCommandLine() {
-  static std::vector<std::string> words;
-  return words;
-}
-
 std::string OwnProgram() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 std::vector<char*> CStrings(const std::vector<std::string>& words) {

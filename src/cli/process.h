@@ -10,8 +10,6 @@
 
 namespace runnel {
 
-// main fills it.
-std::vector<std::string>& OwnCommandLine();
 std::string OwnProgram();
 
 // The null-terminated list that exec takes. It points into `words`.

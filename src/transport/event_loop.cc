@@ -4,17 +4,20 @@
 
 #include <algorithm>
 
+#include "base/own_thread.h"
+#include "base/scheduler.h"
+
 namespace runnel {
 
 EventLoop::EventLoop(std::unique_ptr<grpc::CompletionQueue> queue) : queue_(std::move(queue)) {
   // At least two, so that small messages pass while one thread copies a large tensor.
-  const unsigned count = std::clamp(std::thread::hardware_concurrency() / 4, 2U, 8U);
-  for (unsigned i = 0; i < count; ++i) {
-    threads_.emplace_back([this] {
+  const int count = std::clamp(ThreadCount() / 4, 2, 8);
+  for (int i = 0; i < count; ++i) {
+    threads_.push_back(StartThread("runnel-network", [this] {
       void* tag = nullptr;
       bool ok = false;
       while (queue_->Next(&tag, &ok)) (*std::unique_ptr<Event>(static_cast<Event*>(tag)))(ok);
-    });
+    }));
   }
 }
 

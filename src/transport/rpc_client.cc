@@ -6,6 +6,7 @@
 #include <climits>
 #include <unordered_set>
 
+#include "base/own_thread.h"
 #include "transport/rpc_status.h"
 
 namespace runnel {
@@ -46,7 +47,7 @@ RpcClient::RpcClient(EventLoop& loop, std::chrono::milliseconds peer_timeout, Ac
     : loop_(loop),
       peer_timeout_(peer_timeout),
       access_(std::move(access)),
-      watcher_([this] { WatchPeers(); }) {}
+      watcher_(StartThread("runnel-watcher", [this] { WatchPeers(); })) {}
 
 RpcClient::~RpcClient() { Stop(); }
 

@@ -19,9 +19,6 @@
 namespace runnel {
 namespace {
 
-// A write past `ulimit -f` then fails like one to a full disk, and does not end the process.
-[[maybe_unused]] const auto kOldFileSizeHandler = std::signal(SIGXFSZ, SIG_IGN);
-
 constexpr mode_t kUsualMode = 0666;
 constexpr mode_t kPrivateMode = 0600;
 
@@ -37,7 +34,31 @@ class PlainWriter : public FileWriter {
   PlainWriter(FileDescriptor descriptor, std::string path)
       : descriptor_(std::move(descriptor)), path_(std::move(path)) {}
 
+  // A pipe whose reader has gone, or a file past `ulimit -f`, is an error and not the end of the process.
   void Append(std::string_view bytes) override {
+    sigset_t fatal;
+    sigset_t blocked;
+    sigemptyset(&fatal);
+    for (const int signal : {SIGPIPE, SIGXFSZ}) sigaddset(&fatal, signal);
+    pthread_sigmask(SIG_BLOCK, &fatal, &blocked);
+    const Status status = Capture([&] { WriteAll(bytes); });
+    const timespec no_wait{};
+    if (!status.ok()) sigtimedwait(&fatal, nullptr, &no_wait);
+    pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
+    ThrowIfError(status);
+  }
+
+  void Commit() override {
+    // A pipe, or a device such as a terminal, has nothing to flush.
+    if (fsync(descriptor_.get()) != 0 && errno != EINVAL) ThrowFileError(errno, "write", path_);
+  }
+
+ protected:
+  FileDescriptor descriptor_;
+  std::string path_;
+
+ private:
+  void WriteAll(std::string_view bytes) const {
     while (!bytes.empty()) {
       const ssize_t count = write(descriptor_.get(), bytes.data(), bytes.size());
       if (count >= 0) {
@@ -50,34 +71,6 @@ class PlainWriter : public FileWriter {
         ThrowFileError(errno, "write", path_);
       }
     }
-  }
-
-  void Commit() override {
-    // A pipe, or a device such as a terminal, has nothing to flush.
-    if (fsync(descriptor_.get()) != 0 && errno != EINVAL) ThrowFileError(errno, "write", path_);
-  }
-
- protected:
-  FileDescriptor descriptor_;
-  std::string path_;
-};
-
-// A pipe whose reader has gone is an error, and not the end of the process.
-class StreamWriter : public PlainWriter {
- public:
-  using PlainWriter::PlainWriter;
-
-  void Append(std::string_view bytes) override {
-    sigset_t broken_pipe;
-    sigset_t blocked;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, &blocked);
-    const Status status = Capture([&] { PlainWriter::Append(bytes); });
-    const timespec no_wait{};
-    if (!status.ok()) sigtimedwait(&broken_pipe, nullptr, &no_wait);
-    pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
-    ThrowIfError(status);
   }
 };
 
@@ -127,7 +120,7 @@ std::unique_ptr<FileWriter> OpenStream(const std::string& path, int own_descript
     // As in a shell, opening a pipe waits for its reader.
     FileDescriptor stream(own_descriptor >= 0 ? fcntl(own_descriptor, F_DUPFD_CLOEXEC, 0)
                                               : open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
-    if (stream.is_open()) return std::make_unique<StreamWriter>(std::move(stream), path);
+    if (stream.is_open()) return std::make_unique<PlainWriter>(std::move(stream), path);
     if (errno != EINTR) ThrowFileError(errno, "open", path);
   }
 }

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/own_thread.h"
 
 namespace runnel::coordination {
 namespace {
@@ -60,7 +61,7 @@ Leader::Leader(Settings settings, std::shared_ptr<RpcClient> client, Leader* pre
       if (task.state == proto::TASKSTATE_CONNECTED) task.heard = Clock::now();
     }
   }
-  watcher_ = std::thread([this] { Watch(); });
+  watcher_ = StartThread("runnel-leader", [this] { Watch(); });
 }
 
 Leader::~Leader() {

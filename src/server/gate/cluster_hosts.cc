@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/own_thread.h"
 
 namespace runnel {
 namespace {
@@ -53,7 +54,9 @@ void ClusterHosts::Ask(const IpAddress& ip, bool doubts_names, Done done) {
   const bool has_room = !is_stopped_ && questions_.size() < kMostOpenQuestions;
   if (has_room && !is_looking_up_) {
     is_looking_up_ =
-        Capture([&] { std::thread([self = shared_from_this()] { self->RunRounds(); }).detach(); }).ok();
+        Capture([&] {
+          StartThread("runnel-resolver", [self = shared_from_this()] { self->RunRounds(); }).detach();
+        }).ok();
   }
   if (!has_room || !is_looking_up_) {
     lock.unlock();

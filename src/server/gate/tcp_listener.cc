@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/own_thread.h"
 
 namespace runnel {
 namespace {
@@ -116,7 +117,7 @@ int TcpListener::Bind(const SocketAddress& address) {
 }
 
 void TcpListener::Start(Handler handler) {
-  thread_ = std::thread([this, handler = std::move(handler)] { Work(handler); });
+  thread_ = StartThread("runnel-listener", [this, handler = std::move(handler)] { Work(handler); });
 }
 
 void TcpListener::Stop() {

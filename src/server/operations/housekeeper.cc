@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/own_thread.h"
 #include "exec/waits.h"
 
 namespace runnel {
@@ -19,7 +20,9 @@ constexpr size_t kMostLoggedAtOnce = 8;
 }  // namespace
 
 Housekeeper::Housekeeper(std::vector<Chore> chores, std::chrono::duration<double> long_wait)
-    : chores_(std::move(chores)), long_wait_(long_wait), thread_([this] { Work(); }) {}
+    : chores_(std::move(chores)),
+      long_wait_(long_wait),
+      thread_(StartThread("runnel-chores", [this] { Work(); })) {}
 
 Housekeeper::~Housekeeper() {
   std::unique_lock lock(mutex_);
