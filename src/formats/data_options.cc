@@ -12,8 +12,7 @@ DataOptions DataOptions::Parse(std::string_view message) {
   const proto::data::OptimizationOptions& asked = options.optimization_options();
   const bool by_default = !asked.has_apply_default_optimizations() || asked.apply_default_optimizations();
   return {.fuses_map_and_batch = asked.has_map_and_batch_fusion() ? asked.map_and_batch_fusion() : by_default,
-          .drops_noops = asked.has_noop_elimination() ? asked.noop_elimination() : by_default,
-          .fuses_map_and_filter = asked.map_and_filter_fusion()};
+          .drops_noops = asked.has_noop_elimination() ? asked.noop_elimination() : by_default};
 }
 
 }  // namespace runnel

@@ -12,8 +12,6 @@ struct DataOptions {
   bool fuses_map_and_batch = true;
   // Such as take(-1), which would otherwise keep a map and a batch apart.
   bool drops_noops = true;
-  // What that makes ends in a map, which a batch can then be fused with.
-  bool fuses_map_and_filter = false;
 };
 
 }  // namespace runnel

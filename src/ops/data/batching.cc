@@ -17,7 +17,7 @@ using Stacker = std::function<Element(const Element& parts)>;
 
 // An error ends a batch at once. But one that is fused with its map takes its whole count of elements first,
 // so the next batch begins at another.
-using IsFused = std::function<bool(const DataOptions& options)>;
+enum class MapFusion : uint8_t { kNever, kAlways, kIfAllowed, kIfNoopsAreDropped };
 
 struct Batching {
   Opener input;
@@ -30,8 +30,7 @@ struct Batching {
   Stacker stack;
   // The batch of size 0.
   Element empty;
-  // Null if it never is.
-  IsFused is_fused;
+  MapFusion fusion = MapFusion::kNever;
 };
 
 class BatchIterator : public Iterator {
@@ -65,7 +64,7 @@ class BatchIterator : public Iterator {
       try {
         pull = input_->Next(pump, element);
       } catch (const Error& error) {
-        if (!batching_->is_fused || !batching_->is_fused(pump.caller().pipeline->options())) throw;
+        if (!IsFused(pump.caller().pipeline->options())) throw;
         if (error_.ok()) error_ = error.status();
         continue;
       }
@@ -80,6 +79,14 @@ class BatchIterator : public Iterator {
       for (Tensor& component : element) parts_.push_back(std::move(component));
     }
     return true;
+  }
+
+  bool IsFused(const DataOptions& options) const {
+    using enum MapFusion;
+    const MapFusion fusion = batching_->fusion;
+    return fusion == kAlways ||
+           (options.fuses_map_and_batch &&
+            (fusion == kIfAllowed || (fusion == kIfNoopsAreDropped && options.drops_noops)));
   }
 
   void Clear() {
@@ -144,20 +151,17 @@ bool IsNoop(const Dataset& dataset) {
   return (op == "RepeatDataset" || op == "ShardDataset") && dataset.Int(1, "count") == 1;
 }
 
-// Whether TensorFlow's rewrites would leave a map as the dataset's last op.
-bool EndsInMap(const Dataset& dataset, const DataOptions& options, bool may_be_filter = true) {
-  const std::string& op = dataset.recipe.op;
-  if (IsNoop(dataset)) return options.drops_noops && EndsInMap(*dataset.Input(), options, may_be_filter);
-  if (op == "FilterDataset" && may_be_filter && dataset.recipe.inputs.size() == 1)
-    return options.fuses_map_and_filter && EndsInMap(*dataset.Input(), options, false);
-  return op == "MapDataset" || op.starts_with("ParallelMapDataset");
+// As TensorFlow's rewrites would decide.
+MapFusion FusionWith(DatasetPtr input) {
+  const MapFusion fusion = IsNoop(*input) ? MapFusion::kIfNoopsAreDropped : MapFusion::kIfAllowed;
+  while (IsNoop(*input)) input = input->Input();
+  const std::string& op = input->recipe.op;
+  return op == "MapDataset" || op.starts_with("ParallelMapDataset") ? fusion : MapFusion::kNever;
 }
 
 Opener Batch(Dataset& dataset) {
   const auto batching = BatchingOf(dataset, dataset.recipe.op.ends_with("V2"));
-  batching->is_fused = [input = dataset.Input()](const DataOptions& options) {
-    return options.fuses_map_and_batch && EndsInMap(*input, options);
-  };
+  batching->fusion = FusionWith(dataset.Input());
   return Opens<BatchIterator>(batching);
 }
 
@@ -275,7 +279,7 @@ Opener Rebatch(Dataset& dataset) {
 
 Opener Batched(Dataset& dataset, Opener input, int64_t cardinality, int64_t size, bool drops_remainder) {
   const auto batching = BatchingOf(dataset, std::move(input), cardinality, size, drops_remainder);
-  batching->is_fused = [](const DataOptions& /*options*/) { return true; };
+  batching->fusion = MapFusion::kAlways;
   return Opens<BatchIterator>(batching);
 }
 
