@@ -100,9 +100,14 @@ def summarises_the_same_tensor(call):
     return ours.tensor.SerializeToString() == stocks.tensor.SerializeToString()
 
 
+def agrees_without_vectors(call):
+    has_vectors = call.attrs.get("compute_v", call.attrs.get("compute_uv"))
+    return not has_vectors and agrees_where(lambda _, ours, stocks: ours.ndim > 0)(call)
+
+
 def sizes(call, ours, stocks):
-    """An eigenvalue or a vector's element, apart from its place and its sign."""
-    return [np.sort(np.abs(x), axis=None) for x in (ours, stocks)]
+    """An eigenvalue or a vector's element, apart from its place and its sign. A scalar is neither."""
+    return [np.sort(np.abs(x), axis=None)[: x.size if x.ndim else 0] for x in (ours, stocks)]
 
 
 # Each row has the ops and the kinds, as patterns; when it applies; and the reason.
@@ -221,6 +226,12 @@ ROUNDINGS = [
     ),
 ]
 STOCK_IS_WRONG = [
+    (
+        "Svd|Eig|SelfAdjointEigV2",
+        "differs",
+        agrees_without_vectors,
+        "Stock leaves a scalar in their place unwritten.",
+    ),
     ("RFFT.*|StringNGrams", "differs", has_empty_tensor, "Stock leaves its output unwritten."),
     (
         "Cholesky",

@@ -45,7 +45,7 @@ def inplace_ops_change_their_input(kind, holder):
         with tf.control_dependencies([first]):
             second = update(x, 1)
         with tf.control_dependencies([second]):
-            return [x * 2, (x, first, second), x * 2]
+            return [x * 2, (x * 2, first * 2, second)]
     variable = tf.Variable(hidden(sample(3)) + 1, use_resource=holder == "resource", validate_shape=False)
     twice, copied = update(update(variable, 0), 1), update(raw.DeepCopy(x=variable), 2)
     return [variable.initializer, twice, variable, twice.op, copied, variable]

@@ -129,7 +129,7 @@ PIPELINES = {
         spoilt_batches(lambda d: d.skip(0)), noop_elimination=False
     ),
     "spoilt filtered batches": lambda: spoilt_batches(lambda d: d.filter(lambda n: n > 0)),
-    "spoilt batches past a fused filter": lambda: optimized(
+    "spoilt batches with the filter fused": lambda: optimized(
         spoilt_batches(lambda d: d.filter(lambda n: n > 0)), map_and_filter_fusion=True
     ),
     "spoilt parallel batches": lambda: spoilt_batches(num_parallel_calls=2),
