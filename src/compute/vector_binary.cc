@@ -164,9 +164,12 @@ BinaryLoop FindForFloat(VectorBinary function) {
       return LoopOf<float>([](V dy, V y)
                                HWY_ATTR { return hn::IfThenElse(y < Splat(0), dy * (y + Splat(1)), dy); });
     case VectorBinary::kSqrtGrad:
-      return LoopOf<float>([](V y, V dy) HWY_ATTR { return Splat(0.5F) * dy / y; });
+      return LoopOf<float>([](V y, V dy)
+                               HWY_ATTR { return hn::IfThenZeroElse(dy == Splat(0), Splat(0.5F) * dy / y); });
     case VectorBinary::kRsqrtGrad:
-      return LoopOf<float>([](V y, V dy) HWY_ATTR { return Splat(-0.5F) * (dy * y) * (y * y); });
+      return LoopOf<float>([](V y, V dy) HWY_ATTR {
+        return hn::IfThenZeroElse(dy == Splat(0), Splat(-0.5F) * (dy * y) * (y * y));
+      });
     case VectorBinary::kFloorDiv:
       return LoopOf<float>([](V a, V b) HWY_ATTR { return hn::Floor(a / b); });
     case VectorBinary::kDivNoNan:

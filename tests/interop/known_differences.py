@@ -179,7 +179,7 @@ ERRORS = [
         "Stock takes a band above half the sample rate.",
     ),
     (
-        "Stateless(Random|Truncated).*",
+        "Stateless(Random|Truncated|Shuffle).*",
         "refuses",
         runnel_says("counter be a vector"),
         "Stock reads past a counter that is too short.",
@@ -262,7 +262,8 @@ UNDEFINED = [
         "A drawn orig_output is not the pooling of orig_input.",
     ),
     (
-        "AudioSpectrogram|CholeskyGrad|Conv|CTCBeamSearchDecoder|DepthwiseConv2dNative|LRNGrad|MatrixInverse|RFFT",
+        "AudioSpectrogram|CholeskyGrad|Conv|CTCBeamSearchDecoder|DepthwiseConv2dNative|LRNGrad|MatrixInverse|RFFT"
+        "|ResizeBicubicGrad|TridiagonalSolve",
         "differs",
         agrees_in_finite_results,
         "Which zeros meet an infinity depends on each side's method.",

@@ -59,6 +59,7 @@ def special_functions():
             Case("Betainc", positive, b, abs(x), tolerance=1e-4) for b in (positive[::-1], positive[0])
         )
         yield Case("Polygamma", np.floor(positive / 3).astype(dtype), positive)
+    yield from (Case("Polygamma", [1.0, 3.0], np.inf), Case("Zeta", np.inf, [3.0, 200.0]))
     yield from (Case(op, np.float64(EDGES)) for op in ("Erfinv", "Ndtri", "Lgamma", "Digamma"))
 
 
@@ -82,7 +83,7 @@ def binary():
 def binary_edges():
     ops = (
         "Add Mul Maximum Minimum Pow Atan2 DivNoNan MulNoNan Xdivy Xlogy Less GreaterEqual Equal NotEqual "
-        + DIVISIONS
+        + f"SqrtGrad RsqrtGrad ReciprocalGrad InvGrad {DIVISIONS}"
     )
     for op, dtype in product(ops.split(), (np.float32, np.float64)):
         yield Case(op, *(np.array(side, dtype) for side in np.meshgrid(EDGES, EDGES)))

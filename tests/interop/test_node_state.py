@@ -1,4 +1,4 @@
-"""What a node remembers between calls lasts as long as it does on stock. test_programs.py draws more cases."""
+"""What a node remembers between calls lasts as long as on stock. test_programs.py draws more cases."""
 
 import numpy as np
 import pytest

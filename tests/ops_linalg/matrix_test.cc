@@ -26,7 +26,7 @@ TEST(Matrices, Values) {
       {"TridiagonalSolve",
        {F32({3, 1}, {0, 0, 0}), F32({1, 1}, {1})},
        {{"perturb_singular", true}},
-       {F32({1, 1}, {1 << 23})}},
+       {F32({1, 1}, {0x1p126})}},
       {"Cross", {I32({3}, {1, 0, 0}), I32({3}, {0, 1, 0})}, {}, {I32({3}, {0, 0, 1})}},
   };
   for (const std::string prefix : {"", "Batch"}) {

@@ -12,7 +12,10 @@ constexpr double kSeluScale = 1.0507009873554804934193349852946;
 constexpr double kSeluScaleTimesAlpha = 1.7580993408473768599402175208123;
 
 constexpr auto kLogistic = []<class T>(T x) { return T(1) / (T(1) + std::exp(-x)); };
-constexpr auto kReciprocalGradient = [](auto y, auto dy) { return -dy * Conjugate(y * y); };
+// This and the gradients of roots keep a zero `dy` where the slope is infinite, so that a mask hides a pole.
+constexpr auto kReciprocalGradient = []<class T>(T y, T dy) {
+  return dy == T(0) ? T(0) : -dy * Conjugate(y * y);
+};
 
 // Alpha is the second operand of a binary loop.
 class LeakyRelu : public Kernel {
@@ -107,11 +110,13 @@ void AddGradientsOfOutputs(OpRegistry& ops) {
                                              []<class T>(T y, T dy) { return dy * (T(1) - y * y); });
   AddGradient<List, VectorBinary::kSigmoidGrad>(ops, "SigmoidGrad(y: T, dy: T) -> (z: T) where T: type",
                                                 []<class T>(T y, T dy) { return dy * y * (T(1) - y); });
-  AddGradient<List, VectorBinary::kSqrtGrad>(ops, "SqrtGrad(y: T, dy: T) -> (z: T) where T: type",
-                                             []<class T>(T y, T dy) { return T(0.5) * dy / Conjugate(y); });
+  AddGradient<List, VectorBinary::kSqrtGrad>(
+      ops, "SqrtGrad(y: T, dy: T) -> (z: T) where T: type",
+      []<class T>(T y, T dy) { return dy == T(0) ? T(0) : T(0.5) * dy / Conjugate(y); });
   AddGradient<List, VectorBinary::kRsqrtGrad>(
-      ops, "RsqrtGrad(y: T, dy: T) -> (z: T) where T: type",
-      []<class T>(T y, T dy) { return T(-0.5) * (dy * Conjugate(y)) * Conjugate(y * y); });
+      ops, "RsqrtGrad(y: T, dy: T) -> (z: T) where T: type", []<class T>(T y, T dy) {
+        return dy == T(0) ? T(0) : T(-0.5) * (dy * Conjugate(y)) * Conjugate(y * y);
+      });
   AddGradient<List>(ops, "ReciprocalGrad(y: T, dy: T) -> (z: T) where T: type", kReciprocalGradient);
   AddGradient<List>(ops, "InvGrad(y: T, dy: T) -> (z: T) where T: type", kReciprocalGradient);
 }

@@ -21,7 +21,14 @@ double InverseErf(double x) {
   return guess - (std::erf(guess) - x) * std::exp(guess * guess) / (2 * std::numbers::inv_sqrtpi);
 }
 
-double Zeta(const double& x, const double& q) { return x > 1 && q == INFINITY ? 0 : special::zeta(x, q); }
+// These two add the limits at infinity, which Eigen's series miss.
+double Zeta(const double& x, const double& q) {
+  return (x > 1 && q == INFINITY) || (x == INFINITY && q > 1) ? 0 : special::zeta(x, q);
+}
+
+double Polygamma(const double& n, const double& x) {
+  return n >= 1 && std::isfinite(n) && n == std::floor(n) && x == INFINITY ? 0 : special::polygamma(n, x);
+}
 
 // One precision is compiled for each function, and serves all the float types.
 template <double (*kFunction)(const double&)>
@@ -77,7 +84,7 @@ void AddSpecialFunctionOps(OpRegistry& ops) {
       ops, "RandomGammaGrad(alpha: T, sample: T) -> (output: T) where T: type");
   AddSpecial<special::igamma<double>>(ops, "Igamma(a: T, x: T) -> (z: T) where T: type");
   AddSpecial<special::igammac<double>>(ops, "Igammac(a: T, x: T) -> (z: T) where T: type");
-  AddSpecial<special::polygamma<double>>(ops, "Polygamma(a: T, x: T) -> (z: T) where T: type");
+  AddSpecial<Polygamma>(ops, "Polygamma(a: T, x: T) -> (z: T) where T: type");
   ops.Add("Betainc(a: T, b: T, x: T) -> (z: T) where T: type", Betainc);
   AddSpecial<Zeta>(ops, "Zeta(x: T, q: T) -> (z: T) where T: type");
 }
