@@ -6,8 +6,8 @@
 
 namespace runnel {
 
-// Runs the job's step on this thread for about `seconds`, and returns its tasks as JSON, each with its median time.
-// docs/threads.md describes the record.
+// Runs the job's step on this thread for about `seconds`, and returns its tasks as JSON, each with its median
+// time. docs/threads.md describes the record.
 std::string RecordTasks(const Job& job, double seconds);
 
 }  // namespace runnel

@@ -242,7 +242,8 @@ bool Branches::Review(uint32_t index) {
     }
   }
   const double gain = std::min(costly_work - longest_path, narrow_work);
-  habit.is_shared = plan_.always_shares_regions || (has_help && gain > kSharingNs + kInstructionNs * count + work / 20);
+  habit.is_shared =
+      plan_.always_shares_regions || (has_help && gain > kSharingNs + kInstructionNs * count + work / 20);
   habit.is_timed = habit.is_shared;
   // The first turns are not like the later ones, so they are reviewed more often.
   const double longest_period = kInstructionNs * (count + 4) / (kTimingShare * (work + kInstructionNs));
