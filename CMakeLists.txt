@@ -12,9 +12,8 @@ find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
 
 # Each layer may include only the layers that it links, which all stand above it here.
-foreach(layer proto device src/base src/tensor src/compute src/graph src/shapes src/exec src/formats src/ops src/rewrite
-              src/optimize src/collective src/transfer src/placement src/session src/trace src/transport src/server
-              src/client src/api src/c_api src/cli src/program src/tf_compat)
+foreach(layer proto device src/base src/tensor src/kernels src/graph src/runtime src/formats src/ops src/compiler
+              src/backends src/session src/cluster src/frontends)
   add_subdirectory(${layer})
 endforeach()
 

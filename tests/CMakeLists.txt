@@ -1,10 +1,10 @@
 find_package(GTest REQUIRED)
 
 # runnel_public_test(NAME library...)
-# Builds every source file under the current folder as NAME_test. Tables compile slowly and run quickly,
+# Builds every source file in the current folder as NAME_test. Tables compile slowly and run quickly,
 # so they are not optimised.
 function(runnel_public_test name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${name}_test ${sources})
   target_compile_options(${name}_test PRIVATE ${RUNNEL_WARNINGS} -O0)
   target_link_libraries(${name}_test PRIVATE GTest::gtest_main ${ARGN})
@@ -25,7 +25,7 @@ add_subdirectory(races)
 if(RUNNEL_RACES)
   link_libraries(race_annotations)
 endif()
-file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt */*/CMakeLists.txt)
 list(FILTER folders EXCLUDE REGEX "/(support|races)/CMakeLists.txt$")
 foreach(folder ${folders})
   cmake_path(GET folder PARENT_PATH folder)

@@ -3,6 +3,6 @@ find_library(FARMHASH farmhash REQUIRED)
 pkg_check_modules(TEXT_LIBRARIES REQUIRED IMPORTED_TARGET re2)
 # Only its headers: the library is loaded on first use.
 find_path(ICU_HEADERS unicode/ucnv.h REQUIRED)
-runnel_layer(ops PUBLIC runnel_exec PRIVATE runnel_compute runnel_formats Eigen3::Eigen)
+runnel_layer(ops PUBLIC runnel_runtime PRIVATE runnel_kernels runnel_formats Eigen3::Eigen)
 target_link_libraries(runnel_ops PRIVATE PkgConfig::TEXT_LIBRARIES ${FARMHASH} ${CMAKE_DL_LIBS})
-runnel_precompile(runnel_ops exec/registry.h tensor/dispatch.h)
+runnel_precompile(runnel_ops runtime/registry.h tensor/dispatch.h)

@@ -3,8 +3,8 @@
 #include <span>
 #include <string_view>
 
-#include "compute/loop_nest.h"
-#include "exec/kernel.h"
+#include "kernels/loop_nest.h"
+#include "runtime/kernel.h"
 
 namespace runnel {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 
 namespace runnel {
 

@@ -1,1 +1,1 @@
-runnel_layer(session PUBLIC runnel_exec runnel_formats runnel_optimize runnel_rewrite runnel_transfer PRIVATE runnel_ops absl::synchronization)
+runnel_layer(session PUBLIC runnel_backends runnel_proto_rpc PRIVATE runnel_ops absl::synchronization)

@@ -2,16 +2,16 @@
 
 #include <set>
 
+#include "backends/hexagon/offload.h"
 #include "base/allocator.h"
 #include "base/caller_cancellation.h"
 #include "base/deadline.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "compiler/freeze.h"
 #include "ops/all_ops.h"
-#include "rewrite/freeze.h"
 #include "session/needed_variables.h"
 #include "session/placement_log.h"
-#include "transfer/offload.h"
 
 namespace runnel {
 namespace {

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "compiler/program.h"
 #include "formats/model_file.h"
 #include "session/model_interface.h"
 #include "session/model_parts.h"
-#include "session/program.h"
 
 namespace runnel {
 

@@ -3,11 +3,11 @@
 #include <set>
 
 #include "base/error.h"
-#include "exec/shared_functions.h"
+#include "compiler/program.h"
 #include "graph/import.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
-#include "session/program.h"
+#include "runtime/shared_functions.h"
 
 namespace runnel {
 namespace {

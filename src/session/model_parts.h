@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "exec/device.h"
 #include "formats/model_file.h"
 #include "graph/check.h"
 #include "graph/import.h"
+#include "runtime/device.h"
 #include "session/model_interface.h"
 
 namespace runnel {

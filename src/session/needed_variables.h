@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "exec/device.h"
 #include "graph/graph.h"
+#include "runtime/device.h"
 
 namespace runnel {
 

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/freeze.h"
 #include "graph/export.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
-#include "rewrite/freeze.h"
 #include "session/model_parts.h"
 
 namespace runnel {

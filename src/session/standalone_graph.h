@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "compiler/passes/optimizer.h"
 #include "formats/model_file.h"
-#include "optimize/optimizer.h"
 #include "session/model_interface.h"
 
 namespace runnel {

@@ -1,11 +1,11 @@
 #include "session/transfer_model.h"
 
+#include "backends/hexagon/lowering/lower.h"
+#include "compiler/expand_fused.h"
+#include "compiler/freeze.h"
+#include "compiler/passes/optimizer.h"
 #include "ops/all_ops.h"
-#include "optimize/optimizer.h"
-#include "rewrite/expand_fused.h"
-#include "rewrite/freeze.h"
 #include "session/model_parts.h"
-#include "transfer/lowering/lower.h"
 
 namespace runnel {
 namespace {

@@ -4,19 +4,20 @@ if(NOT RUNNEL_FUZZ)
   # Never built: it gives the linter a command for each file.
   add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL harness.cc ${targets})
   target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(fuzz_sources PRIVATE runnel_transfer runnel_transport)
+  target_link_libraries(fuzz_sources PRIVATE runnel_backends runnel_cluster)
   return()
 endif()
 
 # The parsers' own layers also hold kernels and services, which would take most of the build's time.
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB parsers CONFIGURE_DEPENDS
-  ${src}/formats/checkpoint_*.cc ${src}/formats/tensor_*.cc ${src}/transfer/rules/*.cc)
+  ${src}/formats/checkpoint_*.cc ${src}/formats/tensor_*.cc ${src}/backends/hexagon/rules/*.cc)
 foreach(file
     formats/graph_proto formats/gti formats/message_file formats/model_file formats/npy formats/record_file
-    formats/sorted_table exec/offsets transfer/check transfer/image transfer/op_table transfer/destinations/host
-    transfer/destinations/inputs transport/slices transport/mailbox transport/rendezvous_key transport/channel/inbox transport/channel/outbox
-    transport/channel/tensor_message)
+    formats/sorted_table runtime/offsets runtime/mailbox runtime/rendezvous_key backends/hexagon/check
+    backends/hexagon/image backends/hexagon/op_table backends/hexagon/destinations/host
+    backends/hexagon/destinations/inputs cluster/transport/slices cluster/transport/channel/inbox
+    cluster/transport/channel/outbox cluster/transport/channel/tensor_message)
   list(APPEND parsers ${src}/${file}.cc)
 endforeach()
 add_library(fuzzed_parsers STATIC ${parsers})

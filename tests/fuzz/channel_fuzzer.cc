@@ -1,9 +1,9 @@
 // The first byte says how the carrier cuts the rest up, which must make no difference.
+#include "cluster/transport/channel/inbox.h"
+#include "cluster/transport/channel/outbox.h"
+#include "cluster/transport/channel/tensor_message.h"
 #include "formats/tensor_bytes.h"
 #include "fuzz/harness.h"
-#include "transport/channel/inbox.h"
-#include "transport/channel/outbox.h"
-#include "transport/channel/tensor_message.h"
 
 namespace runnel::fuzz {
 namespace {

@@ -1,8 +1,8 @@
 // tools/fuzz.sh adds the tables that the transfer tests lower, which have every op, to the seeds.
+#include "backends/hexagon/destinations/host.h"
+#include "backends/hexagon/op_table.h"
 #include "base/files.h"
 #include "fuzz/harness.h"
-#include "transfer/destinations/host.h"
-#include "transfer/op_table.h"
 
 namespace runnel::fuzz {
 namespace {

@@ -77,7 +77,7 @@ def test_strings_pass_through_a_table_from_an_asset(tmp_path):
 
 
 def test_stocks_library_passes_the_tests_of_the_c_api(tmp_path):
-    objects = list((RUNNEL.parent / "tests/c_api").rglob("*.o"))
+    objects = list((RUNNEL.parent / "tests/frontends/c").rglob("*.o"))
     libraries = [*STOCK.glob("libtensorflow_*.so.2"), "-lgmock", "-lgtest", "-lgtest_main"]
     subprocess.run(["c++", *objects, *libraries, "-fuse-ld=mold", "-o", tmp_path / "tests"], check=True)
     paths = {"LD_LIBRARY_PATH": f"{STOCK}:{sys.prefix}/lib"}

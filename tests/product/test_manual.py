@@ -99,7 +99,7 @@ def test_generated_pages_are_current(page, command):
 
 
 def test_every_function_that_is_left_out_is_listed():
-    source = (ROOT / "src/c_api/run/left_out.cc").read_text()
+    source = (ROOT / "src/frontends/c/run/left_out.cc").read_text()
     refused = re.findall(r"(TFE?_\w+)\([^)]*\) \{\s*(?:return )?LeftOut", source)
     assert refused
     assert [name for name in refused if f"`{name}`" not in (ROOT / "docs/c-api.md").read_text()] == []

@@ -13,5 +13,5 @@ target_link_options(race_annotations INTERFACE -fuse-ld=bfd -rdynamic
 target_link_options(runnel_library PRIVATE -fuse-ld=bfd)
 target_link_libraries(runnel PRIVATE race_annotations)
 # Protobuf's maps have another layout under ThreadSanitizer, and this file reads one that the library makes.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/transport/cluster.cc TARGET_DIRECTORY runnel_transport
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cluster/transport/cluster.cc TARGET_DIRECTORY runnel_cluster
   PROPERTIES COMPILE_OPTIONS -U__SANITIZE_THREAD__ SKIP_PRECOMPILE_HEADERS ON)

@@ -1,7 +1,7 @@
 #include "support/graph_builder.h"
 
-#include "exec/executable.h"
 #include "ops/all_ops.h"
+#include "runtime/executable.h"
 
 namespace runnel::test {
 namespace {

@@ -6,9 +6,9 @@
 #include <random>
 
 #include "base/files.h"
-#include "compute/cast.h"
-#include "exec/executable.h"
+#include "kernels/cast.h"
 #include "ops/all_ops.h"
+#include "runtime/executable.h"
 
 namespace runnel::test {
 namespace {

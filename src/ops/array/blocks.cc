@@ -1,4 +1,4 @@
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/pad.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/writable.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compute/loop_nest.h"
 #include "graph/attrs.h"
+#include "kernels/loop_nest.h"
 #include "tensor/tensor.h"
 
 namespace runnel {

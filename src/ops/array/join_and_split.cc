@@ -2,8 +2,8 @@
 
 #include "base/memory_limit.h"
 #include "base/parallel.h"
-#include "compute/broadcast.h"
-#include "compute/copy.h"
+#include "kernels/broadcast.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "compute/reduce.h"
-#include "compute/scatter.h"
+#include "kernels/reduce.h"
+#include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/slice.h"

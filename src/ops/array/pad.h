@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compute/loop_nest.h"
+#include "kernels/loop_nest.h"
 #include "tensor/tensor.h"
 
 namespace runnel {

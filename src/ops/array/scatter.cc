@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "compute/copy.h"
-#include "compute/plain_loops.h"
-#include "compute/reduce.h"
-#include "compute/scatter.h"
+#include "kernels/copy.h"
+#include "kernels/plain_loops.h"
+#include "kernels/reduce.h"
+#include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/writable.h"

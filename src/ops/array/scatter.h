@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "compute/elementwise.h"
+#include "kernels/elementwise.h"
 #include "ops/array/gather.h"
 
 namespace runnel {

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/memory_limit.h"
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/chunks.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "compute/broadcast.h"
+#include "kernels/broadcast.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/reshape.h"

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "compute/copy.h"
 #include "graph/attrs.h"
+#include "kernels/copy.h"
 
 namespace runnel {
 

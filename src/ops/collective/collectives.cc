@@ -1,6 +1,6 @@
 // The three generations of collective ops differ in how they name their group: by attributes, by inputs, or
 // by a communicator.
-#include "exec/collectives.h"
+#include "runtime/collectives.h"
 
 #include <algorithm>
 #include <atomic>

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "compute/cast.h"
 #include "graph/device_name.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/control/family.h"
 

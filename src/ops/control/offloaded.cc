@@ -1,5 +1,5 @@
-#include "exec/offloaded_part.h"
 #include "ops/control/family.h"
+#include "runtime/offloaded_part.h"
 
 namespace runnel {
 namespace {

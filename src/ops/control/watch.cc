@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compute/cast.h"
-#include "exec/variable.h"
 #include "formats/debug_dump.h"
+#include "kernels/cast.h"
 #include "ops/chunks.h"
 #include "ops/control/family.h"
+#include "runtime/variable.h"
 
 namespace runnel {
 namespace {

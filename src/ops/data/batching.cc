@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/data/family.h"
 #include "ops/data/read_ahead.h"

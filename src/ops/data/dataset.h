@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "exec/registry.h"
-#include "exec/shared_functions.h"
 #include "ops/data/iterator.h"
+#include "runtime/registry.h"
+#include "runtime/shared_functions.h"
 
 namespace runnel::data {
 

@@ -2,13 +2,13 @@
 #include <absl/strings/str_split.h>
 
 #include "base/hash.h"
-#include "exec/shared_functions.h"
 #include "ops/arguments.h"
 #include "ops/data/family.h"
 #include "ops/data/function.h"
 #include "ops/data/reader.h"
 #include "ops/state/containers.h"
 #include "ops/state/handles.h"
+#include "runtime/shared_functions.h"
 
 namespace runnel::data {
 namespace {

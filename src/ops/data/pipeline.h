@@ -4,8 +4,8 @@
 #include <memory>
 #include <mutex>
 
-#include "exec/resources.h"
 #include "formats/data_options.h"
+#include "runtime/resources.h"
 
 namespace runnel::data {
 

@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 
-#include "exec/step.h"
 #include "ops/data/pipeline.h"
+#include "runtime/step.h"
 
 namespace runnel::data {
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "exec/kernel.h"
 #include "ops/data/iterator.h"
+#include "runtime/kernel.h"
 
 namespace runnel::data {
 

@@ -2,11 +2,11 @@
 #include <array>
 #include <random>
 
-#include "compute/philox.h"
-#include "exec/anonymous.h"
+#include "kernels/philox.h"
 #include "ops/data/family.h"
 #include "ops/data/sequences.h"
 #include "ops/state/handles.h"
+#include "runtime/anonymous.h"
 
 namespace runnel::data {
 namespace {

@@ -1,6 +1,6 @@
 // Datasets that come from tensors, numbers and functions.
 #include "base/scheduler.h"
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/data/family.h"
 #include "ops/data/function.h"

@@ -1,4 +1,4 @@
-#include "compute/dnn/attention.h"
+#include "kernels/dnn/attention.h"
 
 #include <algorithm>
 #include <array>

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "compute/broadcast.h"
-#include "compute/dnn/softmax.h"
+#include "kernels/broadcast.h"
+#include "kernels/dnn/softmax.h"
 
 namespace runnel {
 namespace {

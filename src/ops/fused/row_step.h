@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "compute/reduce.h"
+#include "kernels/reduce.h"
 
 namespace runnel {
 

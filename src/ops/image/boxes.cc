@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/hash.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/image/family.h"
 #include "ops/random/distributions.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/parallel.h"
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/image/family.h"
 #include "tensor/dispatch.h"

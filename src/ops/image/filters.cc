@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "base/parallel.h"
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/image/family.h"
 #include "ops/image/sampling.h"

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <optional>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/image/family.h"
 #include "ops/random/random_kernel.h"

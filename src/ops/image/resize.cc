@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "base/parallel.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/reduce.h"
-#include "compute/scatter.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/reduce.h"
+#include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/image/family.h"
 #include "ops/image/sampling.h"

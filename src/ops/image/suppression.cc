@@ -4,7 +4,7 @@
 #include <queue>
 
 #include "base/parallel.h"
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/image/family.h"
 

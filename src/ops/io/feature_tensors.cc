@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "compute/cast.h"
+#include "kernels/cast.h"
 
 namespace runnel {
 namespace {

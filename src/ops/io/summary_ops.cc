@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "base/memory_limit.h"
-#include "compute/cast.h"
 #include "formats/summary.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/chunks.h"
 #include "ops/io/family.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/linalg/family.h"
 #include "ops/linalg/matrix_batch.h"
 #include "tensor/complex.h"

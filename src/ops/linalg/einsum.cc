@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/dnn/matmul.h"
-#include "compute/reduce.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/dnn/matmul.h"
+#include "kernels/reduce.h"
 #include "ops/linalg/einsum_equation.h"
 #include "ops/linalg/family.h"
 #include "ops/linalg/fused_tail.h"

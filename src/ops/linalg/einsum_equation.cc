@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "compute/loop_nest.h"
+#include "kernels/loop_nest.h"
 
 namespace runnel {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "compute/broadcast.h"
-#include "compute/dnn/channels.h"
-#include "compute/plain_loops.h"
+#include "kernels/broadcast.h"
+#include "kernels/dnn/channels.h"
+#include "kernels/plain_loops.h"
 
 namespace runnel {
 namespace {

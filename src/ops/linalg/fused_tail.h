@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "compute/dnn/epilogue.h"
-#include "compute/dnn/weight_cache.h"
-#include "exec/kernel.h"
+#include "kernels/dnn/epilogue.h"
+#include "kernels/dnn/weight_cache.h"
+#include "runtime/kernel.h"
 
 // The attributes that FuseKernels gives to each of Runnel's own fused ops, besides the product's.
 #define RUNNEL_FUSED_TAIL_ATTRS \

@@ -1,7 +1,7 @@
-#include "compute/dnn/matmul.h"
+#include "kernels/dnn/matmul.h"
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
 #include "ops/linalg/family.h"
 #include "ops/linalg/fused_tail.h"
 #include "ops/math/conjugate.h"

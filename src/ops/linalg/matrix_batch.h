@@ -2,8 +2,8 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "compute/matrix/algebra.h"
-#include "exec/kernel.h"
+#include "kernels/matrix/algebra.h"
+#include "runtime/kernel.h"
 
 namespace runnel {
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
 #include "ops/math/elementwise_op.h"
 #include "ops/math/family.h"
 

@@ -1,7 +1,7 @@
 #include "ops/math/add.h"
 
-#include "compute/broadcast.h"
-#include "compute/reduce.h"
+#include "kernels/broadcast.h"
+#include "kernels/reduce.h"
 #include "ops/math/family.h"
 #include "tensor/handles.h"
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/chunks.h"
 #include "ops/math/family.h"

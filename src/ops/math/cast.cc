@@ -1,9 +1,9 @@
-#include "compute/cast.h"
+#include "kernels/cast.h"
 
 #include <bit>
 #include <cmath>
 
-#include "compute/broadcast.h"
+#include "kernels/broadcast.h"
 #include "ops/math/family.h"
 #include "tensor/dispatch.h"
 

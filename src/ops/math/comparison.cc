@@ -1,4 +1,4 @@
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/math/elementwise_op.h"
 #include "ops/math/family.h"
 

@@ -1,6 +1,6 @@
 #include "ops/math/divide_rows.h"
 
-#include "compute/elementwise.h"
+#include "kernels/elementwise.h"
 #include "tensor/complex.h"
 
 namespace runnel {

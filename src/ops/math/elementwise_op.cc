@@ -1,8 +1,8 @@
 #include "ops/math/elementwise_op.h"
 
 #include "base/memory_limit.h"
-#include "compute/broadcast.h"
-#include "compute/cast.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
 
 namespace runnel {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "compute/plain_loops.h"
-#include "exec/registry.h"
+#include "kernels/plain_loops.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

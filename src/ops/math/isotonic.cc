@@ -1,4 +1,4 @@
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/math/family.h"
 

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/parallel.h"
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/math/family.h"
 #include "tensor/dispatch.h"

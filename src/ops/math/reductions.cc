@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/reduce.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/reduce.h"
 #include "ops/arguments.h"
 #include "ops/math/divide_rows.h"
 #include "ops/math/elementwise_op.h"

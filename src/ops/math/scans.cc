@@ -2,9 +2,9 @@
 #include <limits>
 
 #include "base/parallel.h"
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/plain_loops.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/plain_loops.h"
 #include "ops/arguments.h"
 #include "ops/math/family.h"
 #include "tensor/complex.h"

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <limits>
 
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/reduce.h"
-#include "compute/scatter.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/reduce.h"
+#include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/math/divide_rows.h"
 #include "ops/math/family.h"

@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "base/memory_limit.h"
-#include "compute/broadcast.h"
-#include "compute/reduce.h"
+#include "kernels/broadcast.h"
+#include "kernels/reduce.h"
 #include "ops/math/family.h"
 
 namespace runnel {

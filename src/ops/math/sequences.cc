@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "base/parallel.h"
-#include "compute/broadcast.h"
-#include "compute/plain_loops.h"
+#include "kernels/broadcast.h"
+#include "kernels/plain_loops.h"
 #include "ops/arguments.h"
 #include "ops/math/family.h"
 #include "tensor/dispatch.h"

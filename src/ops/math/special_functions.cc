@@ -3,7 +3,7 @@
 #include <numbers>
 #include <unsupported/Eigen/SpecialFunctions>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/math/elementwise_op.h"
 #include "ops/math/family.h"
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "compute/cast.h"
-#include "compute/dnn/channels.h"
+#include "kernels/cast.h"
+#include "kernels/dnn/channels.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
 #include "tensor/dispatch.h"

@@ -1,8 +1,8 @@
 #include "ops/nn/cell_matrices.h"
 
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/dnn/matmul.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/dnn/matmul.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "exec/kernel.h"
+#include "runtime/kernel.h"
 
 namespace runnel {
 

@@ -1,6 +1,6 @@
-#include "compute/dnn/convolution.h"
+#include "kernels/dnn/convolution.h"
 
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/pad.h"
 #include "ops/linalg/fused_tail.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 
 namespace runnel {

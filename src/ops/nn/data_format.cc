@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/nn/family.h"
 

@@ -3,9 +3,9 @@
 #include <limits>
 
 #include "base/parallel.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/dnn/pooling.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/dnn/pooling.h"
 #include "ops/arguments.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"

@@ -6,12 +6,12 @@
 #include <numeric>
 #include <random>
 
-#include "compute/cast.h"
-#include "compute/dnn/pooling.h"
-#include "compute/philox.h"
-#include "exec/node_state.h"
+#include "kernels/cast.h"
+#include "kernels/dnn/pooling.h"
+#include "kernels/philox.h"
 #include "ops/arguments.h"
 #include "ops/nn/family.h"
+#include "runtime/node_state.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/nn/family.h"
 #include "tensor/dispatch.h"

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "compute/copy.h"
+#include "kernels/copy.h"
 
 namespace runnel {
 namespace {

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "compute/dnn/window.h"
 #include "graph/attrs.h"
+#include "kernels/dnn/window.h"
 
 namespace runnel {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/parallel.h"
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/nn/family.h"
 
 namespace runnel {

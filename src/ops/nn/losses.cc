@@ -1,9 +1,9 @@
 // Softmax, the cross-entropies built on it, and L2Loss.
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/dnn/softmax.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/dnn/softmax.h"
 #include "ops/nn/family.h"
 #include "tensor/dispatch.h"
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <cmath>
 
-#include "compute/cast.h"
-#include "compute/dnn/matmul.h"
-#include "compute/plain_loops.h"
+#include "kernels/cast.h"
+#include "kernels/dnn/matmul.h"
+#include "kernels/plain_loops.h"
 #include "ops/nn/family.h"
 #include "tensor/dispatch.h"
 

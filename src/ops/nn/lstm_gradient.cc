@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "compute/cast.h"
-#include "compute/copy.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/nn/cell_matrices.h"
 #include "ops/nn/family.h"

@@ -1,6 +1,6 @@
-#include "compute/dnn/pooling.h"
+#include "kernels/dnn/pooling.h"
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
 

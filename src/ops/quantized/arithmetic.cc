@@ -4,10 +4,10 @@
 #include <array>
 #include <cmath>
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/dnn/convolution.h"
-#include "compute/reduce.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/dnn/convolution.h"
+#include "kernels/reduce.h"
 #include "ops/arguments.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/quantized/codes.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/quantized/codes.h"
 #include "ops/quantized/family.h"

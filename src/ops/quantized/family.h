@@ -1,6 +1,6 @@
 #pragma once
 
-#include "exec/registry.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 

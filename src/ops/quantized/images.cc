@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "compute/cast.h"
-#include "compute/dnn/pooling.h"
+#include "kernels/cast.h"
+#include "kernels/dnn/pooling.h"
 #include "ops/arguments.h"
 #include "ops/image/sampling.h"
 #include "ops/nn/image_attrs.h"

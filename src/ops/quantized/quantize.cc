@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "compute/cast.h"
-#include "compute/copy.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/reshape.h"
 #include "ops/quantized/codes.h"

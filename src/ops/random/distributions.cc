@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/plain_loops.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/plain_loops.h"
 #include "ops/random/words.h"
 #include "tensor/dispatch.h"
 

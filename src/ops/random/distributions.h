@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compute/philox.h"
+#include "kernels/philox.h"
 #include "tensor/tensor.h"
 
 namespace runnel {

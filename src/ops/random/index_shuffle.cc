@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/random/family.h"
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "compute/philox.h"
-#include "exec/node_state.h"
+#include "kernels/philox.h"
+#include "runtime/node_state.h"
 
 namespace runnel {
 

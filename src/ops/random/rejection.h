@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "compute/philox.h"
+#include "kernels/philox.h"
 #include "tensor/dtype.h"
 
 namespace runnel {

@@ -6,9 +6,9 @@
 #include <limits>
 
 #include "base/parallel.h"
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/random/family.h"
 #include "ops/random/random_kernel.h"

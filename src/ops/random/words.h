@@ -6,8 +6,8 @@
 #include <numbers>
 #include <utility>
 
-#include "compute/philox.h"
-#include "compute/plain_loops.h"
+#include "kernels/philox.h"
+#include "kernels/plain_loops.h"
 
 namespace runnel {
 

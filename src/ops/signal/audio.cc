@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "base/allocator.h"
-#include "compute/fourier.h"
+#include "kernels/fourier.h"
 #include "ops/arguments.h"
 #include "ops/signal/family.h"
 

@@ -1,8 +1,8 @@
-#include "compute/fourier.h"
+#include "kernels/fourier.h"
 
 #include <numeric>
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
 #include "ops/signal/family.h"

@@ -1,11 +1,11 @@
 #include <functional>
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/plain_loops.h"
-#include "compute/reduce.h"
-#include "compute/scatter.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/plain_loops.h"
+#include "kernels/reduce.h"
+#include "kernels/scatter.h"
 #include "ops/array/writable.h"
 #include "ops/math/conjugate.h"
 #include "ops/sparse/coordinates.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compute/copy.h"
+#include "kernels/copy.h"
 
 namespace runnel {
 

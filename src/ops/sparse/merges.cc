@@ -4,11 +4,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
-#include "compute/reduce.h"
-#include "compute/scatter.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/reduce.h"
+#include "kernels/scatter.h"
 #include "ops/sparse/entries.h"
 #include "ops/sparse/family.h"
 

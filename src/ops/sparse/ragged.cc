@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compute/scatter.h"
+#include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
 #include "ops/sparse/family.h"

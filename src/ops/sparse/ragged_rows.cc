@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/reduce.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/reduce.h"
 #include "ops/sparse/entries.h"
 #include "ops/sparse/family.h"
 #include "tensor/dispatch.h"

@@ -7,9 +7,9 @@
 #include <numeric>
 
 #include "base/memory_limit.h"
-#include "compute/cast.h"
-#include "compute/reduce.h"
-#include "compute/scatter.h"
+#include "kernels/cast.h"
+#include "kernels/reduce.h"
+#include "kernels/scatter.h"
 #include "ops/chunks.h"
 #include "ops/sparse/entries.h"
 #include "ops/sparse/family.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "compute/copy.h"
-#include "compute/scatter.h"
+#include "kernels/copy.h"
+#include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/sparse/entries.h"
 #include "ops/sparse/family.h"

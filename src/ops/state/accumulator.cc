@@ -1,6 +1,6 @@
 #include "ops/state/accumulator.h"
 
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/math/add.h"
 #include "ops/math/divide_rows.h"
 #include "ops/state/handles.h"

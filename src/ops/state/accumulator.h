@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/cancellation.h"
-#include "exec/resources.h"
+#include "runtime/resources.h"
 
 namespace runnel {
 

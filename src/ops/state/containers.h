@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "exec/kernel.h"
+#include "runtime/kernel.h"
 #include "tensor/handles.h"
 
 namespace runnel {

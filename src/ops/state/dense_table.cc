@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "base/hash.h"
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/state/handles.h"
 

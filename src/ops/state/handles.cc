@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "base/hash.h"
-#include "exec/anonymous.h"
-#include "exec/variable.h"
+#include "runtime/anonymous.h"
+#include "runtime/variable.h"
 
 namespace runnel {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "exec/kernel.h"
+#include "runtime/kernel.h"
 
 namespace runnel {
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include "exec/kernel.h"
-#include "exec/variable.h"
+#include "runtime/kernel.h"
+#include "runtime/variable.h"
 
 namespace runnel {
 

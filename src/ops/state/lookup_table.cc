@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "compute/copy.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "tensor/dispatch.h"
 

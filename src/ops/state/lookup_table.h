@@ -5,7 +5,7 @@
 #include <shared_mutex>
 
 #include "base/memory_limit.h"
-#include "exec/resources.h"
+#include "runtime/resources.h"
 
 namespace runnel {
 

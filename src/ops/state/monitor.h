@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "exec/kernel.h"
+#include "runtime/kernel.h"
 
 namespace runnel {
 

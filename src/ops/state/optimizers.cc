@@ -1,11 +1,11 @@
 // The Apply* ops, each for ref and resource variables, and most also for sparse gradients.
-#include "compute/optimizers.h"
+#include "kernels/optimizers.h"
 
 #include <absl/strings/str_split.h>
 
 #include "base/parallel.h"
-#include "compute/cast.h"
-#include "compute/prefetch.h"
+#include "kernels/cast.h"
+#include "kernels/prefetch.h"
 #include "ops/arguments.h"
 #include "ops/state/family.h"
 #include "ops/state/locked_variables.h"

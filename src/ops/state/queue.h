@@ -5,8 +5,8 @@
 #include <list>
 
 #include "base/cancellation.h"
-#include "compute/philox.h"
-#include "exec/resources.h"
+#include "kernels/philox.h"
+#include "runtime/resources.h"
 
 namespace runnel {
 

@@ -1,8 +1,8 @@
 // Changing some or all of a variable's elements in place. Each op serves both kinds of variable.
 #include <limits>
 
-#include "compute/broadcast.h"
-#include "compute/scatter.h"
+#include "kernels/broadcast.h"
+#include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/array/scatter.h"
 #include "ops/array/slice.h"

@@ -7,7 +7,7 @@
 
 #include "base/fixed_locale.h"
 #include "base/memory_limit.h"
-#include "compute/cast.h"
+#include "kernels/cast.h"
 #include "ops/text/family.h"
 
 namespace runnel {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/memory_limit.h"
-#include "exec/kernel.h"
+#include "runtime/kernel.h"
 
 namespace runnel {
 

@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "base/memory_limit.h"
-#include "compute/broadcast.h"
-#include "compute/cast.h"
-#include "compute/copy.h"
+#include "kernels/broadcast.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/text/family.h"
 
 namespace runnel {

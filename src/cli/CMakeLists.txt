@@ -1,5 +1,0 @@
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(fmt REQUIRED)
-runnel_layer(cli PRIVATE runnel_api runnel_server runnel_shapes runnel_trace runnel_ops
-  CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

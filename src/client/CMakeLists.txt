@@ -1,1 +1,0 @@
-runnel_layer(client PUBLIC runnel_placement runnel_session runnel_transport PRIVATE runnel_formats runnel_ops runnel_trace)

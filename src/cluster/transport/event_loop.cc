@@ -1,0 +1,29 @@
+#include "cluster/transport/event_loop.h"
+
+#include <grpcpp/completion_queue.h>
+
+#include <algorithm>
+
+#include "base/own_thread.h"
+#include "base/scheduler.h"
+
+namespace runnel {
+
+EventLoop::EventLoop(std::unique_ptr<grpc::CompletionQueue> queue) : queue_(std::move(queue)) {
+  // At least two, so that small messages pass while one thread copies a large tensor.
+  const int count = std::clamp(ThreadCount() / 4, 2, 8);
+  for (int i = 0; i < count; ++i) {
+    threads_.push_back(StartThread("runnel-network", [this] {
+      void* tag = nullptr;
+      bool ok = false;
+      while (queue_->Next(&tag, &ok)) (*std::unique_ptr<Event>(static_cast<Event*>(tag)))(ok);
+    }));
+  }
+}
+
+EventLoop::~EventLoop() {
+  queue_->Shutdown();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+}  // namespace runnel

@@ -1,1 +1,0 @@
-runnel_layer(collective PUBLIC runnel_exec PRIVATE runnel_compute)

@@ -1,0 +1,1 @@
+runnel_layer(compiler PUBLIC runnel_formats PRIVATE runnel_kernels runnel_ops)

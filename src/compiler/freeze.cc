@@ -1,0 +1,183 @@
+#include "compiler/freeze.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/hash.h"
+#include "graph/inplace.h"
+#include "graph/lower.h"
+#include "runtime/variable.h"
+
+namespace runnel {
+namespace {
+
+// The nodes through which one variable is reached.
+struct Accesses {
+  std::vector<Node*> sources;
+  // They carry the handle, and then its readers.
+  std::vector<Node*> carriers;
+  std::vector<Node*> readers;
+  bool is_read_only = true;
+};
+
+bool IsRefVariable(const Node& node) { return node.op == "VariableV2" || node.op == "Variable"; }
+
+bool CarriesHandle(const Node& node) {
+  return node.op == "Identity" || node.op == "Enter" || node.op == "Switch" || node.op == "_SwitchN";
+}
+
+bool ReadsHandle(const Node& node, DType dtype) {
+  if (node.op == "VariableShape") return true;
+  return (node.op == "ReadVariableOp" || node.op == "ResourceGather") && node.attrs.Type("dtype") == dtype;
+}
+
+void FollowHandle(Node& source, const std::vector<std::vector<Use>>& uses, Accesses& accesses) {
+  const DType dtype = source.attrs.Type("dtype");
+  for (std::vector<Node*> unvisited{&source}; !unvisited.empty();) {
+    const Node* node = unvisited.back();
+    unvisited.pop_back();
+    for (const Use use : uses[node->id]) {
+      if (use.input == Use::kControl) continue;
+      if (CarriesHandle(*use.consumer)) {
+        accesses.carriers.push_back(use.consumer);
+        unvisited.push_back(use.consumer);
+      } else if (ReadsHandle(*use.consumer, dtype)) {
+        accesses.readers.push_back(use.consumer);
+      } else {
+        accesses.is_read_only = false;
+      }
+    }
+  }
+}
+
+void ReadValueInstead(Graph& graph, Node& reader, DType dtype) {
+  if (reader.op == "ReadVariableOp") {
+    reader.op = "Identity";
+    reader.attrs = {{"T", dtype}};
+  } else if (reader.op == "VariableShape") {
+    reader.op = "Shape";
+    reader.attrs.Set("T", dtype);
+  } else {
+    const int64_t batch_dims = reader.attrs.Int("batch_dims");
+    Node* axis = graph.AddConstant(Cat(reader.name, "/axis"), Tensor::Scalar(batch_dims));
+    axis->controls = {reader.inputs[0].node};
+    reader.op = "GatherV2";
+    reader.inputs.push_back({axis});
+    reader.attrs = {{"batch_dims", batch_dims},
+                    {"Tparams", dtype},
+                    {"Tindices", reader.attrs.Type("Tindices")},
+                    {"Taxis", DType::kInt64}};
+  }
+}
+
+// A function that was not inlined can name a variable for itself.
+bool HasCalls(const Graph& graph) {
+  for (const Node* node : graph.nodes()) {
+    if (node->op == "StatefulPartitionedCall") return true;
+  }
+  return false;
+}
+
+// Of the ops that have state or reach some. TensorArrays and stacks end with their step.
+bool LeavesNothingBehind(std::string_view op) {
+  return op.starts_with("TensorArray") || op.starts_with("Stack") ||
+         IsOneOf(op, {"_Arg",
+                      "_Retval",
+                      "Assert",
+                      "CheckNumerics",
+                      "CheckNumericsV2",
+                      "DeepCopy",
+                      "DisableCopyOnRead",
+                      "Empty",
+                      "GuaranteeConst",
+                      "HashTable",
+                      "HashTableV2",
+                      "IsVariableInitialized",
+                      "LookupTableFind",
+                      "LookupTableFindV2",
+                      "LookupTableSize",
+                      "LookupTableSizeV2",
+                      "Multinomial",
+                      "Print",
+                      "PrintV2",
+                      "RandomStandardNormal",
+                      "RandomUniform",
+                      "RandomUniformInt",
+                      "ReadFile",
+                      "ReadVariableOp",
+                      "RefEnter",
+                      "RefIdentity",
+                      "RefSwitch",
+                      "ResourceGather",
+                      "ResourceGatherNd",
+                      "SaveV2",
+                      "MergeV2Checkpoints",
+                      "TruncatedNormal",
+                      "VarHandleOp",
+                      "VarIsInitializedOp",
+                      "Variable",
+                      "VariableShape",
+                      "VariableV2"});
+}
+
+}  // namespace
+
+void FreezeVariables(Graph& graph, const std::vector<NodeTypes>& types, const Device& device) {
+  for (const auto& slot : CopyVariablesIn(graph, types, device)) slot->Take();
+}
+
+std::vector<std::shared_ptr<ResourceSlot>> CopyVariablesIn(Graph& graph, const std::vector<NodeTypes>& types,
+                                                           const Device& device) {
+  std::vector<std::shared_ptr<ResourceSlot>> copied;
+  if (HasCalls(graph)) return copied;
+  const std::vector<std::vector<Use>> uses = FindUses(graph);
+  // Any value that is read from a ref variable may reach such a node.
+  const bool has_inplace_writes =
+      std::ranges::any_of(graph.nodes(), [](const Node* node) { return WritesItsInput(*node); });
+  std::map<std::shared_ptr<ResourceSlot>, Accesses> variables;
+  for (Node* node : graph.nodes()) {
+    if (node->op != "VarHandleOp" && !IsRefVariable(*node)) continue;
+    const ResourceName name = NameOfResource(node->name, node->attrs, device);
+    const uint64_t type_hash = WireHash(IsRefVariable(*node) ? Variable::kRefType : Variable::kResourceType);
+    const auto slot = device.shared_resources->FindSlot(name.container, name.name, type_hash);
+    if (slot == nullptr) continue;
+    Accesses& accesses = variables[slot];
+    accesses.sources.push_back(node);
+    if (!IsRefVariable(*node)) {
+      FollowHandle(*node, uses, accesses);
+      continue;
+    }
+    accesses.is_read_only &= !has_inplace_writes;
+    for (const Use use : uses[node->id]) {
+      if (use.input != Use::kControl && types[use.consumer->id].inputs[use.input].is_ref) {
+        accesses.is_read_only = false;
+      }
+    }
+  }
+
+  for (auto& [slot, accesses] : variables) {
+    const auto variable = std::dynamic_pointer_cast<Variable>(slot->Get());
+    if (variable == nullptr || !IsPlain(variable->value.dtype())) continue;
+    const DType dtype = variable->value.dtype();
+    for (const Node* source : accesses.sources) accesses.is_read_only &= source->attrs.Type("dtype") == dtype;
+    if (!accesses.is_read_only) continue;
+    copied.push_back(slot);
+    const Tensor value = variable->value.is_volatile() ? variable->value.Clone() : variable->value;
+    for (Node* source : accesses.sources) MakeConstant(*source, value);
+    for (Node* carrier : accesses.carriers) carrier->attrs.Set("T", dtype);
+    for (Node* reader : accesses.readers) ReadValueInstead(graph, *reader, dtype);
+  }
+  return copied;
+}
+
+bool MayChangeState(const Graph& graph, const SignatureSource& ops) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
+    const Signature* signature = ops.FindSignature(node->op);
+    if (signature == nullptr || RunsFunctions(*node) || WritesItsInput(*node)) return true;
+    const auto reaches_state = [](const ArgSpec& arg) { return arg.is_ref || arg.type == DType::kResource; };
+    return (signature->is_stateful || std::ranges::any_of(signature->inputs, reaches_state)) &&
+           !LeavesNothingBehind(node->op);
+  });
+}
+
+}  // namespace runnel

@@ -1,0 +1,148 @@
+// Product(Softmax(Product(query, key) * factor + mask), value), in which the factor and the mask are
+// optional.
+
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/fuse/survey.h"
+#include "kernels/elementwise.h"
+
+namespace runnel {
+namespace {
+
+constexpr std::string_view kBatchLabels = "ABCDEFGH";
+
+// The labels of a product's two inputs and its output.
+using Equation = std::array<std::string, 3>;
+
+bool Has(const std::string& labels, char label) { return labels.find(label) != std::string::npos; }
+
+std::optional<Equation> EquationOf(const Survey& survey, const Node& product) {
+  if (product.inputs.size() != 2 || product.attrs.Type("T") != DType::kFloat) return std::nullopt;
+  if (product.op == "Einsum") {
+    const std::vector<std::string> words =
+        absl::StrSplit(product.attrs.String("equation"), absl::ByAnyChar(",->"), absl::SkipEmpty());
+    const auto is_plain = [](const std::string& word) {
+      return std::ranges::all_of(word, [&](char label) {
+        return absl::ascii_isalpha(label) && std::ranges::count(word, label) == 1;
+      });
+    };
+    if (words.size() != 3 || !std::ranges::all_of(words, is_plain)) return std::nullopt;
+    return Equation{words[0], words[1], words[2]};
+  }
+  const int rank = survey.Rank(product.inputs[0]).value_or(0);
+  if (rank < 2 || rank - 2 > std::ssize(kBatchLabels) || survey.Rank(product.inputs[1]) != rank)
+    return std::nullopt;
+  const std::string batch(kBatchLabels.substr(0, rank - 2));
+  return Equation{batch + (product.attrs.Bool("adj_x") ? "ji" : "ij"),
+                  batch + (product.attrs.Bool("adj_y") ? "kj" : "jk"), batch + "ik"};
+}
+
+// Spells `labels` as the op does, given what the product calls the axes of the scores. `other` stands for the
+// rest.
+std::string Respell(std::string labels, const std::string& own_scores, const std::string& scores,
+                    char other) {
+  for (char& label : labels) label = Has(own_scores, label) ? scores[own_scores.find(label)] : other;
+  return labels;
+}
+
+// The attributes that hold the labels, if the products are those of attention. `first` has the query first,
+// and `second` the scores.
+std::optional<Attrs> Label(const Equation& first, const Equation& second) {
+  const std::string& own = first[2];
+  if (own.size() != second[0].size() || own.size() > kBatchLabels.size()) return std::nullopt;
+  std::string scores(kBatchLabels.substr(0, own.size()));
+  scores.back() = 'k';
+  for (int axis = static_cast<int>(own.size()) - 2; axis >= 0 && !Has(scores, 'q'); --axis) {
+    if (!Has(first[1], own[axis]) && !Has(second[1], second[0][axis])) scores[axis] = 'q';
+  }
+  const std::string query = Respell(first[0], own, scores, 'd');
+  const std::string key = Respell(first[1], own, scores, 'd');
+  const std::string value = Respell(second[1], second[0], scores, 'w');
+  const std::string output = Respell(second[2], second[0], scores, 'w');
+  const auto once = [](const std::string& labels, char label) {
+    return std::ranges::count(labels, label) == 1;
+  };
+  const bool fits = once(query, 'd') && once(key, 'd') &&
+                    first[0][query.find('d')] == first[1][key.find('d')] && once(value, 'w') &&
+                    once(output, 'w') && output.back() == 'w' &&
+                    second[1][value.find('w')] == second[2].back() && Has(query, 'q') && !Has(query, 'k') &&
+                    Has(key, 'k') && Has(value, 'k') && !Has(output, 'k') && output.size() == scores.size() &&
+                    std::ranges::all_of(scores, [&](char label) { return Has(query + key, label); });
+  if (!fits) return std::nullopt;
+  return Attrs{{"query", query}, {"key", key}, {"value", value}, {"scores", scores}, {"output", output}};
+}
+
+// What makes the input of a Softmax.
+struct Scores {
+  Node* product = nullptr;
+  std::vector<Node*> parts;
+  std::optional<Endpoint> mask;
+  std::string scaling;
+  float factor = 1;
+};
+
+Scores FindScaled(const Survey& survey, const Node& reader, int input) {
+  const std::initializer_list<std::string_view> products = {"Einsum", "BatchMatMulV2"};
+  if (Node* product = survey.Producer(reader, input, products)) return {product, {product}};
+  Node* scaled = survey.Producer(reader, input, {"Mul", "RealDiv"});
+  for (int side = 0; scaled != nullptr && side < (scaled->op == "Mul" ? 2 : 1); ++side) {
+    Node* product = survey.Producer(*scaled, side, products);
+    const Tensor* factor = ConstantValue(scaled->inputs[1 - side]);
+    if (product != nullptr && factor != nullptr && factor->rank() == 0) {
+      return {product, {product, scaled}, std::nullopt, scaled->op, factor->scalar<float>()};
+    }
+  }
+  return {};
+}
+
+Scores FindScores(const Survey& survey, const Node& softmax) {
+  Node* sum = survey.Producer(softmax, 0, {"Add", "AddV2"});
+  if (sum == nullptr) return FindScaled(survey, softmax, 0);
+  for (const int side : {0, 1}) {
+    Scores scores = FindScaled(survey, *sum, side);
+    if (scores.product == nullptr) continue;
+    scores.mask = sum->inputs[1 - side];
+    scores.parts.push_back(sum);
+    return scores;
+  }
+  return {};
+}
+
+bool TryAttention(const Survey& survey, Node& root, int side) {
+  Node* softmax = survey.Producer(root, side, {"Softmax"});
+  std::optional<Equation> second = softmax != nullptr ? EquationOf(survey, root) : std::nullopt;
+  if (!second) return false;
+  Scores scores = FindScores(survey, *softmax);
+  std::optional<Equation> first =
+      scores.product != nullptr ? EquationOf(survey, *scores.product) : std::nullopt;
+  if (!first || scores.product->op != root.op) return false;
+  if (scores.mask && survey.Rank(*scores.mask).value_or(INT32_MAX) > std::ssize((*first)[2])) return false;
+  const int query = Has((*first)[0], (*first)[2].back()) ? 1 : 0;
+  std::optional<Attrs> attrs = Label({(*first)[query], (*first)[1 - query], (*first)[2]},
+                                     {(*second)[side], (*second)[1 - side], (*second)[2]});
+  if (!attrs) return false;
+  std::vector inputs{scores.product->inputs[query], scores.product->inputs[1 - query], root.inputs[1 - side]};
+  if (scores.mask) inputs.push_back(*scores.mask);
+  attrs->Set("N", std::ssize(inputs) - 3);
+  attrs->Set("broadcasts", root.op != "Einsum");
+  attrs->Set("scaling", scores.scaling);
+  attrs->Set("factor", scores.factor);
+  scores.parts.push_back(softmax);
+  Fuse(root, scores.parts, "_RunnelAttention", std::move(inputs), std::move(*attrs));
+  return true;
+}
+
+}  // namespace
+
+void FuseAttention(Survey& survey) {
+  if (FindVectorLoop(VectorBinary::kAdd, DType::kFloat) == nullptr) return;
+  for (Node* node : survey.graph().nodes()) {
+    if (!IsOneOf(node->op, {"Einsum", "BatchMatMulV2"}) || node->inputs.size() != 2) continue;
+    if (!TryAttention(survey, *node, 0)) TryAttention(survey, *node, 1);
+  }
+}
+
+}  // namespace runnel

@@ -1,0 +1,62 @@
+#include "compiler/passes/values.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "kernels/cast.h"
+
+namespace runnel {
+
+bool IsInteger(DType dtype) {
+  using enum DType;
+  return dtype == kInt32 || dtype == kInt64 || dtype == kInt8 || dtype == kInt16 || dtype == kUInt8 ||
+         dtype == kUInt16 || dtype == kUInt32 || dtype == kUInt64;
+}
+
+bool IsRealFloat(DType dtype) { return WidenedDType(dtype) == DType::kFloat || dtype == DType::kDouble; }
+
+std::optional<double> UniformValue(const Editor& editor, Endpoint value) {
+  const Tensor* tensor = editor.Value(value);
+  if (tensor == nullptr || tensor->elements() == 0) return std::nullopt;
+  const DType dtype = tensor->dtype();
+  if (!IsInteger(dtype) && !IsRealFloat(dtype) && dtype != DType::kBool) return std::nullopt;
+  const auto* bytes = static_cast<const char*>(tensor->raw());
+  const size_t size = PlainSize(dtype);
+  if (std::memcmp(bytes, bytes + size, tensor->byte_size() - size) != 0) return std::nullopt;
+  return CastTo(DType::kDouble, tensor->View(0, {})).scalar<double>();
+}
+
+Tensor IntTensor(DType dtype, const Shape& shape, const std::vector<int64_t>& values) {
+  return CastTo(dtype, Tensor::Of(shape, values));
+}
+
+std::vector<int64_t> AxesInOrder(size_t rank) {
+  std::vector<int64_t> axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+bool IsUnaryElementwise(std::string_view op) {
+  return IsOneOf(
+      op,
+      {"Abs",   "Acos",     "Acosh",     "Asin",  "Asinh",  "Atan",       "Atanh",   "Cast",     "Ceil",
+       "Cos",   "Cosh",     "Elu",       "Erf",   "Erfc",   "Exp",        "Expm1",   "Floor",    "IsFinite",
+       "IsInf", "IsNan",    "LeakyRelu", "Log",   "Log1p",  "LogicalNot", "Neg",     "OnesLike", "Reciprocal",
+       "Relu",  "Relu6",    "Rint",      "Round", "Rsqrt",  "Selu",       "Sigmoid", "Sign",     "Sin",
+       "Sinh",  "Softplus", "Softsign",  "Sqrt",  "Square", "Tan",        "Tanh",    "ZerosLike"});
+}
+
+bool IsBinaryElementwise(std::string_view op) {
+  return IsOneOf(
+      op, {"Add", "AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Maximum", "Minimum", "SquaredDifference",
+           "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr"});
+}
+
+bool IsInScope(std::string_view name, std::string_view scope) {
+  for (size_t at = name.find(scope); at != std::string_view::npos; at = name.find(scope, at + 1)) {
+    if (at == 0 || name[at - 1] == '/') return true;
+  }
+  return false;
+}
+
+}  // namespace runnel

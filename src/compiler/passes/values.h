@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "compiler/patch/editor.h"
+
+namespace runnel {
+
+// What the passes ask about constants, dtypes and kinds of ops.
+
+bool IsInteger(DType dtype);
+bool IsRealFloat(DType dtype);
+
+// The number that every element of a real or bool constant equals, signs of zero included. Empty if there is
+// none.
+std::optional<double> UniformValue(const Editor& editor, Endpoint value);
+
+// Numbers as a tensor of an integer dtype.
+Tensor IntTensor(DType dtype, const Shape& shape, const std::vector<int64_t>& values);
+
+// 0, 1, 2...
+std::vector<int64_t> AxesInOrder(size_t rank);
+
+// Each element of the result depends only on the same element of the input, or of the broadcast inputs.
+bool IsUnaryElementwise(std::string_view op);
+bool IsBinaryElementwise(std::string_view op);
+
+// Whether `scope` opens the name, or follows a slash in it.
+bool IsInScope(std::string_view name, std::string_view scope);
+
+}  // namespace runnel

@@ -1,0 +1,248 @@
+#include "compiler/session_graph.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/error.h"
+#include "compiler/partition/collective_order.h"
+#include "compiler/passes/optimizer.h"
+#include "compiler/place/placer.h"
+#include "graph/import.h"
+#include "graph/limits.h"
+#include "graph/lower.h"
+#include "graph/shapes/infer.h"
+
+namespace runnel {
+namespace {
+
+std::vector<std::string> Names(const std::vector<PlacedDevice>& devices) {
+  std::vector<std::string> names;
+  names.reserve(devices.size());
+  for (const PlacedDevice& device : devices) names.push_back(device.name);
+  return names;
+}
+
+// Each connection was imported as one more feed and one more fetch.
+void Connect(Graph& graph, const StepRequest& request) {
+  if (request.connections.empty()) return;
+  const auto first = graph.targets.begin() + std::ssize(request.fetches);
+  const std::vector<Node*> sources(first, first + std::ssize(request.connections));
+  graph.targets.erase(first, first + std::ssize(sources));
+  for (Node* node : graph.nodes()) {
+    const int64_t index = node->op == "_Arg" ? node->attrs.Int("index") - std::ssize(request.feeds) : -1;
+    if (index < 0 || index >= std::ssize(sources)) continue;
+    node->op = "Identity";
+    node->inputs = sources[index]->inputs;
+    node->attrs.Erase("index");
+    std::replace(node->name.begin(), node->name.end(), ':', '_');
+  }
+  Prune(graph);
+}
+
+std::vector<size_t> FeedsOf(const Graph& graph, Node* fetch) {
+  std::vector<size_t> feeds;
+  std::vector<bool> seen(graph.size());
+  std::vector<Node*> unvisited{fetch};
+  while (!unvisited.empty()) {
+    const Node& node = *unvisited.back();
+    unvisited.pop_back();
+    if (seen[node.id]) continue;
+    seen[node.id] = true;
+    if (node.op == "_Arg") feeds.push_back(node.attrs.Int("index"));
+    for (const Endpoint input : node.inputs) unvisited.push_back(input.node);
+    unvisited.insert(unvisited.end(), node.controls.begin(), node.controls.end());
+  }
+  return feeds;
+}
+
+}  // namespace
+
+void SessionGraph::Extend(GraphSpec more) {
+  size_before_extension_ = spec_.nodes.size();
+  CheckNodeCount(spec_.nodes.size() + more.nodes.size());
+  for (NodeSpec& node : more.nodes) {
+    const bool is_reserved = node.op == "_Arg" || node.op == "_Retval";
+    if (is_reserved || !positions_.try_emplace(node.name, spec_.nodes.size()).second) {
+      Retract();
+      Require(!is_reserved, "node '", node.name, "' is an ", node.op, "; use feeds and fetches");
+      throw InvalidArgument("two nodes are named '", node.name, "'; give each its own name");
+    }
+    spec_.nodes.push_back(std::move(node));
+  }
+  placements_.resize(spec_.nodes.size());
+  is_placed_ = false;
+  if (size_before_extension_ == 0) spec_.producer_version = more.producer_version;
+  if (more.library == nullptr) return;
+  auto library = std::make_shared<FunctionLibrary>(*more.library);
+  if (spec_.library != nullptr) library->insert(spec_.library->begin(), spec_.library->end());
+  spec_.library = std::move(library);
+}
+
+void SessionGraph::Retract() {
+  for (; spec_.nodes.size() > size_before_extension_; spec_.nodes.pop_back()) {
+    positions_.erase(spec_.nodes.back().name);
+  }
+  placements_.resize(spec_.nodes.size());
+}
+
+std::set<std::string> SessionGraph::RequestedDevices() const {
+  std::set<std::string> requests;
+  for (const NodeSpec& node : spec_.nodes) requests.insert(node.device);
+  if (spec_.library == nullptr) return requests;
+  for (const auto& entry : *spec_.library) {
+    for (const NodeSpec& node : entry.second.nodes) requests.insert(node.device);
+  }
+  return requests;
+}
+
+// The whole graph is placed, so that a variable lies where all its users need it, whichever runs first.
+void SessionGraph::Place(const std::vector<PlacedDevice>& devices) {
+  if (is_placed_ || options_.places_pruned_graph) return;
+  Graph graph = ImportPartition(spec_, ops_);
+  PlaceUnlowered(graph, devices);
+  is_placed_ = true;
+}
+
+void SessionGraph::PlaceUnlowered(Graph& graph, const std::vector<PlacedDevice>& devices) {
+  std::vector<std::pair<Node*, std::string*>> own_nodes;
+  for (Node* node : graph.nodes()) {
+    if (node->op == "_Arg" || node->op == "_Retval") continue;
+    const auto position = positions_.find(node->name);
+    if (position == positions_.end()) continue;
+    std::string& placement = *own_nodes.emplace_back(node, &placements_[position->second]).second;
+    const Signature* signature = ops_.FindSignature(node->op);
+    const bool may_hold_state = (signature == nullptr || signature->is_stateful) && node->inputs.empty();
+    if (!placement.empty() && may_hold_state) node->device = placement;
+  }
+  PlaceGraph(graph, ops_, {Names(devices), options_.is_soft});
+  for (const auto& [node, placement] : own_nodes) {
+    if (std::exchange(*placement, node->device) == node->device || !options_.logs_placement) continue;
+    std::fputs(Cat(node->name, ": (", node->op, "): ", node->device, "\n").c_str(), stderr);
+  }
+}
+
+DType SessionGraph::FedType(const std::string& tensor) const {
+  const TensorName name = ParseTensorName(tensor);
+  const auto position = positions_.find(ToAbsl(name.node));
+  // The import refuses it, with the near names.
+  if (position == positions_.end()) return DType::kInvalid;
+  const NodeSpec& node = spec_.nodes[position->second];
+  const Signature* signature = ops_.FindSignature(node.op);
+  if (signature == nullptr && spec_.library != nullptr && spec_.library->contains(node.op)) {
+    signature = &spec_.library->at(node.op).signature;
+  }
+  if (signature == nullptr) {
+    throw Unimplemented("Runnel does not know the op ", node.op, ", and so cannot feed '", tensor,
+                        "'; feed an Identity of it");
+  }
+  Attrs attrs = node.attrs;
+  FillDefaults(*signature, attrs);
+  const auto outputs =
+      InContext([&] { return PortTypes(signature->outputs, attrs); }, "node '", node.name, "'");
+  Require(name.port < std::ssize(outputs), "cannot feed '", tensor, "': its node has only ", outputs.size(),
+          " outputs");
+  return outputs[name.port].dtype;
+}
+
+Graph SessionGraph::Import(const StepRequest& request, std::vector<DType>& feed_types) const {
+  Require(!request.fetches.empty() || !request.targets.empty(),
+          "the step has nothing to run; name a fetch or a target");
+  GraphInterface interface { .fetches = request.fetches, .targets = request.targets };
+  for (const std::string& feed : request.feeds) {
+    interface.feeds.push_back({feed, feed_types.emplace_back(FedType(feed))});
+  }
+  for (const auto& [from, to] : request.connections) {
+    interface.fetches.push_back(from);
+    interface.feeds.push_back({to, FedType(to)});
+  }
+  Graph graph = ImportGraph(spec_, interface, ops_);
+  Connect(graph, request);
+  std::set<std::string> names;
+  for (size_t index = 0; index < request.fetches.size(); ++index) {
+    Node& fetch = *graph.targets[index];
+    Require(fetch.inputs[0].node->op != "_Arg", "'", fetch.name,
+            "' is both fed and fetched; leave it out of one");
+    // The name becomes a rendezvous key.
+    if (!names.insert(fetch.name).second) fetch.name += Cat("_", index);
+  }
+  return graph;
+}
+
+// A stock task can run an op that Runnel lacks. But in a function, only its signature numbers its outputs.
+void SessionGraph::RefuseUnknownOpsOfFunctions(const MissingOps& missing, const Graph& graph) const {
+  MissingOps inlined;
+  for (const Node* node : graph.nodes()) {
+    if (missing.contains(node->op) && !positions_.contains(node->name))
+      inlined.try_emplace(node->op, node->name);
+  }
+  RefuseMissingOps(inlined);
+}
+
+std::vector<PartialShape> SessionGraph::FedShapes(const StepRequest& request) const {
+  std::vector<PartialShape> fed_shapes;
+  for (const std::string& feed : request.feeds) {
+    const NodeSpec& node = spec_.nodes[positions_.at(ToAbsl(ParseTensorName(feed).node))];
+    const auto* declared = std::get_if<PartialShape>(node.attrs.Find("shape"));
+    fed_shapes.push_back(declared != nullptr && node.op.starts_with("Placeholder") ? *declared
+                                                                                   : PartialShape());
+  }
+  return fed_shapes;
+}
+
+void SessionGraph::AnnotateShapes(const StepRequest& request, Graph& graph) const {
+  const std::vector<std::vector<TensorFacts>> facts = InferShapes(graph, ops_, FedShapes(request));
+  for (Node* node : graph.nodes()) {
+    AttrList list;
+    for (const TensorFacts& output : facts[node->id]) list.shapes.push_back(output.shape);
+    if (!list.shapes.empty()) node->attrs.Set("_output_shapes", std::move(list));
+  }
+}
+
+LocalPlan SessionGraph::PlanHere(const StepRequest& request) const {
+  LocalPlan plan;
+  plan.graph = Import(request, plan.feed_types);
+  plan.feed_shapes = FedShapes(request);
+  LowerGraph(plan.graph, ops_);
+  for (Node* node : plan.graph.nodes()) node->device.clear();
+  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index)
+    plan.feeds_of_fetches.push_back(FeedsOf(plan.graph, plan.graph.targets[index]));
+  return plan;
+}
+
+StepPlan SessionGraph::Plan(const StepRequest& request, const std::vector<PlacedDevice>& devices) {
+  Place(devices);
+  StepPlan plan;
+  Graph graph = Import(request, plan.feed_types);
+  if (options_.places_pruned_graph) PlaceUnlowered(graph, devices);
+  for (Node* node : graph.nodes()) {
+    const auto position = positions_.find(node->name);
+    if (position == positions_.end() || node->op == "_Arg" || node->op == "_Retval") continue;
+    // A body is placed anew, from what its caller asked for.
+    const bool keeps_request = RunsFunctions(*node) && !node->attrs.Has("_class");
+    node->device = keeps_request ? spec_.nodes[position->second].device : placements_[position->second];
+  }
+  LowerGraph(graph, ops_, {.lowers_control_flow = options_.lowers_control_flow, .for_placement = true});
+  PlaceGraph(graph, ops_, {Names(devices), options_.is_soft, true});
+
+  MissingOps missing;
+  FindMissingOps(graph, ops_, missing);
+  RefuseUnknownOpsOfFunctions(missing, graph);
+  if (missing.empty()) CheckGraph(graph, ops_);
+  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index) {
+    plan.feeds_of_fetches.push_back(FeedsOf(graph, graph.targets[index]));
+  }
+  const RewriteConfig rewrites = request.is_watched ? RewriteConfig() : options_.rewrites;
+  Optimize(graph, ops_,
+           {.config = rewrites, .fed_shapes = FedShapes(request), .is_partial_run = request.is_partial});
+  if (options_.orders_collectives) OrderCollectives(graph);
+  if (options_.annotates_shapes) AnnotateShapes(request, graph);
+
+  TransferOptions transfers{.copies_constants = rewrites.Has(Pass::kConstantFolding),
+                            .truncates_floats = options_.truncates_floats};
+  for (const PlacedDevice& device : devices) transfers.incarnations[device.name] = device.incarnation;
+  plan.partitions = PartitionGraph(std::move(graph), ops_, transfers, last_name_number_);
+  for (Partition& partition : plan.partitions) partition.graph.producer_version = spec_.producer_version;
+  return plan;
+}
+
+}  // namespace runnel

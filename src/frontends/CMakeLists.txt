@@ -1,0 +1,3 @@
+foreach(frontend cpp c cli library tf_compat)
+  add_subdirectory(${frontend})
+endforeach()

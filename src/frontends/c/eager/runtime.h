@@ -1,0 +1,51 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <mutex>
+
+#include "compiler/program.h"
+#include "formats/session_config.h"
+
+namespace runnel::c_api {
+
+// Runs single ops and functions, each as a program that is kept for its attributes. Thread-safe.
+class EagerRuntime {
+ public:
+  explicit EagerRuntime(SessionConfig config) : config_(std::move(config)) {}
+
+  // The same function may be added again, and must then be removed as often.
+  void AddFunction(FunctionSpec function);
+  void RemoveFunction(std::string_view name);
+  bool HasFunction(std::string_view name) const;
+  // A FunctionDef. Throws NOT_FOUND.
+  std::string DefinitionOf(std::string_view name) const;
+  // Of an op or a function. Throws NOT_FOUND.
+  std::shared_ptr<const Signature> SignatureOf(std::string_view name) const;
+
+  // Nothing runs if there would be more results than `room`.
+  std::vector<Tensor> Run(const Signature& signature, const Attrs& attrs, std::vector<Tensor> inputs,
+                          size_t room);
+
+  void ClearCaches();
+  // Calls may nest. What belongs to the steps between them lasts until the outermost ends.
+  void StartStep();
+  void EndStep();
+
+ private:
+  std::shared_ptr<const Program> Compile(const FunctionAttr& callee) const;
+
+  const SessionConfig config_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Device> device_ = std::make_shared<Device>();
+  FunctionLibrary functions_;
+  std::map<std::string, int, std::less<>> additions_;
+  absl::flat_hash_map<std::string, std::shared_ptr<const Program>> programs_;
+  // By function: its seeded ops start again when it is removed, but not when its program is evicted.
+  absl::flat_hash_map<std::string, std::shared_ptr<Resources>> node_states_;
+  int open_steps_ = 0;
+  std::vector<std::shared_ptr<Step>> kept_steps_;
+};
+
+}  // namespace runnel::c_api

@@ -1,0 +1,162 @@
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backends/hexagon/quantize.h"
+#include "base/files.h"
+#include "formats/npy.h"
+#include "frontends/cli/arguments.h"
+#include "frontends/cli/commands.h"
+#include "frontends/cli/tables.h"
+#include "session/standalone_graph.h"
+#include "session/threads.h"
+#include "session/transfer_model.h"
+
+namespace runnel {
+namespace {
+
+PartialShape ParseSizes(const std::string& text) {
+  std::vector<int64_t> sizes;
+  for (const absl::string_view size : absl::StrSplit(text, absl::ByAnyChar(",x"))) {
+    Require(absl::SimpleAtoi(size, &sizes.emplace_back()) && sizes.back() >= 0, "'", text,
+            "' is not a list of sizes; write --shape NAME=1,224,224,3");
+  }
+  return PartialShape(Shape(sizes));
+}
+
+// The inputs of --input come first, and `arrays` gets their values. Then come those of --shape, and then the
+// placeholders that neither names.
+ModelInterface ChooseInputs(const ModelFile& file, const ModelArguments& arguments,
+                            const TransferArguments& transfer, Sample& arrays) {
+  const NamedFiles fed = SplitAssignments(arguments.inputs, "--input", true);
+  const NamedFiles sized = SplitAssignments(transfer.shapes, "--shape", true);
+  std::vector<std::string> names = fed.names;
+  names.insert(names.end(), sized.names.begin(), sized.names.end());
+  ModelInterface interface = InContext(
+      [&] {
+        return ChooseInterface(file, arguments.signature, names,
+                               SplitAssignments(arguments.outputs, "--output", false).names);
+      },
+      arguments.model);
+  for (size_t index = 0; index < fed.names.size(); ++index) {
+    ModelPort& port = interface.inputs[index];
+    const Tensor& value = arrays.emplace_back(ReadNpy(fed.files[index]));
+    if (port.spec.dtype == DType::kInvalid) port.spec.dtype = value.dtype();
+    InContext([&] { CheckInput(port, value); }, fed.files[index]);
+    port.spec.shape = PartialShape(value.shape());
+  }
+  for (size_t index = 0; index < sized.names.size(); ++index) {
+    ModelPort& port = interface.inputs[fed.names.size() + index];
+    const PartialShape shape = ParseSizes(sized.files[index]);
+    Require(port.spec.shape.Admits(shape.ToShape()), "input '", port.name, "' must have shape ",
+            port.spec.shape, ", which ", shape, " does not fit; change --shape");
+    port.spec.shape = shape;
+  }
+  InContext([&] { AddPlaceholders(file, interface); }, arguments.model);
+  return interface;
+}
+
+// An array holds whole inputs one after another: along the input's first axis, or along a new one.
+std::vector<Tensor> CutIntoInputs(const Tensor& array, const ModelPort& input) {
+  const Shape shape = input.spec.shape.ToShape();
+  const bool is_stacked = array.rank() == shape.rank() + 1 && array.shape().Sub(1, array.rank()) == shape;
+  const bool is_joined = array.rank() == shape.rank() && array.rank() > 0 &&
+                         array.shape().Sub(1, array.rank()) == shape.Sub(1, shape.rank());
+  Require(array.dtype() == input.spec.dtype && (is_stacked || is_joined) && shape.elements() > 0 &&
+              array.elements() >= shape.elements(),
+          array, " does not hold samples of the input '", input.name, "', which is ", input.spec.dtype, shape,
+          "; join or stack them along the first axis");
+  std::vector<Tensor> parts;
+  for (int64_t first = 0; first + shape.elements() <= array.elements(); first += shape.elements())
+    parts.push_back(array.View(first, shape));
+  return parts;
+}
+
+// An input that --calibrate does not name keeps its value from --input.
+std::vector<Sample> ReadSamples(const ModelInterface& interface, Sample arrays,
+                                const TransferArguments& transfer) {
+  arrays.resize(interface.inputs.size());
+  std::vector<Sample> samples{arrays};
+  const NamedFiles given = SplitAssignments(transfer.calibration, "--calibrate", true);
+  for (size_t index = 0; index < given.names.size(); ++index) {
+    const std::string& name = given.names[index];
+    const auto input = std::ranges::find_if(interface.inputs, [&](const ModelPort& port) {
+      return port.name == name || port.tensor == name || port.tensor == name + ":0";
+    });
+    Require(input != interface.inputs.end(), "--calibrate names '", name,
+            "', which is not an input; use the name that --input takes");
+    const Tensor array = ReadNpy(given.files[index]);
+    const std::vector<Tensor> parts =
+        InContext([&] { return CutIntoInputs(array, *input); }, given.files[index]);
+    Require(index == 0 || parts.size() == samples.size(), given.files[index], " holds ", parts.size(),
+            " samples and ", given.files[0], " holds ", samples.size(), "; give each input as many");
+    samples.resize(parts.size(), arrays);
+    for (size_t sample = 0; sample < parts.size(); ++sample)
+      samples[sample][input - interface.inputs.begin()] = parts[sample];
+  }
+  for (size_t index = 0; index < arrays.size(); ++index) {
+    Require(samples[0][index].has_value(), "--quantize needs samples of the input '",
+            interface.inputs[index].name, "'; add --calibrate ", interface.inputs[index].name, "=FILE.npy");
+  }
+  return samples;
+}
+
+void PrintErrors(const Tables& tables, const std::vector<OutputError>& errors, size_t samples) {
+  fmt::print("\nError against float, on the calibration samples ({})\n", samples);
+  for (size_t index = 0; index < errors.size(); ++index) {
+    const OutputError& error = errors[index];
+    fmt::print("  {}: ", tables.outputs[index].name);
+    if (tables.outputs[index].dtype != DType::kFloat) {
+      fmt::print("{:.1f}% of elements are equal\n", 100 * error.agreement.value_or(1));
+      continue;
+    }
+    fmt::print("{:.2f}% RMS, at most {:.3g} where values reach {:.3g}{}\n", 100 * error.relative,
+               error.largest, error.largest_value,
+               error.agreement
+                   ? fmt::format("; {:.1f}% of rows have the same top element", 100 * *error.agreement)
+                   : "");
+  }
+}
+
+}  // namespace
+
+void Transfer(const ModelArguments& arguments, const TransferArguments& transfer) {
+  Require(transfer.save.empty() || IsGtiPath(transfer.save),
+          "Runnel knows tables by their ending; add .gti to '", transfer.save, "'");
+  const SessionConfig config =
+      arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config);
+  ConfigureThreads(config);
+  const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
+  Sample arrays;
+  const ModelInterface interface = ChooseInputs(file, arguments, transfer, arrays);
+  const auto in_model = [&](const auto& body) { return InContext(body, arguments.model); };
+  CheckedTables checked = in_model([&] {
+    return CheckedTables(
+        TransferModel(file, interface, arguments.checkpoint,
+                      arguments.config.empty() ? RewriteConfig::Default() : config.rewrites));
+  });
+  checked.tables.destination =
+      transfer.destination == "hexagon" ? Tables::Destination::kHexagon : Tables::Destination::kNop;
+
+  std::vector<Sample> samples;
+  std::vector<OutputError> errors;
+  if (transfer.quantizes) {
+    samples = ReadSamples(interface, arrays, transfer);
+    in_model([&] {
+      CheckedTables quantized(Quantize(checked, samples));
+      errors = CompareOutputs(quantized, checked, samples);
+      checked = std::move(quantized);
+    });
+  }
+  const Image image = in_model([&] { return Image(checked); });
+  if (!transfer.save.empty()) WriteGti(transfer.save, checked.tables);
+  if (!transfer.image.empty())
+    WriteFileAtomically(transfer.image,
+                        {reinterpret_cast<const char*>(image.bytes->data()), image.bytes->size()});
+  PrintTables(checked, image);
+  if (transfer.quantizes) PrintErrors(checked.tables, errors, samples.size());
+}
+
+}  // namespace runnel

@@ -1,1 +1,0 @@
-runnel_layer(optimize PUBLIC runnel_exec runnel_formats runnel_shapes PRIVATE runnel_compute runnel_rewrite)

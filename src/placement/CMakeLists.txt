@@ -1,1 +1,0 @@
-runnel_layer(placement PUBLIC runnel_exec runnel_formats PRIVATE runnel_optimize runnel_shapes)

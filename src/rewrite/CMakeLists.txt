@@ -1,1 +1,0 @@
-runnel_layer(rewrite PUBLIC runnel_exec PRIVATE runnel_compute runnel_ops runnel_shapes)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/cancellation.h"
+#include "runtime/resources.h"
+#include "tensor/tensor.h"
+
+namespace runnel {
+
+class StepObserver;
+
+// Part of a graph that is loaded on another device. An `_RunnelOffloaded` node takes it from its session's
+// resources, where no graph can put one. Thread-safe.
+class OffloadedPart : public Resource {
+ public:
+  static constexpr std::string_view kKind = "offloaded part";
+  static constexpr std::string_view kContainer = "_offloaded";
+
+  virtual std::vector<Tensor> Run(std::span<const Tensor> inputs, Cancellation& cancellation) = 0;
+  // For a device that can tell what it did, and when.
+  virtual std::vector<Tensor> RunObserved(std::span<const Tensor> inputs, Cancellation& cancellation,
+                                          StepObserver& /*observer*/) {
+    return Run(inputs, cancellation);
+  }
+};
+
+}  // namespace runnel

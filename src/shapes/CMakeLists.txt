@@ -1,1 +1,0 @@
-runnel_layer(shapes PUBLIC runnel_graph)

@@ -1,0 +1,1 @@
+runnel_test(collective runnel_cluster runnel_kernels)

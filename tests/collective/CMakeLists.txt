@@ -1,1 +1,0 @@
-runnel_test(collective runnel_collective runnel_compute)

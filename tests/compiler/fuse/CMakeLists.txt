@@ -1,0 +1,1 @@
+runnel_test(fusion runnel_compiler runnel_ops runnel_kernels)

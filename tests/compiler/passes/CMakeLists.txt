@@ -1,0 +1,1 @@
+runnel_test(optimize runnel_compiler runnel_ops runnel_proto)

@@ -1,0 +1,1 @@
+runnel_test(placement runnel_compiler runnel_session runnel_cluster)

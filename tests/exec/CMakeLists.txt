@@ -1,1 +1,0 @@
-runnel_test(exec runnel_session runnel_rewrite runnel_ops)

@@ -1,1 +1,0 @@
-runnel_test(file_handling runnel_session runnel_transport runnel_formats)

@@ -1,1 +1,0 @@
-runnel_test(fusion runnel_rewrite runnel_ops runnel_compute)

@@ -1,0 +1,1 @@
+runnel_test(graph runnel_graph runnel_ops)

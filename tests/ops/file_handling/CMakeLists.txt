@@ -1,0 +1,1 @@
+runnel_test(file_handling runnel_session runnel_cluster runnel_formats)

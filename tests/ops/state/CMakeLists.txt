@@ -1,0 +1,1 @@
+runnel_test(ops_state runnel_session runnel_ops runnel_kernels)

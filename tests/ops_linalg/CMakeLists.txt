@@ -1,1 +1,0 @@
-runnel_test(ops_linalg runnel_compute)

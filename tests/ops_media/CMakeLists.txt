@@ -1,1 +1,0 @@
-runnel_test(ops_media runnel_compute)

@@ -1,1 +1,0 @@
-runnel_test(ops_random runnel_compute)

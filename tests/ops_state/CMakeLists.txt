@@ -1,1 +1,0 @@
-runnel_test(ops_state runnel_session runnel_ops runnel_compute)

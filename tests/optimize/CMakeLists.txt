@@ -1,1 +1,0 @@
-runnel_test(optimize runnel_optimize runnel_rewrite runnel_ops runnel_proto)

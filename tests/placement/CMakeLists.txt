@@ -1,1 +1,0 @@
-runnel_test(placement runnel_placement runnel_session runnel_transport)

@@ -1,0 +1,1 @@
+runnel_test(runtime runnel_session runnel_compiler runnel_ops)

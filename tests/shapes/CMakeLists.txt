@@ -1,1 +1,0 @@
-runnel_test(shapes runnel_shapes runnel_ops)
