@@ -69,10 +69,9 @@ bool ChannelAffine::AppendArithmetic(const Node& node, int input) {
   const bool is_bias_add = input == 0 && (node.op == "BiasAdd" || node.op == "BiasAddV1");
   std::optional<Values> other = Read(node.inputs[1 - input], !is_bias_add);
   if (!other) return false;
-  // One factor and then one addend round as their two ops would. Other runs are composed, and round
-  // otherwise.
-  const bool scales = node.op == "Mul" || (node.op == "Sub" && input == 1);
-  if (may_be_exact_ && (offset() || (scales && scale()))) return false;
+  // One addend rounds as its own op would. Longer runs are composed, and round otherwise.
+  if (may_be_exact_ && (offset() || scale() || node.op == "Mul" || (node.op == "Sub" && input == 1)))
+    return false;
   const auto all = [&](double value) { return Values(scale_.size(), value); };
   if (is_bias_add || node.op == "Add" || node.op == "AddV2") return Compose(all(1), *other);
   if (node.op == "Mul") return Compose(*other, all(0));

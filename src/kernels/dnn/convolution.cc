@@ -170,6 +170,10 @@ void Convolution::Forward(const ConvShape& shape, const Tensor& input, const Ten
     return ConvolveDepthwise(shape.window, channels, RepeatChannels(shape, input).data<float>(),
                              PlainFilter(filter).data<float>(), epilogue, output.mutable_data<float>());
   }
+  if (HasNarrowGroups(shape)) {
+    return ConvolveNarrowGroups(shape, input.data<float>(), PlainFilter(filter).data<float>(), epilogue,
+                                output.mutable_data<float>());
+  }
   if (shape.groups > 1) return ForwardInGroups(shape, input, filter, epilogue, output);
   if (allows_any_algorithm_ && TryWinograd(shape, input, filter, epilogue, output)) return;
   ImagePatches patches(shape, input);
@@ -241,7 +245,8 @@ void Convolution::InputGradient(const ConvShape& shape, const Tensor& output_gra
                   input_gradient);
   }
   // A few channels would leave most of a panel empty, where their patches fill it.
-  const bool is_wide = IsDepthwise(shape) || 2 * shape.GroupInputs() > NativePanelFormat().lanes;
+  const bool is_wide =
+      IsDepthwise(shape) || HasNarrowGroups(shape) || 2 * shape.GroupInputs() >= NativePanelFormat().lanes;
   if (const std::optional<ConvShape> turned = is_wide ? Turned(shape) : std::nullopt) {
     return Forward(
         *turned, output_gradient,

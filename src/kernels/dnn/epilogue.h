@@ -14,7 +14,7 @@ struct Activation {
 };
 
 // What a float matmul or convolution does to each sum before it is stored:
-// activation(sum * scale + bias + residual), rounded after each step as separate ops would.
+// activation(sum * scale + bias + residual).
 struct Epilogue {
   // Each has one value for each column or output channel, or is null.
   const float* scale = nullptr;

@@ -92,11 +92,16 @@ HWY_INLINE void StoreTile(Floats (&tile)[kRows][kVectors], const Epilogue& epilo
     });
   };
   if (epilogue.scale != nullptr) {
-    ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
-      tile[r][v] = hn::Mul(tile[r][v], LoadUpTo(epilogue.scale + v * kLanes, count(v)));
+    const bool has_bias = epilogue.bias != nullptr;
+    ForEach<1, kVectors>([&](int, int v) RUNNEL_INLINE_LAMBDA {
+      const Floats scale = LoadUpTo(epilogue.scale + v * kLanes, count(v));
+      const Floats bias = has_bias ? LoadUpTo(epilogue.bias + v * kLanes, count(v)) : Splat(-0.0F);
+      ForEach<kRows, 1>([&](int r, int)
+                            RUNNEL_INLINE_LAMBDA { tile[r][v] = hn::MulAdd(tile[r][v], scale, bias); });
     });
+  } else if (epilogue.bias != nullptr) {
+    add(epilogue.bias, 0);
   }
-  if (epilogue.bias != nullptr) add(epilogue.bias, 0);
   if (epilogue.residual != nullptr) add(epilogue.residual + offset, row_stride);
   ActivateTile(tile, epilogue.activation);
   ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {

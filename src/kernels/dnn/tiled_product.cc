@@ -35,6 +35,12 @@ constexpr int64_t kMostPartialFloats = 4 << 20;
 constexpr int64_t kFarColumnStride = 64;
 constexpr int64_t kPanelsForCopiedRows = 8;
 
+// A few rows read a large `b` once, from memory, which is quickest along a few of its own rows at a time.
+constexpr int64_t kMostStreamedRows = 4;
+constexpr int64_t kMostCachedWeights = 1 << 20;
+constexpr int64_t kPanelsInStream = 16;
+constexpr int64_t kStreamedDepth = 32;
+
 // How a product is cut: into blocks of rows, groups of panels, and splits of the depth.
 struct Tiling {
   explicit Tiling(const MatMulShape& s, const PanelFormat& format) {
@@ -42,7 +48,11 @@ struct Tiling {
     copies_a = s.a.column > kFarColumnStride && !s.has_patches() && panels > 1 && s.m >= kFewestCutRows;
     int64_t most_rows = std::max(kBlockFloats / std::min<int64_t>(s.k, 1024), kFewestBlockRows);
     int64_t group_panels = 1;
-    if (copies_a) {
+    const bool streams_b = s.m <= kMostStreamedRows && s.b.column == 1 && s.k * s.n > kMostCachedWeights &&
+                           panels >= kPanelsInStream;
+    if (streams_b) {
+      group_panels = kPanelsInStream;
+    } else if (copies_a) {
       most_rows = kMaxPanelWidth / format.tile_rows * format.tile_rows;
       group_panels = kPanelsForCopiedRows;
     } else if (s.k * s.n <= kSmallWeights && s.m >= 8 * kRowsForSmallWeights) {
@@ -70,7 +80,7 @@ struct Tiling {
         splits = std::max(splits, std::min(wanted / (blocks * groups), s.k / kLeastSplitDepth));
     }
     split_depth = CeilDiv(s.k, splits);
-    block_depth = CeilDiv(split_depth, CeilDiv(split_depth, kBlockDepth));
+    block_depth = CeilDiv(split_depth, CeilDiv(split_depth, streams_b ? kStreamedDepth : kBlockDepth));
   }
 
   int64_t row_tiles;

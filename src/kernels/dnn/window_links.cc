@@ -17,7 +17,8 @@ WindowLinks WindowLinks::OfOutputs(const Window& window) {
   WindowLinks links{window.batch, window.OutputPixels(), window.InputPixels(), TapsInside(window)};
   for (int64_t index = 2, taps = 1, pixels = 1; index >= 0; --index) {
     const WindowAxis& axis = window.axes[index];
-    Axis& linked = links.axes[index] = {std::vector<Progression>(axis.output), taps, axis.dilation * pixels};
+    Axis& linked = links.axes[index] = {std::vector<Progression>(axis.output), taps, axis.dilation * pixels,
+                                        1, axis.stride * pixels};
     for (int64_t position = 0; position < axis.output; ++position) {
       const int64_t tap = axis.FirstTap(position);
       linked.by_position[position] = {axis.EndTap(position) - tap, tap * taps,
@@ -37,7 +38,7 @@ WindowLinks WindowLinks::OfInputs(const Window& window) {
     const WindowAxis& axis = window.axes[index];
     const int64_t common = std::gcd(axis.stride, axis.dilation);
     Axis& linked = links.axes[index] = {std::vector<Progression>(axis.input), -axis.stride / common * taps,
-                                        axis.dilation / common * pixels};
+                                        axis.dilation / common * pixels, axis.stride, pixels};
     for (int64_t position = 0; position < axis.output; ++position) {
       for (int64_t tap = axis.FirstTap(position), end = axis.EndTap(position); tap < end; ++tap) {
         Progression& readers = linked.by_position[axis.Start(position) + tap * axis.dilation];

@@ -20,6 +20,10 @@ struct WindowLinks {
     std::vector<Progression> by_position;
     int64_t tap_step = 0;
     int64_t pixel_step = 0;
+    // Away from the edges, positions a period apart have the same taps, and links that lie a period_step
+    // apart.
+    int64_t period = 1;
+    int64_t period_step = 0;
   };
 
   // From each output pixel to the inputs that it reads, and from each input pixel to the outputs that read

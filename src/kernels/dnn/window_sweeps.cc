@@ -5,6 +5,7 @@
 #include "base/allocator.h"
 #include "base/parallel.h"
 #include "kernels/dnn/channels.h"
+#include "kernels/dnn/panel.h"
 #include "kernels/dnn/window_links.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -73,23 +74,62 @@ struct TapOfMaximum {
 };
 
 struct Average {
-  // The second sum takes over the first now and then, so that a large window loses few digits.
+  using State = Floats;
+  static HWY_INLINE State Start() { return Splat(0); }
+  HWY_INLINE void Add(State& sum, int64_t /*tap*/, int64_t from, Lanes lanes) const {
+    sum += lanes.Load(input, from);
+  }
+  HWY_INLINE void Finish(State sum, int64_t links, int64_t pixel, Lanes lanes) const {
+    lanes.Store(sum / Splat(static_cast<float>(std::max<int64_t>(links, 1))), output, pixel);
+  }
+
+  const float* input;
+  float* output;
+};
+
+// A second sum takes over the first now and then, so that a large window loses few digits.
+struct LongAverage {
+  static constexpr int64_t kBlockTerms = 256;
   struct State {
     Floats sum;
     Floats earlier;
     int64_t terms;
   };
   static HWY_INLINE State Start() { return {Splat(0), Splat(0), 0}; }
-  HWY_INLINE void Add(State& state, int64_t /*tap*/, int64_t from, Lanes lanes) const {
-    state.sum += lanes.Load(input, from);
-    if (HWY_UNLIKELY(++state.terms == 256)) state = {Splat(0), state.earlier + state.sum, 0};
+  HWY_INLINE void Add(State& state, int64_t tap, int64_t from, Lanes lanes) const {
+    average.Add(state.sum, tap, from, lanes);
+    if (HWY_UNLIKELY(++state.terms == kBlockTerms)) state = {Splat(0), state.earlier + state.sum, 0};
   }
   HWY_INLINE void Finish(const State& state, int64_t links, int64_t pixel, Lanes lanes) const {
-    lanes.Store((state.earlier + state.sum) / Splat(static_cast<float>(std::max<int64_t>(links, 1))), output,
-                pixel);
+    average.Finish(state.earlier + state.sum, links, pixel, lanes);
+  }
+
+  Average average;
+};
+
+// A convolution whose groups have kWidth inputs and as many outputs, several groups to a vector.
+template <int kWidth>
+struct NarrowGroups {
+  using State = Floats;
+  static HWY_INLINE State Start() { return Splat(0); }
+  HWY_INLINE void Add(State& sum, int64_t tap, int64_t from, Lanes lanes) const {
+    const hn::RebindToSigned<FloatTag> words;
+    const Floats values = lanes.Load(input, from);
+    ForEach<kWidth, 1>([&](int member, int) RUNNEL_INLINE_LAMBDA {
+      const auto sources =
+          hn::Or(hn::And(hn::Iota(words, 0), hn::Set(words, -kWidth)), hn::Set(words, member));
+      sum = hn::MulAdd(hn::TableLookupLanes(values, hn::IndicesFromVec(FloatTag(), sources)),
+                       lanes.Load(filter, tap * kWidth + member), sum);
+    });
+  }
+  HWY_INLINE void Finish(State sum, int64_t /*links*/, int64_t pixel, Lanes lanes) const {
+    Floats tile[1][1] = {{sum}};
+    StoreTile(tile, epilogue.From(lanes.first), output, pixel * lanes.channels + lanes.first, 0, lanes.count);
   }
 
   const float* input;
+  const float* filter;
+  Epilogue epilogue;
   float* output;
 };
 
@@ -149,50 +189,70 @@ struct RowLinks {
   int64_t image_start;
 };
 
-template <int kVectors, class Gather>
-HWY_INLINE void GatherVectors(const Gather& gather, const RowLinks& row, const Progression& x, int64_t pixel,
-                              Lanes lanes) {
+// For kPixels pixels, a period apart, that have the same taps.
+template <int kPixels, int kVectors, class Gather>
+HWY_INLINE void GatherTile(const Gather& gather, const RowLinks& row, const Progression& x, int64_t pixel,
+                           Lanes lanes) {
   const auto& axes = row.links.axes;
+  const int64_t period_step = axes[2].period_step;
   const auto lanes_of = [&](int v) RUNNEL_INLINE_LAMBDA {
     return Lanes{lanes.channels, lanes.first + v * kLanes, lanes.count};
   };
-  typename Gather::State states[kVectors];
-  ForEach<1, kVectors>([&](int, int v) RUNNEL_INLINE_LAMBDA { states[v] = Gather::Start(); });
+  typename Gather::State states[kPixels][kVectors];
+  ForEach<kPixels, kVectors>([&](int p, int v) RUNNEL_INLINE_LAMBDA { states[p][v] = Gather::Start(); });
   for (int64_t i = 0; i < row.z.count; ++i) {
     int64_t row_tap = row.z.first_tap + i * axes[0].tap_step + row.y.first_tap + x.first_tap;
     int64_t row_from =
         row.image_start + row.z.first_pixel + i * axes[0].pixel_step + row.y.first_pixel + x.first_pixel;
     for (int64_t j = 0; j < row.y.count; ++j, row_tap += axes[1].tap_step, row_from += axes[1].pixel_step) {
       for (int64_t k = 0, tap = row_tap, from = row_from; k < x.count;
-           ++k, tap += axes[2].tap_step, from += axes[2].pixel_step)
-        ForEach<1, kVectors>([&](int, int v)
-                                 RUNNEL_INLINE_LAMBDA { gather.Add(states[v], tap, from, lanes_of(v)); });
+           ++k, tap += axes[2].tap_step, from += axes[2].pixel_step) {
+        ForEach<kPixels, kVectors>([&](int p, int v) RUNNEL_INLINE_LAMBDA {
+          gather.Add(states[p][v], tap, from + p * period_step, lanes_of(v));
+        });
+      }
     }
   }
   const int64_t links = row.z.count * row.y.count * x.count;
-  ForEach<1, kVectors>([&](int, int v)
-                           RUNNEL_INLINE_LAMBDA { gather.Finish(states[v], links, pixel, lanes_of(v)); });
+  ForEach<kPixels, kVectors>([&](int p, int v) RUNNEL_INLINE_LAMBDA {
+    gather.Finish(states[p][v], links, pixel + p * axes[2].period, lanes_of(v));
+  });
+}
+
+template <int kPixels, class Gather>
+HWY_INLINE void GatherChannels(const Gather& gather, const RowLinks& row, const Progression& x, int64_t pixel,
+                               int64_t channels) {
+  int64_t first = 0;
+  for (; first + 2 * kLanes <= channels; first += 2 * kLanes)
+    GatherTile<kPixels, 2>(gather, row, x, pixel, {channels, first, kLanes});
+  for (; first < channels; first += kLanes)
+    GatherTile<kPixels, 1>(gather, row, x, pixel, {channels, first, channels - first});
 }
 
 template <class Gather>
 HWY_NOINLINE void GatherPixels(Gather gather, const WindowLinks& links, int64_t channels, int64_t begin,
                                int64_t end) {
+  constexpr int kTilePixels = 4;
   const auto& [d, h, w] = links.axes;
   const int64_t width = std::ssize(w.by_position);
   const int64_t height = std::ssize(h.by_position);
-  for (int64_t pixel = begin; pixel < end;) {
-    const int64_t row = pixel / width;
+  for (int64_t row = begin / width; row * width < end; ++row) {
     const RowLinks row_links{links, d.by_position[row / height % std::ssize(d.by_position)],
-                             h.by_position[row % height], pixel / links.pixels * links.linked_pixels};
-    for (int64_t x = pixel - row * width; x < width && pixel < end; ++x, ++pixel) {
-      const Progression along = w.by_position[x];
-      int64_t first = 0;
-      for (; first + 4 * kLanes <= channels; first += 4 * kLanes)
-        GatherVectors<4>(gather, row_links, along, pixel, {channels, first, kLanes});
-      for (; first + 2 * kLanes <= channels; first += 2 * kLanes)
-        GatherVectors<2>(gather, row_links, along, pixel, {channels, first, kLanes});
-      for (; first < channels; first += kLanes)
-        GatherVectors<1>(gather, row_links, along, pixel, {channels, first, channels - first});
+                             h.by_position[row % height], row * width / links.pixels * links.linked_pixels};
+    const int64_t first_x = std::max<int64_t>(begin - row * width, 0);
+    const int64_t end_x = std::min(width, end - row * width);
+    for (int64_t phase = first_x; phase < std::min(end_x, first_x + w.period); ++phase) {
+      for (int64_t x = phase; x < end_x; x += w.period) {
+        const Progression along = w.by_position[x];
+        const int64_t last = x + (kTilePixels - 1) * w.period;
+        if (last < end_x && w.by_position[last].count == along.count &&
+            w.by_position[last].first_tap == along.first_tap && along.count > 0) {
+          GatherChannels<kTilePixels>(gather, row_links, along, row * width + x, channels);
+          x = last;
+        } else {
+          GatherChannels<1>(gather, row_links, along, row * width + x, channels);
+        }
+      }
     }
   }
 }
@@ -234,8 +294,18 @@ HWY_INLINE void AddProducts(const float* input, int64_t step, const float* gradi
 
 void Pool(PoolKind kind, const Window& window, int64_t channels, const float* input, float* output) {
   const WindowLinks links = WindowLinks::OfOutputs(window);
-  kind == PoolKind::kMax ? Sweep(Maximum{input, output}, links, channels)
-                         : Sweep(Average{input, output}, links, channels);
+  if (kind == PoolKind::kMax) return Sweep(Maximum{input, output}, links, channels);
+  if (links.links <= LongAverage::kBlockTerms) return Sweep(Average{input, output}, links, channels);
+  Sweep(LongAverage{{input, output}}, links, channels);
+}
+
+void SweepGroups(const ConvShape& shape, const float* input, const float* filter, const Epilogue& epilogue,
+                 float* output) {
+  WindowLinks links = WindowLinks::OfOutputs(shape.window);
+  links.links *= static_cast<double>(shape.GroupInputs());
+  if (shape.GroupInputs() == 4)
+    return Sweep(NarrowGroups<4>{input, filter, epilogue, output}, links, shape.input_channels);
+  Sweep(NarrowGroups<2>{input, filter, epilogue, output}, links, shape.input_channels);
 }
 
 void SweepWinners(const Window& window, int64_t channels, const float* input, const float* gradient,
@@ -304,6 +374,7 @@ HWY_AFTER_NAMESPACE();
 namespace runnel {
 
 HWY_EXPORT(Pool);
+HWY_EXPORT(SweepGroups);
 HWY_EXPORT(SweepWinners);
 HWY_EXPORT(SweepShares);
 HWY_EXPORT(SpreadByFilter);
@@ -312,6 +383,17 @@ HWY_EXPORT(AddFilterGradient);
 
 void PoolFloats(PoolKind kind, const Window& window, int64_t channels, const float* input, float* output) {
   HWY_DYNAMIC_DISPATCH(Pool)(kind, window, channels, input, output);
+}
+
+bool HasNarrowGroups(const ConvShape& shape) {
+  const int64_t width = shape.GroupInputs();
+  return shape.groups > 1 && width == shape.GroupOutputs() && (width == 2 || width == 4) &&
+         width < NativePanelFormat().lanes;
+}
+
+void ConvolveNarrowGroups(const ConvShape& shape, const float* input, const float* filter,
+                          const Epilogue& epilogue, float* output) {
+  HWY_DYNAMIC_DISPATCH(SweepGroups)(shape, input, filter, epilogue, output);
 }
 
 void SpreadToMaxima(const Window& window, int64_t channels, const float* input, const float* output_gradient,

@@ -1,9 +1,10 @@
 #pragma once
 
 // Float loops in which each pixel gathers, channel by channel, from the pixels that a window links it to:
-// pooling, its gradients, and the convolution gradients that are no matrix product. Channels lie last, and
+// pooling, its gradients, and the convolutions that are no matrix product. Channels lie last, and
 // padding takes part in nothing. Neither image is empty.
 
+#include "kernels/dnn/epilogue.h"
 #include "kernels/dnn/window.h"
 
 namespace runnel {
@@ -18,6 +19,11 @@ void SpreadToMaxima(const Window& window, int64_t channels, const float* input, 
                     float* input_gradient);
 void SpreadEvenly(const Window& window, int64_t channels, const float* output_gradient,
                   float* input_gradient);
+
+// For groups with so few channels that they would leave most of a panel empty.
+bool HasNarrowGroups(const ConvShape& shape);
+void ConvolveNarrowGroups(const ConvShape& shape, const float* input, const float* filter,
+                          const Epilogue& epilogue, float* output);
 
 // For a filter of [taps, channels].
 void DepthwiseInputGradient(const Window& window, int64_t channels, const float* output_gradient,

@@ -253,6 +253,7 @@ TEST(Convolution, GradientsOfLargeImagesAndVolumesMatchDouble) {
       {{1, 1, 9000, 16}, {1, 31, 16, 2}, 3}, {{70, 20, 20, 8}, {5, 5, 4, 4}, 2},
       {{2, 9, 9, 96}, {3, 3, 12, 40}, 1},    {{2, 6, 7, 8, 20}, {3, 2, 3, 20, 5}, 1},
       {{1, 9, 7, 8, 4}, {3, 3, 3, 2, 6}, 2}, {{3, 2, 1, 40}, {3, 3, 40, 24}, 1},
+      {{2, 9, 14, 44}, {3, 3, 4, 44}, 1},    {{1, 9, 20, 38}, {3, 5, 2, 38}, 2},
   };
   for (const auto& [image, filter, stride] : cases) {
     SCOPED_TRACE(Cat(image, " by ", filter));
