@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "compiler/fuse/survey.h"
+#include "compiler/fuse/fusions.h"
 #include "kernels/elementwise.h"
 
 namespace runnel {
@@ -19,7 +19,7 @@ using Equation = std::array<std::string, 3>;
 
 bool Has(const std::string& labels, char label) { return labels.find(label) != std::string::npos; }
 
-std::optional<Equation> EquationOf(const Survey& survey, const Node& product) {
+std::optional<Equation> EquationOf(const Editor& editor, const Node& product) {
   if (product.inputs.size() != 2 || product.attrs.Type("T") != DType::kFloat) return std::nullopt;
   if (product.op == "Einsum") {
     const std::vector<std::string> words =
@@ -32,8 +32,8 @@ std::optional<Equation> EquationOf(const Survey& survey, const Node& product) {
     if (words.size() != 3 || !std::ranges::all_of(words, is_plain)) return std::nullopt;
     return Equation{words[0], words[1], words[2]};
   }
-  const int rank = survey.Rank(product.inputs[0]).value_or(0);
-  if (rank < 2 || rank - 2 > std::ssize(kBatchLabels) || survey.Rank(product.inputs[1]) != rank)
+  const int rank = RankOf(editor, product.inputs[0]).value_or(0);
+  if (rank < 2 || rank - 2 > std::ssize(kBatchLabels) || RankOf(editor, product.inputs[1]) != rank)
     return std::nullopt;
   const std::string batch(kBatchLabels.substr(0, rank - 2));
   return Equation{batch + (product.attrs.Bool("adj_x") ? "ji" : "ij"),
@@ -84,12 +84,12 @@ struct Scores {
   float factor = 1;
 };
 
-Scores FindScaled(const Survey& survey, const Node& reader, int input) {
+Scores FindScaled(const Editor& editor, const Node& reader, int input) {
   const std::initializer_list<std::string_view> products = {"Einsum", "BatchMatMulV2"};
-  if (Node* product = survey.Producer(reader, input, products)) return {product, {product}};
-  Node* scaled = survey.Producer(reader, input, {"Mul", "RealDiv"});
+  if (Node* product = PartFor(editor, reader, input, products)) return {product, {product}};
+  Node* scaled = PartFor(editor, reader, input, {"Mul", "RealDiv"});
   for (int side = 0; scaled != nullptr && side < (scaled->op == "Mul" ? 2 : 1); ++side) {
-    Node* product = survey.Producer(*scaled, side, products);
+    Node* product = PartFor(editor, *scaled, side, products);
     const Tensor* factor = ConstantValue(scaled->inputs[1 - side]);
     if (product != nullptr && factor != nullptr && factor->rank() == 0) {
       return {product, {product, scaled}, std::nullopt, scaled->op, factor->scalar<float>()};
@@ -98,11 +98,11 @@ Scores FindScaled(const Survey& survey, const Node& reader, int input) {
   return {};
 }
 
-Scores FindScores(const Survey& survey, const Node& softmax) {
-  Node* sum = survey.Producer(softmax, 0, {"Add", "AddV2"});
-  if (sum == nullptr) return FindScaled(survey, softmax, 0);
+Scores FindScores(const Editor& editor, const Node& softmax) {
+  Node* sum = PartFor(editor, softmax, 0, {"Add", "AddV2"});
+  if (sum == nullptr) return FindScaled(editor, softmax, 0);
   for (const int side : {0, 1}) {
-    Scores scores = FindScaled(survey, *sum, side);
+    Scores scores = FindScaled(editor, *sum, side);
     if (scores.product == nullptr) continue;
     scores.mask = sum->inputs[1 - side];
     scores.parts.push_back(sum);
@@ -111,15 +111,15 @@ Scores FindScores(const Survey& survey, const Node& softmax) {
   return {};
 }
 
-bool TryAttention(const Survey& survey, Node& root, int side) {
-  Node* softmax = survey.Producer(root, side, {"Softmax"});
-  std::optional<Equation> second = softmax != nullptr ? EquationOf(survey, root) : std::nullopt;
+bool TryAttention(Editor& editor, Node& root, int side) {
+  Node* softmax = PartFor(editor, root, side, {"Softmax"});
+  std::optional<Equation> second = softmax != nullptr ? EquationOf(editor, root) : std::nullopt;
   if (!second) return false;
-  Scores scores = FindScores(survey, *softmax);
+  Scores scores = FindScores(editor, *softmax);
   std::optional<Equation> first =
-      scores.product != nullptr ? EquationOf(survey, *scores.product) : std::nullopt;
+      scores.product != nullptr ? EquationOf(editor, *scores.product) : std::nullopt;
   if (!first || scores.product->op != root.op) return false;
-  if (scores.mask && survey.Rank(*scores.mask).value_or(INT32_MAX) > std::ssize((*first)[2])) return false;
+  if (scores.mask && RankOf(editor, *scores.mask).value_or(INT32_MAX) > std::ssize((*first)[2])) return false;
   const int query = Has((*first)[0], (*first)[2].back()) ? 1 : 0;
   std::optional<Attrs> attrs = Label({(*first)[query], (*first)[1 - query], (*first)[2]},
                                      {(*second)[side], (*second)[1 - side], (*second)[2]});
@@ -131,18 +131,19 @@ bool TryAttention(const Survey& survey, Node& root, int side) {
   attrs->Set("scaling", scores.scaling);
   attrs->Set("factor", scores.factor);
   scores.parts.push_back(softmax);
-  Fuse(root, scores.parts, "_RunnelAttention", std::move(inputs), std::move(*attrs));
-  return true;
+  return Patch(editor, root, "fuse attention")
+      .Fuse(scores.parts, "_RunnelAttention", std::move(inputs), std::move(*attrs));
 }
 
 }  // namespace
 
-void FuseAttention(Survey& survey) {
+void FuseAttention(Editor& editor) {
   if (FindVectorLoop(VectorBinary::kAdd, DType::kFloat) == nullptr) return;
-  for (Node* node : survey.graph().nodes()) {
-    if (!IsOneOf(node->op, {"Einsum", "BatchMatMulV2"}) || node->inputs.size() != 2) continue;
-    if (!TryAttention(survey, *node, 0)) TryAttention(survey, *node, 1);
-  }
+  editor.Sweep([&](Node& node) {
+    if (IsOneOf(node.op, {"Einsum", "BatchMatMulV2"}) && node.inputs.size() == 2 &&
+        !TryAttention(editor, node, 0))
+      TryAttention(editor, node, 1);
+  });
 }
 
 }  // namespace runnel

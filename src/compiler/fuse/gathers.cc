@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/fuse/survey.h"
+#include "compiler/fuse/fusions.h"
 
 namespace runnel {
 namespace {
@@ -21,11 +21,11 @@ std::optional<int64_t> ScalarInt(Endpoint value) {
 }
 
 // select(i < 0, i + wrap, i).
-Node* TakeWrap(const Survey& survey, const Node& gather, Lookup& lookup) {
-  Node* select = survey.Producer(gather, 1, {"SelectV2", "Select"});
+Node* TakeWrap(const Editor& editor, const Node& gather, Lookup& lookup) {
+  Node* select = PartFor(editor, gather, 1, {"SelectV2", "Select"});
   if (select == nullptr) return nullptr;
-  Node* less = survey.Producer(*select, 0, {"Less"});
-  Node* sum = survey.Producer(*select, 1, {"AddV2", "Add"});
+  Node* less = PartFor(editor, *select, 0, {"Less"});
+  Node* sum = PartFor(editor, *select, 1, {"AddV2", "Add"});
   const Endpoint indices = select->inputs[2];
   if (less == nullptr || sum == nullptr || less->inputs[0] != indices || ScalarInt(less->inputs[1]) != 0)
     return nullptr;
@@ -39,8 +39,8 @@ Node* TakeWrap(const Survey& survey, const Node& gather, Lookup& lookup) {
 }
 
 // matrix[:, column].
-void TakeColumn(const Survey& survey, Node* slice, Lookup& lookup) {
-  if (slice == nullptr || survey.Rank(slice->inputs[0]) != 2) return;
+void TakeColumn(const Editor& editor, Node* slice, Lookup& lookup) {
+  if (slice == nullptr || RankOf(editor, slice->inputs[0]) != 2) return;
   const Attrs& attrs = slice->attrs;
   const Tensor* begin = ConstantValue(slice->inputs[1]);
   const Tensor* end = ConstantValue(slice->inputs[2]);
@@ -57,33 +57,33 @@ void TakeColumn(const Survey& survey, Node* slice, Lookup& lookup) {
   lookup.parts.push_back(slice);
 }
 
-std::optional<Lookup> FindLookup(const Survey& survey, const Node& join, int input) {
-  Node* gather = survey.Producer(join, input, {"GatherV2", "Gather"});
-  if (gather == nullptr || survey.Rank(gather->inputs[0]) != 2) return std::nullopt;
+std::optional<Lookup> FindLookup(const Editor& editor, const Node& join, int input) {
+  Node* gather = PartFor(editor, join, input, {"GatherV2", "Gather"});
+  if (gather == nullptr || RankOf(editor, gather->inputs[0]) != 2) return std::nullopt;
   if (gather->op == "GatherV2" && (ScalarInt(gather->inputs[2]) != 0 || gather->attrs.Int("batch_dims") != 0))
     return std::nullopt;
   const DType index_type = gather->attrs.Type("Tindices");
   if (index_type != DType::kInt32 && index_type != DType::kInt64) return std::nullopt;
   Lookup lookup{.table = gather->inputs[0], .indices = gather->inputs[1], .parts = {gather}};
-  const Node* select = TakeWrap(survey, *gather, lookup);
-  TakeColumn(survey,
-             select != nullptr ? survey.Producer(*select, 2, {"StridedSlice"}, 3)
-                               : survey.Producer(*gather, 1, {"StridedSlice"}),
+  const Node* select = TakeWrap(editor, *gather, lookup);
+  TakeColumn(editor,
+             select != nullptr ? PartFor(editor, *select, 2, {"StridedSlice"}, 3)
+                               : PartFor(editor, *gather, 1, {"StridedSlice"}),
              lookup);
   return lookup;
 }
 
 // Whether it joins along the last axis, or stacks just before it.
-bool JoinsRows(const Survey& survey, const Node& join) {
-  const std::optional<int> rank = survey.Rank(join.inputs[0]);
+bool JoinsRows(const Editor& editor, const Node& join) {
+  const std::optional<int> rank = RankOf(editor, join.inputs[0]);
   if (join.op == "Pack") return join.attrs.Int("axis") == -2 || (rank && join.attrs.Int("axis") == *rank - 1);
   const std::optional<int64_t> axis = ScalarInt(join.inputs.back());
   return axis == -1 || (rank && axis == *rank - 1);
 }
 
-void TryJoin(const Survey& survey, Node& join) {
+void TryJoin(Editor& editor, Node& join) {
   const int64_t count = join.attrs.Int("N");
-  if (count < 2 || !IsPlain(join.attrs.Type("T")) || !JoinsRows(survey, join)) return;
+  if (count < 2 || !IsPlain(join.attrs.Type("T")) || !JoinsRows(editor, join)) return;
   std::vector<Endpoint> pieces(join.inputs.begin(), join.inputs.begin() + count);
   std::vector<Endpoint> indices;
   std::vector<Node*> parts;
@@ -92,7 +92,7 @@ void TryJoin(const Survey& survey, Node& join) {
   AttrList index_types;
   int gathers = 0;
   for (int input = 0; input < count; ++input) {
-    const std::optional<Lookup> lookup = FindLookup(survey, join, input);
+    const std::optional<Lookup> lookup = FindLookup(editor, join, input);
     names.strings.push_back(pieces[input].node->name);
     if (!lookup) {
       lookups.ints.insert(lookups.ints.end(), {-1, -1, 0});
@@ -109,21 +109,22 @@ void TryJoin(const Survey& survey, Node& join) {
   }
   if (gathers < 2) return;
   pieces.insert(pieces.end(), indices.begin(), indices.end());
-  Fuse(join, parts, "_RunnelGatherConcat", std::move(pieces),
-       {{"N", count},
-        {"T", join.attrs.Type("T")},
-        {"Tindices", index_types},
-        {"names", names},
-        {"lookups", lookups},
-        {"stacks", join.op == "Pack"}});
+  Patch(editor, join, "fuse gathers")
+      .Fuse(parts, "_RunnelGatherConcat", std::move(pieces),
+            {{"N", count},
+             {"T", join.attrs.Type("T")},
+             {"Tindices", index_types},
+             {"names", names},
+             {"lookups", lookups},
+             {"stacks", join.op == "Pack"}});
 }
 
 }  // namespace
 
-void FuseGathers(Survey& survey) {
-  for (Node* node : survey.graph().nodes()) {
-    if (node->op == "ConcatV2" || node->op == "Pack") TryJoin(survey, *node);
-  }
+void FuseGathers(Editor& editor) {
+  editor.Sweep([&](Node& node) {
+    if (node.op == "ConcatV2" || node.op == "Pack") TryJoin(editor, node);
+  });
 }
 
 }  // namespace runnel

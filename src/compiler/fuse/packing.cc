@@ -1,6 +1,6 @@
 // Rearranges a convolution's constant filter, where it lies, into the layout that its kernel reads. The
 // kernel would otherwise keep a packed copy beside it.
-#include "compiler/fuse/survey.h"
+#include "compiler/fuse/fusions.h"
 #include "kernels/dnn/matmul.h"
 
 namespace runnel {

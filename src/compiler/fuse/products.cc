@@ -1,61 +1,16 @@
 // A matmul or convolution, with the padding before it and the bias, residual and activation after it.
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "compiler/channel_affine.h"
-#include "compiler/fuse/survey.h"
+#include "compiler/fuse/fusions.h"
 
 namespace runnel {
 namespace {
 
 constexpr size_t kMaxAddends = 2;
-
-void AddControls(std::vector<Node*>& controls, const Node& from) {
-  controls.insert(controls.end(), from.controls.begin(), from.controls.end());
-}
-
-void RemoveRepeats(std::vector<Node*>& nodes) {
-  std::sort(nodes.begin(), nodes.end(), [](const Node* a, const Node* b) { return a->id < b->id; });
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-}
-
-// Says which nodes can vanish into their reader, going by the graph as it was at the start.
-class Readers {
- public:
-  explicit Readers(const Graph& graph) : uses_(FindUses(graph)), facts_(graph.size()) {
-    for (const Node* target : graph.targets) facts_[target->id].is_target = true;
-    for (const Node* node : graph.nodes()) {
-      for (const Endpoint input : node->inputs)
-        facts_[input.node->id].has_later_output_read |= input.port != 0;
-    }
-  }
-
-  // The one use of the node, if that reads its first output on the same device; else null.
-  const Use* Sole(const Node& node) const {
-    const std::vector<Use>& uses = uses_[node.id];
-    if (uses.size() != 1 || facts_[node.id].is_target || !OnlyFirstOutputIsRead(node)) return nullptr;
-    const Node& reader = *uses[0].consumer;
-    const bool fits =
-        uses[0].input != Use::kControl && !facts_[reader.id].is_fused && reader.device == node.device;
-    return fits ? uses.data() : nullptr;
-  }
-
-  bool OnlyFirstOutputIsRead(const Node& node) const { return !facts_[node.id].has_later_output_read; }
-
-  // Keeps a second chain from taking the node.
-  void MarkFused(const Node& node) { facts_[node.id].is_fused = true; }
-
- private:
-  struct Facts {
-    bool is_target = false;
-    bool has_later_output_read = false;
-    bool is_fused = false;
-  };
-
-  std::vector<std::vector<Use>> uses_;
-  std::vector<Facts> facts_;
-};
 
 // Whether a window op would read zeros where `pad` puts them, if it were given that padding itself.
 bool PadsLikeWindow(const Node& node, const Node& pad, std::span<const int64_t> amounts) {
@@ -68,27 +23,24 @@ bool PadsLikeWindow(const Node& node, const Node& pad, std::span<const int64_t> 
 }
 
 // Op(Pad(x), VALID) becomes Op(x, EXPLICIT).
-void AbsorbPad(Node& pad, const Readers& readers) {
-  if (pad.op != "Pad" || pad.inputs.size() != 2) return;
-  const Use* use = readers.Sole(pad);
-  const Tensor* paddings = ConstantValue(pad.inputs[1]);
-  if (use == nullptr || use->input != 0 || paddings == nullptr || paddings->shape() != Shape{4, 2}) return;
+void AbsorbPad(Editor& editor, Node& node) {
+  Node* const pad = node.inputs.empty() ? nullptr : PartFor(editor, node, 0, {"Pad"});
+  const Tensor* paddings = pad != nullptr ? ConstantValue(pad->inputs[1]) : nullptr;
+  if (paddings == nullptr || paddings->shape() != Shape{4, 2}) return;
   if (paddings->dtype() != DType::kInt32 && paddings->dtype() != DType::kInt64) return;
-  Node& node = *use->consumer;
   const std::vector<int64_t> amounts = paddings->ToInts();
   const auto fits = [](int64_t amount) { return amount >= 0 && amount <= INT32_MAX; };
   if (!std::all_of(amounts.begin(), amounts.end(), fits) ||
-      amounts[0] + amounts[1] + amounts[6] + amounts[7] != 0 || !PadsLikeWindow(node, pad, amounts) ||
+      amounts[0] + amounts[1] + amounts[6] + amounts[7] != 0 || !PadsLikeWindow(node, *pad, amounts) ||
       !HasChannelsLast(node) || node.attrs.String("padding") != "VALID") {
     return;
   }
-  node.inputs[0] = pad.inputs[0];
-  node.attrs.Set("padding", std::string("EXPLICIT"));
-  node.attrs.Set("explicit_paddings", AttrList{.ints = amounts});
-  AddControls(node.controls, pad);
-  AddControls(node.controls, *pad.inputs[1].node);
-  RemoveRepeats(node.controls);
-  pad.inputs.clear();  // Or it would still count as a reader of its input.
+  std::vector<Endpoint> inputs = node.inputs;
+  inputs[0] = pad->inputs[0];
+  Attrs attrs = node.attrs;
+  attrs.Set("padding", std::string("EXPLICIT"));
+  attrs.Set("explicit_paddings", AttrList{.ints = amounts});
+  Patch(editor, node, "absorb padding").Fuse(std::array{pad}, node.op, std::move(inputs), std::move(attrs));
 }
 
 bool IsProduct(const Node& node) {
@@ -101,7 +53,8 @@ bool IsProduct(const Node& node) {
 // A product and the run of nodes after it that one kernel can do. Each reads only the one before it.
 class Chain {
  public:
-  Chain(Graph& graph, Node& product, Readers& readers) : graph_(graph), readers_(readers), nodes_{&product} {}
+  Chain(Editor& editor, const std::vector<std::vector<Use>>& uses, Node& product)
+      : editor_(editor), uses_(uses), nodes_{&product} {}
 
   void Fuse() {
     TakeConstantMaps();
@@ -112,27 +65,27 @@ class Chain {
   }
 
  private:
-  const Use* Next() const { return readers_.Sole(*nodes_.back()); }
+  // The one use of the last node, if that reads its first output on the same device; else null. A reader that
+  // another chain has taken is a fused node or a NoOp by now, and so ends this one.
+  const Use* Next() const {
+    const Node& last = *nodes_.back();
+    if (!editor_.HasOneUse(last) || !editor_.OnlyFirstOutputIsRead(last)) return nullptr;
+    const Use& use = uses_[last.id][0];
+    return use.consumer->device == last.device ? &use : nullptr;
+  }
 
   void TakeConstantMaps() {
     std::optional<ChannelAffine> map = Next() != nullptr ? ChannelAffine::After(*nodes_[0]) : std::nullopt;
     if (!map) return;
     for (const Use* use = Next(); use != nullptr; use = Next()) {
       Node& node = *use->consumer;
-      if (!readers_.OnlyFirstOutputIsRead(node) || !map->Append(node, use->input)) break;
-      for (const Endpoint input : node.inputs) {
-        if (input.node != nodes_.back()) AddControls(constant_controls_, *input.node);
-      }
+      if (!editor_.OnlyFirstOutputIsRead(node) || !map->Append(node, use->input)) break;
       nodes_.push_back(&node);
     }
-    RemoveRepeats(constant_controls_);
     if (std::optional<Tensor> scale = map->scale()) scale_ = std::move(*scale);
-    if (std::optional<Tensor> offset = map->offset()) {
-      Node* bias = graph_.AddConstant(nodes_.back()->name + "/bias", std::move(*offset));
-      bias->device = nodes_[0]->device;
-      bias->controls = std::exchange(constant_controls_, {});
-      addends_.push_back({bias, 0});
-    }
+    offset_ = map->offset();
+    // ReplaceLast makes its constant.
+    if (offset_) addends_.emplace_back();
   }
 
   bool TakeAddend() {
@@ -163,29 +116,25 @@ class Chain {
 
   // The last node becomes the fused one, so that its readers need no change.
   void ReplaceLast() {
-    Node fused = *nodes_[0];
-    fused.id = nodes_.back()->id;
-    fused.op = "_Runnel" + fused.op;
-    fused.inputs.insert(fused.inputs.end(), addends_.begin(), addends_.end());
-    fused.attrs.Set("num_addends", static_cast<int64_t>(addends_.size()));
-    fused.attrs.Set("bias_adds", AttrList{.ints = bias_adds_});
-    fused.attrs.Set("scale", scale_);
-    fused.attrs.Set("activation", activation_);
-    fused.attrs.Set("slope", slope_);
-    fused.controls = constant_controls_;
-    for (const Node* node : nodes_) {
-      AddControls(fused.controls, *node);
-      readers_.MarkFused(*node);
-    }
-    RemoveRepeats(fused.controls);
-    fused.name += addend_names_;
-    *nodes_.back() = std::move(fused);
+    const Node& product = *nodes_[0];
+    Patch patch(editor_, *nodes_.back(), "fuse a product");
+    if (offset_) addends_[0] = patch.Constant(*offset_);
+    std::vector<Endpoint> inputs = product.inputs;
+    inputs.insert(inputs.end(), addends_.begin(), addends_.end());
+    Attrs attrs = product.attrs;
+    attrs.Set("num_addends", static_cast<int64_t>(addends_.size()));
+    attrs.Set("bias_adds", AttrList{.ints = bias_adds_});
+    attrs.Set("scale", scale_);
+    attrs.Set("activation", activation_);
+    attrs.Set("slope", slope_);
+    patch.Named(product.name + addend_names_)
+        .Fuse(nodes_, "_Runnel" + product.op, std::move(inputs), std::move(attrs));
   }
 
-  Graph& graph_;
-  Readers& readers_;
+  Editor& editor_;
+  const std::vector<std::vector<Use>>& uses_;
   std::vector<Node*> nodes_;
-  std::vector<Node*> constant_controls_;
+  std::optional<Tensor> offset_;
   Tensor scale_ = Tensor(DType::kFloat, {0});
   std::vector<Endpoint> addends_;
   std::vector<int64_t> bias_adds_;
@@ -197,15 +146,20 @@ class Chain {
 
 }  // namespace
 
-void FuseProducts(Graph& graph) {
-  const std::vector<Node*> nodes = graph.nodes();
-  const Readers before_pads(graph);
-  for (Node* node : nodes) AbsorbPad(*node, before_pads);
-  Readers readers(graph);
-  for (Node* node : nodes) {
-    if (node->op == "Conv2D" || node->op == "Conv2DBackpropInput") node->attrs.Set("_any_algorithm", true);
-    if (IsProduct(*node)) Chain(graph, *node, readers).Fuse();
-  }
+void AbsorbPads(Editor& editor) {
+  editor.Sweep([&](Node& node) { AbsorbPad(editor, node); });
+}
+
+void FuseProducts(Editor& editor) {
+  const std::vector<std::vector<Use>> uses = editor.ListUses();
+  editor.Sweep([&](Node& node) {
+    if (node.op == "Conv2D" || node.op == "Conv2DBackpropInput") {
+      Attrs attrs = node.attrs;
+      attrs.Set("_any_algorithm", true);
+      Patch(editor, node, "allow Winograd's algorithm").Fuse({}, node.op, node.inputs, std::move(attrs));
+    }
+    if (IsProduct(node)) Chain(editor, uses, node).Fuse();
+  });
 }
 
 }  // namespace runnel

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "compiler/channel_affine.h"
-#include "compiler/fuse/survey.h"
+#include "compiler/fuse/fusions.h"
 #include "ops/fused/row_step.h"
 
 namespace runnel {
@@ -32,14 +32,16 @@ bool Contains(const std::vector<T>& list, const T& item) {
 
 class RowFusion {
  public:
-  explicit RowFusion(Survey& survey)
-      : survey_(survey),
-        operands_(survey.graph().size()),
+  explicit RowFusion(Editor& editor)
+      : editor_(editor),
+        uses_(editor.ListUses()),
+        operands_(uses_.size()),
         is_inlined_(operands_.size()),
         group_of_(operands_.size(), kNone) {}
 
   void Run() {
-    const std::vector<Node*> order = TopologicalOrder(survey_.graph());
+    std::vector<Node*> order;
+    editor_.Sweep([&](Node& node) { order.push_back(&node); });
     for (Node* node : order) operands_[node->id] = CountOperands(*node);
     for (Node* node : order) is_inlined_[node->id] = IsSplitToInline(*node);
     for (auto node = order.rbegin(); node != order.rend(); ++node) {
@@ -53,7 +55,7 @@ class RowFusion {
  private:
   bool IsLastAxis(Endpoint axis, Endpoint of) const {
     const std::optional<int64_t> value = ConstantInt(axis);
-    const std::optional<int> rank = survey_.Rank(of);
+    const std::optional<int> rank = RankOf(editor_, of);
     return value == -1 || (rank && value == *rank - 1);
   }
 
@@ -61,7 +63,7 @@ class RowFusion {
   int CountOperands(Node& node) const {
     const std::optional<RowStep> step = RowStep::For(node.op);
     if (!step || node.op == "Split" || node.attrs.Type("T") != DType::kFloat ||
-        survey_.Rank({&node, 0}) == 0 || !HasChannelsLast(node)) {
+        RankOf(editor_, {&node, 0}) == 0 || !HasChannelsLast(node)) {
       return 0;
     }
     if (step->is_binary()) return 2;
@@ -73,27 +75,27 @@ class RowFusion {
 
   // Its readers will each take their part of its input, which therefore must not be a variable's storage.
   bool IsSplitToInline(const Node& node) const {
-    if (node.op != "Split" || survey_.IsTarget(node) || !IsLastAxis(node.inputs[0], node.inputs[1]))
+    if (node.op != "Split" || editor_.IsTarget(node) || !IsLastAxis(node.inputs[0], node.inputs[1]))
       return false;
     const Node& source = *node.inputs[1].node;
     const auto is_step = [&](const Use& use) {
       return use.input != Use::kControl && use.input < operands_[use.consumer->id] &&
              use.consumer->device == node.device;
     };
-    return std::ranges::all_of(survey_.Uses(node), is_step) &&
+    return std::ranges::all_of(uses_[node.id], is_step) &&
            (operands_[source.id] > 0 || source.op == "MatMul" || source.op.starts_with("_Runnel"));
   }
 
   // An operand of lower rank would be computed again for each block of rows.
   bool MayJoin(Node& node, const Use& use) const {
-    const std::optional<int> rank = survey_.Rank({&node, 0});
+    const std::optional<int> rank = RankOf(editor_, {&node, 0});
     return use.input != Use::kControl && use.consumer->device == node.device &&
-           (!rank || *rank >= survey_.Rank({use.consumer, 0}).value_or(0));
+           (!rank || *rank >= RankOf(editor_, {use.consumer, 0}).value_or(0));
   }
 
   void Join(Node& node) {
-    const std::vector<Use>& uses = survey_.Uses(node);
-    int group = uses.empty() || survey_.IsTarget(node) ? kNone : group_of_[uses[0].consumer->id];
+    const std::vector<Use>& uses = uses_[node.id];
+    int group = uses.empty() || editor_.IsTarget(node) ? kNone : group_of_[uses[0].consumer->id];
     const auto is_inside = [&](const Use& use) {
       return group_of_[use.consumer->id] == group && MayJoin(node, use);
     };
@@ -160,7 +162,7 @@ class RowFusion {
     }
   }
 
-  void Emit(const Group& group) const {
+  void Emit(const Group& group) {
     std::vector<Node*> parts = SplitsOf(group);
     parts.insert(parts.end(), group.members.begin(), group.members.end());
     if (parts.size() < 2) return;
@@ -180,12 +182,8 @@ class RowFusion {
       steps.push_back({member, 0});
     }
     Attrs attrs = Describe(inputs, steps, group.outputs);
-    Node& root = *group.outputs[0];
-    Fuse(root, parts, "_RunnelRows", std::move(inputs), std::move(attrs));
-    for (int port = 1; port < std::ssize(group.outputs); ++port) {
-      Node& node = *group.outputs[port];
-      node = {node.id, node.name, "Identity", node.device, {{"T", DType::kFloat}}, {{&root, port}}};
-    }
+    Patch(editor_, *group.outputs[0], "fuse a row program")
+        .Fuse(parts, "_RunnelRows", std::move(inputs), std::move(attrs), std::span(group.outputs).subspan(1));
   }
 
   static Attrs Describe(const std::vector<Endpoint>& inputs, const std::vector<Endpoint>& steps,
@@ -212,7 +210,8 @@ class RowFusion {
             {"names", names},          {"operands", operands},     {"results", results}};
   }
 
-  const Survey& survey_;
+  Editor& editor_;
+  const std::vector<std::vector<Use>> uses_;
   std::vector<int> operands_;  // These three by node id.
   std::vector<bool> is_inlined_;
   std::vector<int> group_of_;
@@ -221,6 +220,6 @@ class RowFusion {
 
 }  // namespace
 
-void FuseRows(Survey& survey) { RowFusion(survey).Run(); }
+void FuseRows(Editor& editor) { RowFusion(editor).Run(); }
 
 }  // namespace runnel

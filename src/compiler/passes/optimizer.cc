@@ -63,8 +63,12 @@ class Driver {
     for (int round = 1; round <= config_.rounds; ++round) {
       const int64_t patches_before = budget_.patches;
       for (const RewriteConfig::Step step : config_.steps) {
-        if (round == config_.rounds || kPasses[static_cast<size_t>(step.pass)].rounds == Rounds::kEach)
-          RunPass(step, round);
+        const PassEntry& entry = kPasses[static_cast<size_t>(step.pass)];
+        if (entry.rounds == Rounds::kEach ? !is_settled_ : round == config_.rounds) {
+          RunPass(ToString(step.pass), round, [&](Editor& editor) {
+            entry.run(editor, {options_, step.is_aggressive, round == 1});
+          });
+        }
         if (budget_.is_out_of_time)
           return Fail(DeadlineExceeded("optimising took over ", config_.timeout.count(),
                                        " ms and was cut short; raise meta_optimizer_timeout_ms")
@@ -82,24 +86,22 @@ class Driver {
     report_.last_patch = budget_.last_patch;
   }
 
- private:
-  void RunPass(RewriteConfig::Step step, int round) {
-    const PassEntry& entry = kPasses[static_cast<size_t>(step.pass)];
-    if (is_settled_ && entry.rounds == Rounds::kEach) return;
+  void RunPass(std::string_view name, int round, absl::FunctionRef<void(Editor&)> run) {
     const Clock::time_point start = Clock::now();
     const int64_t patches_before = budget_.patches;
     const int64_t nodes_before = editor_.needed_nodes();
     const Status status = Capture([&] {
-      entry.run(editor_, {options_, step.is_aggressive, round == 1});
+      run(editor_);
       if (config_.verifies_each_pass) Verify(editor_);
     });
     budget_.is_out_of_time |= Clock::now() > budget_.deadline;
-    report_.passes.push_back({step.pass, round, budget_.patches - patches_before, nodes_before,
+    report_.passes.push_back({std::string(name), round, budget_.patches - patches_before, nodes_before,
                               editor_.needed_nodes(),
                               std::chrono::duration<double>(Clock::now() - start).count()});
-    if (!status.ok()) Fail(WithPrefix(status, Cat("the pass ", step.pass, " failed")));
+    if (!status.ok()) Fail(WithPrefix(status, Cat("the pass ", name, " failed")));
   }
 
+ private:
   void Fail(const Status& status) const {
     if (status.ok()) return;
     if (config_.stops_at_failure) throw Error(status);
@@ -116,6 +118,16 @@ class Driver {
 };
 
 }  // namespace
+
+OptimizeReport RunFixedPasses(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options,
+                              std::span<const FixedPass> passes) {
+  OptimizeReport report;
+  Driver driver(graph, ops, options, report);
+  for (const FixedPass& pass : passes) driver.RunPass(pass.name, 1, pass.run);
+  driver.Finish();
+  Prune(graph);
+  return report;
+}
 
 OptimizeReport Optimize(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options) {
   OptimizeReport report;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,8 @@
 #include "runtime/registry.h"
 
 namespace runnel {
+
+class Editor;
 
 struct OptimizeOptions {
   RewriteConfig config;
@@ -27,7 +30,7 @@ struct OptimizeOptions {
 };
 
 struct PassReport {
-  Pass pass;
+  std::string pass;
   int round = 0;
   int64_t patches = 0;
   int64_t nodes_before = 0;
@@ -46,5 +49,14 @@ struct OptimizeReport {
 // Runs the passes that the configuration asks for, and prunes. The result has only TensorFlow's own ops. A
 // pass that fails is left off with a warning. Unknown and malformed nodes stay as they are.
 OptimizeReport Optimize(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options);
+
+// A pass that no configuration names, such as a fusion.
+struct FixedPass {
+  std::string_view name;
+  void (*run)(Editor& editor);
+};
+// Runs each once, in the same way, and prunes.
+OptimizeReport RunFixedPasses(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options,
+                              std::span<const FixedPass> passes);
 
 }  // namespace runnel

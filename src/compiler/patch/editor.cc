@@ -115,7 +115,6 @@ void Editor::Install(Node& node, Node definition, Traits traits) {
   ForEachEdge(node, [&](Endpoint edge) { Retain(edge); });
   ForEachEdge(definition, [&](Endpoint edge) { Release(edge); });
   Describe(node, state.traits);
-  UpdateFacts(node);
 }
 
 void Editor::Resolve(Node& node) {
@@ -188,6 +187,12 @@ void Editor::Release(Endpoint edge) {
 bool Editor::IsNeeded(const Node& node) const {
   const State& state = states_[node.id];
   return state.is_target || state.data_uses + state.control_uses > 0;
+}
+
+std::vector<std::vector<Use>> Editor::ListUses() const {
+  std::vector<std::vector<Use>> uses = FindUses(graph_);
+  for (std::vector<Use>& list : uses) std::erase_if(list, [&](Use use) { return !IsNeeded(*use.consumer); });
+  return uses;
 }
 
 bool Editor::HasOneUse(const Node& node) const {

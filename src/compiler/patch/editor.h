@@ -63,6 +63,9 @@ class Editor {
   bool HasOneUse(const Node& node) const;
   bool OnlyFirstOutputIsRead(const Node& node) const { return states_[node.id].later_output_uses == 0; }
 
+  // The uses by needed nodes, by id, as they are now.
+  std::vector<std::vector<Use>> ListUses() const;
+
   // The node that gives `reader` that input, if it is one of `ops` and a patch may do its work in `reader`.
   const Node* Producer(const Node& reader, int input, std::initializer_list<std::string_view> ops) const;
   // The same, if nothing else uses it.

@@ -96,7 +96,7 @@ void Patch::KeepWaits(Node& definition) {
   Append(definition.controls, WaitsAfter(definition.inputs, definition.controls, node_.inputs));
 }
 
-bool Patch::Commit(Node definition) {
+bool Patch::Commit(Node definition, bool keeps_facts) {
   const Traits& before = editor_.traits(node_);
   Traits after;
   DescribeAlone(definition, editor_.ops(), after);
@@ -112,6 +112,7 @@ bool Patch::Commit(Node definition) {
   }
   if ((after.is_volatile && !before.is_volatile) || !editor_.Spend(rule_, &node_)) return false;
   editor_.Install(node_, std::move(definition), std::move(after));
+  if (!keeps_facts) editor_.UpdateFacts(node_);
   editor_.states_[node_.id].is_bypassed = false;
   return true;
 }
@@ -179,6 +180,33 @@ bool Patch::Rewire(std::vector<Endpoint> inputs, std::vector<Node*> controls) {
                   node_.attrs, std::move(inputs), std::move(controls)};
   if (!discards_) KeepWaits(definition);
   return Commit(std::move(definition));
+}
+
+bool Patch::Fuse(std::span<Node* const> parts, std::string op, std::vector<Endpoint> inputs, Attrs attrs,
+                 std::span<Node* const> others) {
+  Node definition =
+      Define(name_.empty() ? node_.name : name_, std::move(op), std::move(inputs), std::move(attrs));
+  std::vector<Node*>& controls = definition.controls;
+  const auto take_waits = [&](const Node* node) {
+    Append(controls, node->controls);
+    for (const Endpoint input : node->inputs) {
+      if (input.node->op == "Const") Append(controls, input.node->controls);
+    }
+  };
+  take_waits(&node_);
+  std::ranges::for_each(parts, take_waits);
+  std::ranges::sort(controls, {}, &Node::id);
+  controls.erase(std::unique(controls.begin(), controls.end()), controls.end());
+  // The values stay the same, and what is known of them is more than a fused op's shape rule could tell.
+  if (!Commit(std::move(definition), true)) return false;
+  for (int port = 1; Node * other : others) {
+    Node identity = Define(other->name, "Identity", {{&node_, port++}}, {});
+    identity.id = other->id;
+    Traits traits;
+    DescribeAlone(identity, editor_.ops(), traits);
+    editor_.Install(*other, std::move(identity), std::move(traits));
+  }
+  return true;
 }
 
 bool Patch::MergeInto(Node& twin) {

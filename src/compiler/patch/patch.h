@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,12 @@ class Patch {
     return *this;
   }
 
+  // For Fuse: the name by which errors and timelines are to know the node. Nothing finds it by name any more.
+  Patch& Named(std::string name) {
+    name_ = std::move(name);
+    return *this;
+  }
+
   // Helpers, which are kept if the finished node uses them. Here and in Become, attributes for the dtypes
   // and the number of inputs may be left out.
   Endpoint Add(std::string op, std::vector<Endpoint> inputs, Attrs attrs = {});
@@ -47,6 +54,11 @@ class Patch {
   // The same op on equal inputs. The pass answers for `controls`, and when Discarding for the inputs' waits
   // too.
   bool Rewire(std::vector<Endpoint> inputs, std::vector<Node*> controls);
+  // The node becomes an `op` that does its own work and that of `parts`, and waits for all that they did. Any
+  // input of theirs that it does not read is a constant or a part. Its later outputs take the place of
+  // `others`.
+  bool Fuse(std::span<Node* const> parts, std::string op, std::vector<Endpoint> inputs, Attrs attrs,
+            std::span<Node* const> others = {});
   // `twin` has the same op, attributes, device and edges, and was visited earlier.
   bool MergeInto(Node& twin);
 
@@ -58,11 +70,12 @@ class Patch {
   bool MayRedefine() const { return discards_ || editor_.traits(node_).is_pure; }
   bool CanBeSkipped(const Node& identity) const;
   void KeepWaits(Node& definition);
-  bool Commit(Node definition);
+  bool Commit(Node definition, bool keeps_facts = false);
 
   Editor& editor_;
   Node& node_;
   std::string_view rule_;
+  std::string name_;
   bool discards_ = false;
 };
 

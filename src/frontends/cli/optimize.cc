@@ -15,7 +15,7 @@ void PrintReport(const StandaloneGraph& result) {
   int64_t patches = 0;
   fmt::print("{:<30}{:>6}{:>9}{:>9}{:>9}{:>11}\n", "pass", "round", "patches", "removed", "left", "ms");
   for (const PassReport& pass : result.report.passes) {
-    fmt::print("{:<30}{:>6}{:>9}{:>9}{:>9}{:>11.2f}\n", ToString(pass.pass), pass.round, pass.patches,
+    fmt::print("{:<30}{:>6}{:>9}{:>9}{:>9}{:>11.2f}\n", pass.pass, pass.round, pass.patches,
                pass.nodes_before - pass.nodes_after, pass.nodes_after, pass.seconds * 1e3);
     seconds += pass.seconds;
     patches += pass.patches;
