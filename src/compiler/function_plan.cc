@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/partition/packed_arguments.h"
+#include "compiler/place/function_placer.h"
 #include "compiler/partition/transfers.h"
 #include "compiler/passes/optimizer.h"
 #include "compiler/place/placer.h"

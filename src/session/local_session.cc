@@ -8,7 +8,7 @@
 #include "compiler/freeze.h"
 #include "formats/trace/step_stats.h"
 #include "ops/all_ops.h"
-#include "session/placement_log.h"
+#include "compiler/place/placement_log.h"
 
 namespace runnel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "backends/hexagon/offload.h"
+#include "compiler/partition/offload.h"
 #include "base/allocator.h"
 #include "base/caller_cancellation.h"
 #include "base/deadline.h"
@@ -11,7 +11,7 @@
 #include "compiler/freeze.h"
 #include "ops/all_ops.h"
 #include "session/needed_variables.h"
-#include "session/placement_log.h"
+#include "compiler/place/placement_log.h"
 
 namespace runnel {
 namespace {

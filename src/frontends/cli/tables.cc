@@ -8,7 +8,7 @@
 #include "formats/npy.h"
 #include "frontends/cli/arguments.h"
 #include "graph/import.h"
-#include "session/placement_log.h"
+#include "compiler/place/placement_log.h"
 
 namespace runnel {
 namespace {

@@ -1,4 +1,4 @@
-#include "backends/hexagon/offload.h"
+#include "compiler/partition/offload.h"
 
 #include <unistd.h>
 

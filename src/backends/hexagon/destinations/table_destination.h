@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "backends/hexagon/check.h"
-#include "backends/hexagon/destination.h"
+#include "compiler/partition/destination.h"
 
 namespace runnel {
 

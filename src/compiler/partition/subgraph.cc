@@ -1,4 +1,4 @@
-#include "backends/hexagon/piece.h"
+#include "compiler/partition/subgraph.h"
 
 #include <algorithm>
 #include <map>

@@ -4,7 +4,7 @@
 
 #include "backends/hexagon/destinations/table_destination.h"
 #include "backends/hexagon/lowering/lower.h"
-#include "backends/hexagon/piece.h"
+#include "compiler/partition/subgraph.h"
 
 namespace runnel {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/partition/packed_arguments.h"
+#include "compiler/place/function_placer.h"
 
 #include <algorithm>
 

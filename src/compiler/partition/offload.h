@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/hexagon/destination.h"
+#include "compiler/partition/destination.h"
 #include "graph/graph.h"
 #include "runtime/device.h"
 

@@ -1,11 +1,11 @@
-#include "backends/hexagon/offload.h"
+#include "compiler/partition/offload.h"
 
 #include <algorithm>
 #include <atomic>
 #include <map>
 #include <set>
 
-#include "backends/hexagon/piece.h"
+#include "compiler/partition/subgraph.h"
 #include "graph/device_name.h"
 #include "ops/all_ops.h"
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/hexagon/destination.h"
+#include "compiler/partition/destination.h"
 
 namespace runnel {
 
