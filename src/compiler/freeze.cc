@@ -4,8 +4,10 @@
 #include <map>
 
 #include "base/hash.h"
+#include "graph/check.h"
 #include "graph/inplace.h"
 #include "graph/lower.h"
+#include "ops/all_ops.h"
 #include "runtime/variable.h"
 
 namespace runnel {
@@ -122,14 +124,10 @@ bool LeavesNothingBehind(std::string_view op) {
 
 }  // namespace
 
-void FreezeVariables(Graph& graph, const std::vector<NodeTypes>& types, const Device& device) {
-  for (const auto& slot : CopyVariablesIn(graph, types, device)) slot->Take();
-}
-
-std::vector<std::shared_ptr<ResourceSlot>> CopyVariablesIn(Graph& graph, const std::vector<NodeTypes>& types,
-                                                           const Device& device) {
-  std::vector<std::shared_ptr<ResourceSlot>> copied;
-  if (HasCalls(graph)) return copied;
+std::vector<std::shared_ptr<ResourceSlot>> FreezeVariables(Graph& graph, const Device& device) {
+  const std::vector<NodeTypes> types = CheckGraph(graph, AllOps());
+  std::vector<std::shared_ptr<ResourceSlot>> frozen;
+  if (HasCalls(graph)) return frozen;
   const std::vector<std::vector<Use>> uses = FindUses(graph);
   // Any value that is read from a ref variable may reach such a node.
   const bool has_inplace_writes =
@@ -161,13 +159,13 @@ std::vector<std::shared_ptr<ResourceSlot>> CopyVariablesIn(Graph& graph, const s
     const DType dtype = variable->value.dtype();
     for (const Node* source : accesses.sources) accesses.is_read_only &= source->attrs.Type("dtype") == dtype;
     if (!accesses.is_read_only) continue;
-    copied.push_back(slot);
+    frozen.push_back(slot);
     const Tensor value = variable->value.is_volatile() ? variable->value.Clone() : variable->value;
     for (Node* source : accesses.sources) MakeConstant(*source, value);
     for (Node* carrier : accesses.carriers) carrier->attrs.Set("T", dtype);
     for (Node* reader : accesses.readers) ReadValueInstead(graph, *reader, dtype);
   }
-  return copied;
+  return frozen;
 }
 
 bool MayChangeState(const Graph& graph, const SignatureSource& ops) {

@@ -1,16 +1,17 @@
 #include "compiler/session_graph.h"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "base/error.h"
-#include "compiler/partition/collective_order.h"
-#include "compiler/passes/optimizer.h"
-#include "compiler/place/placer.h"
+#include "compiler/partition/offload.h"
+#include "compiler/partition/transfers.h"
+#include "compiler/pipeline.h"
+#include "compiler/place/edge_types.h"
+#include "compiler/place/placement_log.h"
+#include "graph/export.h"
 #include "graph/import.h"
 #include "graph/limits.h"
 #include "graph/lower.h"
-#include "graph/shapes/infer.h"
 
 namespace runnel {
 namespace {
@@ -52,6 +53,13 @@ std::vector<size_t> FeedsOf(const Graph& graph, Node* fetch) {
     for (const Endpoint input : node.inputs) unvisited.push_back(input.node);
     unvisited.insert(unvisited.end(), node.controls.begin(), node.controls.end());
   }
+  return feeds;
+}
+
+std::vector<std::vector<size_t>> FeedsOfFetches(const Graph& graph, const StepRequest& request) {
+  std::vector<std::vector<size_t>> feeds;
+  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index)
+    feeds.push_back(FeedsOf(graph, graph.targets[index]));
   return feeds;
 }
 
@@ -117,7 +125,7 @@ void SessionGraph::PlaceUnlowered(Graph& graph, const std::vector<PlacedDevice>&
   PlaceGraph(graph, ops_, {Names(devices), options_.is_soft});
   for (const auto& [node, placement] : own_nodes) {
     if (std::exchange(*placement, node->device) == node->device || !options_.logs_placement) continue;
-    std::fputs(Cat(node->name, ": (", node->op, "): ", node->device, "\n").c_str(), stderr);
+    LogPlacement(node->name, node->op, node->device);
   }
 }
 
@@ -189,23 +197,12 @@ std::vector<PartialShape> SessionGraph::FedShapes(const StepRequest& request) co
   return fed_shapes;
 }
 
-void SessionGraph::AnnotateShapes(const StepRequest& request, Graph& graph) const {
-  const std::vector<std::vector<TensorFacts>> facts = InferShapes(graph, ops_, FedShapes(request));
-  for (Node* node : graph.nodes()) {
-    AttrList list;
-    for (const TensorFacts& output : facts[node->id]) list.shapes.push_back(output.shape);
-    if (!list.shapes.empty()) node->attrs.Set("_output_shapes", std::move(list));
-  }
-}
-
 LocalPlan SessionGraph::PlanHere(const StepRequest& request) const {
   LocalPlan plan;
-  plan.graph = Import(request, plan.feed_types);
+  plan.graph = Compile(Import(request, plan.feed_types), {.last = Stage::kLower}).graph;
   plan.feed_shapes = FedShapes(request);
-  LowerGraph(plan.graph, ops_);
   for (Node* node : plan.graph.nodes()) node->device.clear();
-  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index)
-    plan.feeds_of_fetches.push_back(FeedsOf(plan.graph, plan.graph.targets[index]));
+  plan.feeds_of_fetches = FeedsOfFetches(plan.graph, request);
   return plan;
 }
 
@@ -221,28 +218,61 @@ StepPlan SessionGraph::Plan(const StepRequest& request, const std::vector<Placed
     const bool keeps_request = RunsFunctions(*node) && !node->attrs.Has("_class");
     node->device = keeps_request ? spec_.nodes[position->second].device : placements_[position->second];
   }
-  LowerGraph(graph, ops_, {.lowers_control_flow = options_.lowers_control_flow, .for_placement = true});
-  PlaceGraph(graph, ops_, {Names(devices), options_.is_soft, true});
+  const RewriteConfig rewrites = request.is_watched ? RewriteConfig() : options_.rewrites;
+  PartitionOptions partitioner{.copies_constants = rewrites.Has(Pass::kConstantFolding),
+                               .truncates_floats = options_.truncates_floats,
+                               .orders_collectives = options_.orders_collectives,
+                               .annotates_shapes = options_.annotates_shapes,
+                               .last_name_number = &last_name_number_};
+  for (const PlacedDevice& device : devices) partitioner.incarnations[device.name] = device.incarnation;
+  CompileOptions options{
+      .last = Stage::kPlace,
+      .rewrites = rewrites,
+      .argument_shapes = FedShapes(request),
+      .is_partial_run = request.is_partial,
+      .distribution =
+          Distribution{{Names(devices), options_.is_soft, true}, partitioner, options_.lowers_control_flow}};
+  graph = Compile(std::move(graph), options).graph;
 
   MissingOps missing;
   FindMissingOps(graph, ops_, missing);
   RefuseUnknownOpsOfFunctions(missing, graph);
   if (missing.empty()) CheckGraph(graph, ops_);
-  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index) {
-    plan.feeds_of_fetches.push_back(FeedsOf(graph, graph.targets[index]));
-  }
-  const RewriteConfig rewrites = request.is_watched ? RewriteConfig() : options_.rewrites;
-  Optimize(graph, ops_,
-           {.config = rewrites, .fed_shapes = FedShapes(request), .is_partial_run = request.is_partial});
-  if (options_.orders_collectives) OrderCollectives(graph);
-  if (options_.annotates_shapes) AnnotateShapes(request, graph);
+  plan.feeds_of_fetches = FeedsOfFetches(graph, request);
 
-  TransferOptions transfers{.copies_constants = rewrites.Has(Pass::kConstantFolding),
-                            .truncates_floats = options_.truncates_floats};
-  for (const PlacedDevice& device : devices) transfers.incarnations[device.name] = device.incarnation;
-  plan.partitions = PartitionGraph(std::move(graph), ops_, transfers, last_name_number_);
-  for (Partition& partition : plan.partitions) partition.graph.producer_version = spec_.producer_version;
+  options.first = Stage::kFreeze;
+  options.last = Stage::kPartition;
+  Compiled compiled = Compile(std::move(graph), options);
+  for (auto& [task, subgraph] : compiled.partitions)
+    plan.partitions.push_back(
+        Export(task, std::move(subgraph), partitioner.incarnations, options.argument_shapes));
   return plan;
+}
+
+// A worker knows feeds and fetches as transfers whose other end is the client.
+Partition SessionGraph::Export(const std::string& task, Subgraph subgraph,
+                               const std::map<std::string, uint64_t>& incarnations,
+                               const std::vector<PartialShape>& fed_shapes) {
+  Partition partition{task, {.producer_version = spec_.producer_version}};
+  const std::vector<Node*> nodes = subgraph.graph.nodes();
+  for (Node* node : nodes) {
+    const bool is_feed = node->op == "_Arg";
+    if (!is_feed && node->op != "_Retval") continue;
+    const Node& original = *(is_feed ? subgraph.inputs : subgraph.outputs)[node->attrs.Int("index")].node;
+    const size_t index = original.attrs.Int("index");
+    const TransferEdge edge{node->device, incarnations.at(node->device), node->device, node->name};
+    (is_feed ? partition.feeds : partition.fetches).push_back({index, RendezvousKey(edge, {})});
+    MakeTransfer(*node, edge, is_feed ? node->attrs.Type("T") : OutputType(original.inputs[0], ops_), true);
+    NameTransfer(*node, last_name_number_);
+    if (is_feed && fed_shapes[index].known_rank) node->attrs.Set(kExpectedShape, fed_shapes[index]);
+  }
+  for (Node* node : nodes) {
+    // It names nodes that may lie in no partition.
+    node->attrs.Erase("_class");
+    partition.graph.nodes.push_back(TakeSpec(*node));
+  }
+  partition.graph.library = PickFunctions(subgraph.graph.library.get(), partition.graph.nodes);
+  return partition;
 }
 
 }  // namespace runnel

@@ -1,5 +1,8 @@
 #pragma once
 
+// The graph of a session, which clients extend and then run a step of. It hands each step to the pipeline:
+// as far as partitions for a master, or only lowered for a session in this process.
+
 #include <absl/container/flat_hash_map.h>
 
 #include <map>
@@ -8,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "compiler/partition/partition.h"
+#include "compiler/partition/subgraph.h"
 #include "formats/rewrite_config.h"
 #include "graph/check.h"
 #include "runtime/registry.h"
@@ -45,6 +48,20 @@ struct StepRequest {
   bool is_partial = false;
   // The client's choice, or 0.
   int64_t collective_graph_key = 0;
+};
+
+// One of a step's feeds or fetches, by its position among them, and its rendezvous key.
+struct ClientEdge {
+  size_t index = 0;
+  std::string key;
+};
+
+// What one task runs for a step. Its feeds and fetches travel in its RunGraph call.
+struct Partition {
+  std::string task;
+  GraphSpec graph;
+  std::vector<ClientEdge> feeds;
+  std::vector<ClientEdge> fetches;
 };
 
 struct StepPlan {
@@ -86,7 +103,9 @@ class SessionGraph {
   DType FedType(const std::string& tensor) const;
   Graph Import(const StepRequest& request, std::vector<DType>& feed_types) const;
   std::vector<PartialShape> FedShapes(const StepRequest& request) const;
-  void AnnotateShapes(const StepRequest& request, Graph& graph) const;
+  Partition Export(const std::string& task, Subgraph subgraph,
+                   const std::map<std::string, uint64_t>& incarnations,
+                   const std::vector<PartialShape>& fed_shapes);
   void PlaceUnlowered(Graph& graph, const std::vector<PlacedDevice>& devices);
   void RefuseUnknownOpsOfFunctions(const MissingOps& missing, const Graph& graph) const;
 

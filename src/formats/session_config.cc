@@ -53,6 +53,9 @@ SessionConfig SessionConfigFromProto(const proto::ConfigProto& message) {
       .log_device_placement = message.log_device_placement(),
       .single_threaded_executor = executor == kSingleThreaded,
       .lower_control_flow = !experimental.disable_functional_ops_lowering() && executor != kSingleThreaded,
+      .uses_hexagon = std::ranges::any_of(
+          message.device_count(),
+          [](const auto& count) { return count.key() == "HEXAGON" && count.value() > 0; }),
       .rewrites = RewriteConfigFromProto(message.graph_options())};
 }
 

@@ -21,6 +21,8 @@ struct SessionConfig {
   bool log_device_placement = false;
   bool single_threaded_executor = false;
   bool lower_control_flow = true;
+  // `device_count` allows a HEXAGON device.
+  bool uses_hexagon = false;
   RewriteConfig rewrites;
 };
 

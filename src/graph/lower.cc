@@ -7,6 +7,7 @@
 #include "graph/device_name.h"
 #include "graph/import.h"
 #include "graph/inplace.h"
+#include "graph/replace.h"
 
 namespace runnel {
 namespace {
@@ -23,12 +24,6 @@ struct Scope {
   Node* gate = nullptr;
   // The scope has control flow of its own, so the gate says too little: any input may be dead, or in a loop.
   bool has_raw_control_flow = false;
-};
-
-// What takes the place of a lowered node.
-struct Replacement {
-  std::vector<Endpoint> outputs;
-  Node* done;
 };
 
 bool IsRawControlFlow(const Node& node) {
@@ -67,15 +62,14 @@ class Lowering {
     AssignScope(0, {});
     for (int id = 0; id < graph_.size(); ++id) {
       node_ = graph_.node(id);
-      std::optional<Replacement> replacement = InContext([&] { return Lower(); }, *node_);
+      std::optional<NodeReplacement> replacement = InContext([&] { return Lower(); }, *node_);
       if (replacement) replacements_.emplace(node_, std::move(*replacement));
     }
-    if (!replacements_.empty()) Redirect();
-    Prune(graph_);
+    ReplaceNodes(graph_, replacements_);
   }
 
  private:
-  std::optional<Replacement> Lower() {
+  std::optional<NodeReplacement> Lower() {
     const std::string& op = node_->op;
     const Attrs& attrs = node_->attrs;
     if (op == "PartitionedCall" || op == "StatefulPartitionedCall") return InlineCall();
@@ -153,7 +147,7 @@ class Lowering {
     return scope()->depth < kMaxInlineDepth && graph_.size() < kMaxInlinedNodes;
   }
 
-  std::optional<Replacement> InlineCall() {
+  std::optional<NodeReplacement> InlineCall() {
     const FunctionAttr& function = node_->attrs.Function("f");
     if (!MayInline(FindFunction(graph_.library.get(), function.name))) return std::nullopt;
     const std::vector<DType>& from = node_->attrs.TypeList("Tin");
@@ -171,7 +165,7 @@ class Lowering {
     for (int id = first_id; id < graph_.size(); ++id) Adopt(*graph_.node(id), entry);
     AssignScope(first_id, {scope(), function.name, scope()->depth + 1, entry});
 
-    Replacement replacement{{}, Add("done", "NoOp", {}, {}, entry)};
+    NodeReplacement replacement{{}, Add("done", "NoOp", {}, {}, entry)};
     replacement.done->controls.insert(replacement.done->controls.end(), body.effects.begin(),
                                       body.effects.end());
     for (size_t index = 0; index < to.size(); ++index) {
@@ -201,7 +195,7 @@ class Lowering {
   // Helper nodes share names, so the id keeps two copies of one loop apart.
   std::string FrameName() const { return Cat(node_->name, "_", node_->id); }
 
-  Replacement LowerBranches(const std::vector<FunctionAttr>& branches, bool is_if) {
+  NodeReplacement LowerBranches(const std::vector<FunctionAttr>& branches, bool is_if) {
     Require(!branches.empty(), "it has no branches");
     const std::vector<DType>& from = node_->attrs.TypeList("Tin");
     const std::vector<DType>& to = node_->attrs.TypeList("Tout");
@@ -237,7 +231,7 @@ class Lowering {
       finished.push_back({AddTyped("finished", "Identity", choice_type, {{pivot}}, calls.back())});
     }
 
-    Replacement replacement{{}, AddMerge("done", choice_type, finished)};
+    NodeReplacement replacement{{}, AddMerge("done", choice_type, finished)};
     for (int index = 0; index < std::ssize(to); ++index) {
       std::vector<Endpoint> results;
       results.reserve(calls.size());
@@ -247,7 +241,7 @@ class Lowering {
     return replacement;
   }
 
-  Replacement LowerWhile() {
+  NodeReplacement LowerWhile() {
     const std::vector<DType>& types = node_->attrs.TypeList("T");
     const FunctionAttr& cond = node_->attrs.Function("cond");
     const FunctionAttr& body = node_->attrs.Function("body");
@@ -280,7 +274,7 @@ class Lowering {
     }
     Node* body_call = AddCall("body", body, arguments, types, types, pivot);
 
-    Replacement replacement{{}, Add("done", "NoOp", {})};
+    NodeReplacement replacement{{}, Add("done", "NoOp", {})};
     for (int index = 0; index < count; ++index) {
       const DType dtype = types[index];
       if (invariant[index]) {
@@ -295,37 +289,12 @@ class Lowering {
     return replacement;
   }
 
-  void Redirect() {
-    const auto redirect_control = [&](Node*& control) {
-      if (const auto found = replacements_.find(control); found != replacements_.end()) {
-        control = found->second.done;
-      }
-    };
-    for (Node* node : graph_.nodes()) {
-      for (Endpoint& input : node->inputs) {
-        const auto found = replacements_.find(input.node);
-        if (found == replacements_.end()) continue;
-        Require(input.port < std::ssize(found->second.outputs), *node, " reads output ", input.port, " of ",
-                *input.node, ", which has only ", found->second.outputs.size());
-        input = found->second.outputs[input.port];
-      }
-      std::for_each(node->controls.begin(), node->controls.end(), redirect_control);
-    }
-    // A call that is a target runs whole, as it would if it were not inlined.
-    for (size_t index = 0, count = graph_.targets.size(); index < count; ++index) {
-      const auto found = replacements_.find(graph_.targets[index]);
-      if (found == replacements_.end()) continue;
-      graph_.targets[index] = found->second.done;
-      for (Endpoint output : found->second.outputs) graph_.targets.push_back(output.node);
-    }
-  }
-
   Graph& graph_;
   const SignatureSource& ops_;
   const LowerOptions options_;
   Node* node_ = nullptr;
   std::vector<std::shared_ptr<const Scope>> scopes_;
-  std::map<const Node*, Replacement> replacements_;
+  std::map<const Node*, NodeReplacement> replacements_;
 };
 
 }  // namespace

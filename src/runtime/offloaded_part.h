@@ -10,8 +10,6 @@
 
 namespace runnel {
 
-class StepObserver;
-
 // Part of a graph that is loaded on another device. An `_RunnelOffloaded` node takes it from its session's
 // resources, where no graph can put one. Thread-safe.
 class OffloadedPart : public Resource {
@@ -20,11 +18,6 @@ class OffloadedPart : public Resource {
   static constexpr std::string_view kContainer = "_offloaded";
 
   virtual std::vector<Tensor> Run(std::span<const Tensor> inputs, Cancellation& cancellation) = 0;
-  // For a device that can tell what it did, and when.
-  virtual std::vector<Tensor> RunObserved(std::span<const Tensor> inputs, Cancellation& cancellation,
-                                          StepObserver& /*observer*/) {
-    return Run(inputs, cancellation);
-  }
 };
 
 }  // namespace runnel

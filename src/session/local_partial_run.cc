@@ -48,7 +48,8 @@ LocalPartialRun::LocalPartialRun(const StepRequest& whole, LocalPlan plan,
     : progress_(whole, std::move(plan.feeds_of_fetches)), feed_types_(std::move(plan.feed_types)) {
   TurnInterfaceIntoTransfers(plan.graph);
   // A rewrite could make a fetch wait for a feed that it does not need.
-  program_ = std::make_unique<Program>(std::move(plan.graph), std::move(device), ProgramOptions());
+  program_ = std::make_unique<Program>(std::move(plan.graph), std::move(device),
+                                       CompileOptions{.first = Stage::kFreeze});
   step_->rendezvous = std::make_shared<LocalRendezvous>(mailbox_);
   const auto end = std::make_shared<std::promise<Status>>();
   ended_ = end->get_future();

@@ -2,13 +2,14 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "backends/hexagon/destinations/table_destination.h"
 #include "base/allocator.h"
 #include "base/caller_cancellation.h"
 #include "base/deadline.h"
 #include "compiler/freeze.h"
+#include "compiler/place/placement_log.h"
 #include "formats/trace/step_stats.h"
 #include "ops/all_ops.h"
-#include "compiler/place/placement_log.h"
 
 namespace runnel {
 namespace {
@@ -28,6 +29,7 @@ LocalSession::LocalSession(GraphSpec graph, SessionConfig config)
     : config_(std::move(config)),
       graph_(std::make_unique<SessionGraph>(AllOps(), SessionGraphOptions())),
       freezes_variables_(config_.rewrites.Has(Pass::kConstantFolding)) {
+  local_->device->destination = OpenDestination(config_);
   graph_->Extend(std::move(graph));
 }
 
@@ -64,7 +66,7 @@ std::vector<proto::DeviceAttributes> LocalSession::ListDevices() {
 LocalPlan LocalSession::Plan(const StepRequest& request) {
   LocalPlan plan = OpenGraph().PlanHere(request);
   RefuseUnfedInputs(plan.graph, {});
-  if (config_.log_device_placement) {
+  if (config_.log_device_placement && !config_.uses_hexagon) {
     for (const Node* node : plan.graph.nodes()) LogPlacement(node->name, node->op, local_->device->name);
   }
   return plan;
@@ -99,14 +101,15 @@ LocalSession::Ticket LocalSession::Prepare(const StepRequest& request, const std
   std::shared_ptr<const Program>& program = step.programs[fits ? 0 : 1];
   if (program == nullptr) {
     Graph graph = plan ? std::move(plan->graph) : Plan(request).graph;
-    if (freezes_variables_ && !step.may_change_state && *writers_ == 0)
-      step.has_frozen_variables |=
-          !CopyVariablesIn(graph, CheckGraph(graph, AllOps()), *local_->device).empty();
+    const bool freezes = freezes_variables_ && !step.may_change_state && *writers_ == 0;
     program = std::make_shared<Program>(
         std::move(graph), local_->device,
-        ProgramOptions{.rewrites = config_.rewrites,
+        CompileOptions{.first = Stage::kFreeze,
+                       .rewrites = config_.rewrites,
                        .fuse = config_.rewrites.Has(Pass::kRemap),
-                       .argument_shapes = fits ? step.feed_shapes : std::vector<PartialShape>()});
+                       .argument_shapes = fits ? step.feed_shapes : std::vector<PartialShape>(),
+                       .freezing = freezes ? Freezing::kShare : Freezing::kNothing});
+    step.has_frozen_variables |= program->has_frozen_variables();
   }
   return {local_, program, step.may_change_state ? BeginWriting() : nullptr};
 }

@@ -2,16 +2,15 @@
 
 #include <set>
 
-#include "compiler/partition/offload.h"
 #include "base/allocator.h"
 #include "base/caller_cancellation.h"
 #include "base/deadline.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "compiler/freeze.h"
+#include "compiler/place/placement_log.h"
 #include "ops/all_ops.h"
 #include "session/needed_variables.h"
-#include "compiler/place/placement_log.h"
 
 namespace runnel {
 namespace {
@@ -28,26 +27,6 @@ void RefuseDataflowOnlyOps(const ModelFile& file, const Graph& graph) {
                 Cat("SINGLE_THREADED_EXECUTOR does not run node '", node.name, "' (op ", node.op,
                     "); use the default executor_type"));
   }
-}
-
-// What stays on the host is never left unsaid.
-void Report(const std::vector<NodePlacement>& placements, const Destination& destination, const Device& host,
-            bool lists_nodes) {
-  int moved = 0;
-  int stayed = 0;
-  for (const NodePlacement& placement : placements) {
-    moved += placement.has_moved ? 1 : 0;
-    stayed += placement.why_not.empty() ? 0 : 1;
-    if (!lists_nodes) continue;
-    LogPlacement(placement.node, placement.op,
-                 placement.has_moved         ? LocalDeviceName(destination.device_type())
-                 : placement.why_not.empty() ? host.name
-                                             : Cat(host.name, " (", placement.why_not, ")"));
-  }
-  if (moved > 0 && stayed == 0) return;
-  (moved == 0 ? LogWarning : LogInfo)(Cat("nodes on ", destination.device_type(), ": ", moved,
-                                          "; nodes that must stay on the host: ", stayed,
-                                          lists_nodes ? "" : " (log_device_placement lists them)"));
 }
 
 }  // namespace
@@ -77,18 +56,15 @@ Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions
     SkipUnusedVariables(setup[0].graph, users, *device);
   }
   RunSetup(std::move(setup), device);
-  ProgramOptions program{.rewrites = options.rewrites,
-                         .fuse = options.rewrites.Has(Pass::kRemap),
-                         .argument_shapes = FedShapes(interface_),
-                         .owns_variables = true};
-  if (options.destination != nullptr) {
-    device->destination = options.destination;
-    program.before_fusion = [&](Graph& optimised) {
-      Report(Offload(optimised, program.argument_shapes, *device, *device), *options.destination, *device,
-             options.log_placement);
-    };
-  }
-  program_ = std::make_unique<Program>(std::move(graph), device, program);
+  device->destination = options.destination;
+  const bool freezes = options.rewrites.Has(Pass::kConstantFolding);
+  program_ =
+      std::make_unique<Program>(std::move(graph), device,
+                                CompileOptions{.first = Stage::kFreeze,
+                                               .rewrites = options.rewrites,
+                                               .fuse = options.rewrites.Has(Pass::kRemap),
+                                               .argument_shapes = FedShapes(interface_),
+                                               .freezing = freezes ? Freezing::kTake : Freezing::kNothing});
   ReleaseCachedBlocks();
 }
 

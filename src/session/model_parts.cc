@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "compiler/program.h"
 #include "graph/import.h"
-#include "graph/lower.h"
 #include "ops/all_ops.h"
 #include "runtime/shared_functions.h"
 
@@ -27,14 +26,12 @@ void FindMissingOpsThroughCalls(const Graph& root, MissingOps& missing) {
   while (!unvisited.empty()) {
     Graph body = ImportFunction(unvisited.back(), root.library, AllOps());
     unvisited.pop_back();
-    LowerGraph(body, AllOps());
-    visit(body);
+    visit(Compile(std::move(body), {.last = Stage::kLower}).graph);
   }
 }
 
 Graph Import(const ModelFile& file, const GraphInterface& interface, MissingOps& missing) {
-  Graph graph = ImportGraph(file.graph, interface, AllOps());
-  LowerGraph(graph, AllOps());
+  Graph graph = Compile(ImportGraph(file.graph, interface, AllOps()), {.last = Stage::kLower}).graph;
   for (Node* node : graph.nodes()) node->device.clear();
   FindMissingOpsThroughCalls(graph, missing);
   return graph;
@@ -79,7 +76,8 @@ LocalDevice::~LocalDevice() { ReleaseKeptFunctions(*device, true); }
 
 void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>& device) {
   for (SetupStep& step : steps) {
-    Program(std::move(step.graph), device, {}).Run(std::make_shared<Step>(), std::move(step.arguments));
+    Program(std::move(step.graph), device, {.first = Stage::kFreeze})
+        .Run(std::make_shared<Step>(), std::move(step.arguments));
   }
 }
 

@@ -7,7 +7,8 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/freeze.h"
+#include "compiler/pipeline.h"
+#include "compiler/place/edge_types.h"
 #include "graph/export.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
@@ -27,15 +28,15 @@ GraphInterface ListTensors(const ModelInterface& interface) {
   return names;
 }
 
-void Freeze(const ModelFile& file, const std::string& checkpoint, Graph& graph) {
-  LowerGraph(graph, AllOps());
+// A device that holds the model's restored variables, for a lowered graph to be frozen from.
+std::shared_ptr<Device> RestoreFor(const Graph& graph, const ModelFile& file, const std::string& checkpoint) {
   MissingOps missing;
   std::vector<SetupStep> setup = ImportSetup(file, checkpoint, missing);
   FindMissingOps(graph, AllOps(), missing);
   InContext([&] { RefuseMissingOps(missing); }, "cannot freeze the variables (--keep-variables leaves them)");
   const auto device = std::make_shared<Device>();
   RunSetup(std::move(setup), device);
-  FreezeVariables(graph, CheckGraph(graph, AllOps()), *device);
+  return device;
 }
 
 // Gives the graph's ends the names that the model had for them, and every other node a name of its own.
@@ -128,7 +129,7 @@ class Namer {
       std::vector<Endpoint> inputs(ports.rbegin()->first + 1, ports.begin()->second);
       for (const auto& [port, value] : ports) inputs[port] = value;
       AttrList types;
-      for (const Endpoint input : inputs) types.types.push_back(TypeOf(input));
+      for (const Endpoint input : inputs) types.types.push_back(OutputType(input, AllOps()));
       const std::string device = source->device;
       source = inputs.size() == 1 ? graph_.Add("", "Identity", inputs, {{"T", types.types[0]}})
                                   : graph_.Add("", "IdentityN", inputs, {{"T", types}});
@@ -141,14 +142,6 @@ class Namer {
   static bool MayRename(const Node& node) {
     const Signature* signature = AllOps().FindSignature(node.op);
     return signature != nullptr && !signature->is_stateful;
-  }
-
-  // The optimiser never lets a fetch skip to the output of an unknown op.
-  static DType TypeOf(Endpoint value) {
-    const Signature* signature = AllOps().FindSignature(value.node->op);
-    Require(signature != nullptr, "Runnel does not know the dtype that ", *value.node,
-            " gives; fetch an Identity of it");
-    return PortTypes(signature->outputs, value.node->attrs).at(value.port).dtype;
   }
 
   // TensorFlow refuses a colocation with a node that is gone.
@@ -191,17 +184,25 @@ StandaloneGraph MakeStandalone(const ModelFile& file, ModelInterface interface,
             "'; feed an Identity of it");
   }
   Graph graph = ImportGraph(file.graph, ListTensors(interface), AllOps());
-  StandaloneGraph result{.nodes_before = std::ssize(file.graph.nodes)};
-  if (options.freezes && !(options.checkpoint.empty() && file.checkpoint.empty()))
-    Freeze(file, options.checkpoint, graph);
-  result.report = Optimize(graph, AllOps(),
-                           {.config = options.rewrites,
-                            .fed_shapes = FedShapes(interface),
-                            .feeds_are_checked = true,
-                            .needs_lowering = true,
-                            .most_patches = options.most_patches});
-  ThrowIfError(result.report.failure);
+  const bool freezes = options.freezes && !(options.checkpoint.empty() && file.checkpoint.empty());
+  const bool inlines =
+      options.rewrites.Has(Pass::kFunction) &&
+      std::ranges::any_of(graph.nodes(), [](const Node* node) { return RunsFunctions(*node); });
+  if (freezes || inlines) graph = Compile(std::move(graph), {.last = Stage::kLower}).graph;
+  const std::shared_ptr<Device> device = freezes ? RestoreFor(graph, file, options.checkpoint) : nullptr;
+  Compiled compiled = Compile(std::move(graph),
+                              {.first = Stage::kFreeze,
+                               .last = Stage::kOptimize,
+                               .rewrites = options.rewrites,
+                               .argument_shapes = FedShapes(interface),
+                               .freezing = freezes ? Freezing::kTake : Freezing::kNothing,
+                               .is_portable = true,
+                               .most_patches = options.most_patches},
+                              device);
+  ThrowIfError(compiled.report.failure);
+  graph = std::move(compiled.graph);
 
+  StandaloneGraph result{.report = std::move(compiled.report), .nodes_before = std::ssize(file.graph.nodes)};
   Namer namer(graph);
   namer.NameInputs(interface);
   namer.NameOutputs(interface);

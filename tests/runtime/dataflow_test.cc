@@ -190,7 +190,7 @@ TEST(Freezing, KeepsTheVariablesThatAreWritten) {
                        Op("y", "ReadVariableOp", {"count", "^update"})};
   };
   Program(Lowered(graph("AssignVariableOp"), {"y"}), device, {}).Run(std::make_shared<Step>(), {});
-  const Program program(Lowered(graph("AssignAddVariableOp"), {"y"}), device, {.owns_variables = true});
+  const Program program(Lowered(graph("AssignAddVariableOp"), {"y"}), device, {.freezing = Freezing::kTake});
   for (const int64_t expected : {10, 15})
     EXPECT_EQ(program.Run(std::make_shared<Step>(), {})[0].ToInt(), expected);
 }

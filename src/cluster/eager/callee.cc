@@ -5,7 +5,6 @@
 #include "compiler/onednn_names.h"
 #include "formats/session_config.h"
 #include "graph/import.h"
-#include "graph/lower.h"
 #include "ops/all_ops.h"
 #include "proto/config.pb.h"
 
@@ -95,8 +94,8 @@ Graph Callee::Import(const std::vector<Argument>& arguments) const {
   return graph;
 }
 
-ProgramOptions Callee::OptionsOfPrograms(bool fuses) const {
-  ProgramOptions options{.fuse = fuses};
+CompileOptions Callee::OptionsOfPrograms(bool fuses) const {
+  CompileOptions options{.fuse = fuses};
   options.make_callable = [host = host_](const FunctionAttr& function, const std::string& device,
                                          std::shared_ptr<const FunctionLibrary> library) {
     FindFunction(library.get(), function.name);
@@ -126,8 +125,7 @@ std::shared_ptr<const PlannedFunction> Callee::Plan(const std::vector<Argument>&
               "; check the cluster and its device filters");
     }
   }
-  return std::make_shared<PlannedFunction>(host_, view, name(),
-                                           PlanFunction(Import(arguments), AllOps(), options),
+  return std::make_shared<PlannedFunction>(host_, view, name(), PlanFunction(Import(arguments), options),
                                            OptionsOfPrograms(options.rewrites.Has(Pass::kRemap)));
 }
 
@@ -186,7 +184,6 @@ const Program& Callee::AsComponent() const {
   UndoOneDnnNames(library->at(name()));
   Graph graph = ImportFunction(function_, library, AllOps());
   for (Node* node : graph.nodes()) node->device = device_;
-  LowerGraph(graph, AllOps());
   component_ = std::make_unique<Program>(std::move(graph), host_->device,
                                          OptionsOfPrograms(host_->rewrites.Has(Pass::kRemap)));
   return *component_;

@@ -38,7 +38,7 @@ class Callee : public Callable {
   std::shared_ptr<const PlannedFunction> Plan(const std::vector<Argument>& arguments,
                                               const ClusterView& view) const;
   Graph Import(const std::vector<Argument>& arguments) const;
-  ProgramOptions OptionsOfPrograms(bool fuses) const;
+  CompileOptions OptionsOfPrograms(bool fuses) const;
 
   const std::shared_ptr<const EagerHost> host_;
   const FunctionAttr function_;

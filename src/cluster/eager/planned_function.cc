@@ -88,10 +88,11 @@ class PlannedFunction::Run : public std::enable_shared_from_this<Run> {
 
 PlannedFunction::PlannedFunction(std::shared_ptr<const EagerHost> host, const ClusterView& view,
                                  std::string_view name, std::vector<Component> components,
-                                 const ProgramOptions& options)
+                                 CompileOptions options)
     : host_(std::move(host)) {
   std::stable_partition(components.begin(), components.end(),
                         [&](const Component& component) { return !host_->IsLocal(component.device); });
+  options.first = Stage::kFreeze;
   for (Component& component : components) {
     Part& part = parts_.emplace_back(Part{component.arguments, component.results});
     result_count_ += part.results.size();

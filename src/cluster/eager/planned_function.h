@@ -13,7 +13,7 @@ namespace runnel {
 class PlannedFunction : public std::enable_shared_from_this<PlannedFunction> {
  public:
   PlannedFunction(std::shared_ptr<const EagerHost> host, const ClusterView& view, std::string_view name,
-                  std::vector<Component> components, const ProgramOptions& options);
+                  std::vector<Component> components, CompileOptions options);
 
   // A function that stays on one device of this task runs as part of `step`. Any other has a step of its own,
   // which `step`'s cancellation stops. Results that another task makes stay there, under `operation`.

@@ -2,8 +2,9 @@
 
 namespace runnel {
 
-SessionTable::SessionTable(Cluster cluster, FileAccess files, std::vector<int> numa_nodes)
-    : files_(std::move(files)), numa_nodes_(std::move(numa_nodes)) {
+SessionTable::SessionTable(Cluster cluster, FileAccess files, std::vector<int> numa_nodes,
+                           std::shared_ptr<const Destination> destination)
+    : files_(std::move(files)), numa_nodes_(std::move(numa_nodes)), destination_(std::move(destination)) {
   std::shared_ptr<const Device> device = NewDevices(cluster, nullptr);
   standing_ =
       std::make_shared<WorkerSession>(std::make_shared<Cluster>(std::move(cluster)), std::move(device));
@@ -11,6 +12,7 @@ SessionTable::SessionTable(Cluster cluster, FileAccess files, std::vector<int> n
 
 std::shared_ptr<const Device> SessionTable::NewDevices(const Cluster& cluster, const Device* shared) const {
   const auto first = std::make_shared<Device>();
+  first->destination = destination_;
   first->siblings.resize(numa_nodes_.size() - 1);
   for (size_t index = 0; index < numa_nodes_.size(); ++index) {
     Device& device = index == 0 ? *first : first->siblings[index - 1];

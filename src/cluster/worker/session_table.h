@@ -41,7 +41,8 @@ class SessionTable {
   };
 
   // The task has one CPU device for each of `numa_nodes`, in which -1 leaves a device unbound.
-  SessionTable(Cluster cluster, FileAccess files, std::vector<int> numa_nodes);
+  SessionTable(Cluster cluster, FileAccess files, std::vector<int> numa_nodes,
+               std::shared_ptr<const Destination> destination);
 
   // The session that needs no creating. Its device holds the state that sessions share.
   const std::shared_ptr<WorkerSession>& standing() const { return standing_; }
@@ -62,6 +63,7 @@ class SessionTable {
  private:
   const FileAccess files_;
   const std::vector<int> numa_nodes_;
+  const std::shared_ptr<const Destination> destination_;
   std::shared_ptr<WorkerSession> standing_;
   mutable std::mutex mutex_;
   std::map<std::string, Entry> sessions_;

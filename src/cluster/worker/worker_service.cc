@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "backends/hexagon/destinations/table_destination.h"
 #include "base/allocator.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -70,7 +71,8 @@ WorkerService::WorkerService(Cluster cluster, FileAccess files, std::vector<int>
       pulls_(std::make_shared<PullService>(
           PullService::Host{task_, parts_.incarnation, std::ssize(numa_nodes),
                             config.experimental().recv_buf_max_chunk(), parts_.steps, peers_})),
-      sessions_(std::move(cluster), std::move(files), std::move(numa_nodes)) {}
+      sessions_(std::move(cluster), std::move(files), std::move(numa_nodes),
+                OpenDestination(SessionConfigFromProto(config))) {}
 
 void WorkerService::AddMethods(RpcServer::Methods& methods) {
   const auto add = [&](std::string_view name, Runs where, void (WorkerService::*method)(const Call&)) {

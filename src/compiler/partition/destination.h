@@ -4,37 +4,26 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/hexagon/facts.h"
+#include "graph/graph.h"
 #include "runtime/offloaded_part.h"
 
 namespace runnel {
 
-class Piece;
-
-// What is known of a graph while it is split. The lists go by node id.
-struct OffloadSurvey {
-  OffloadSurvey(Graph& graph, const std::vector<PartialShape>& arguments);
-
-  GraphFacts facts;
-  std::vector<Node*> order;
-  std::vector<std::vector<Use>> uses;
-  // Its outputs follow from constants and from the shapes of tensors.
-  std::vector<bool> follows_from_shapes;
-  // It is filled in as the nodes are visited, producers first.
-  std::vector<bool> can_move;
-};
-
-// Somewhere other than the host, where parts of a graph can run. Thread-safe.
+// An accelerator, as the compiler sees it: it says which nodes it can run, and takes parts of graphs. A back
+// end supplies one, and a Device that has one offloads all that it can. Thread-safe.
 class Destination {
  public:
   virtual ~Destination() = default;
 
-  // As a device's name has it: "HEXAGON", "GPU".
+  // As a device's name has it: "HEXAGON".
   virtual std::string_view device_type() const = 0;
-  // Throws an Error that says why, unless the node can run here.
-  virtual void CheckNode(Node& node, const OffloadSurvey& survey) const = 0;
-  // `device` is its full name, for timelines.
-  virtual std::shared_ptr<OffloadedPart> Take(Piece piece, std::string_view device) const = 0;
+  // Throws an Error that says why, unless it can run the first node of `part` on inputs of these shapes.
+  virtual void Check(Graph part, const std::vector<PartialShape>& input_shapes) const = 0;
+  // A step may bring inputs of any shapes.
+  virtual std::shared_ptr<OffloadedPart> Take(Graph part) const = 0;
+
+  // Whether to list on stderr where each node runs, and why it stays on the host.
+  bool logs_placement = false;
 };
 
 }  // namespace runnel

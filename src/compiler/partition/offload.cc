@@ -1,12 +1,20 @@
 #include "compiler/partition/offload.h"
 
+#include <absl/strings/strip.h>
+
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <map>
 #include <set>
 
+#include "base/log.h"
+#include "compiler/partition/destination.h"
 #include "compiler/partition/subgraph.h"
+#include "compiler/place/placement_log.h"
 #include "graph/device_name.h"
+#include "graph/replace.h"
+#include "graph/shapes/infer.h"
 #include "ops/all_ops.h"
 
 namespace runnel {
@@ -15,7 +23,7 @@ namespace {
 bool IsConstant(const Node& node) { return node.op == "Const"; }
 
 bool OnlyPassesOn(const Node& node) {
-  return IsConstant(node) || IsOneOf(node.op, {"_Arg", "_Retval", "NoOp", "Identity", "IdentityN", "Snapshot",
+  return IsTransfer(node) || IsOneOf(node.op, {"_Arg", "_Retval", "NoOp", "Identity", "IdentityN", "Snapshot",
                                                "StopGradient", "PlaceholderWithDefault", "Reshape", "Squeeze",
                                                "ExpandDims", "Shape", "Size", "Rank"});
 }
@@ -86,162 +94,158 @@ class Conditions {
 
 class Offloader {
  public:
-  Offloader(Graph& graph, const std::vector<PartialShape>& arguments, const Device& first,
-            const Device& device)
-      : graph_(graph), first_(first), device_(device), survey_(graph, arguments), placements_(graph.size()) {}
+  Offloader(Graph& graph, const std::vector<PartialShape>& arguments, const Device& device)
+      : graph_(graph),
+        device_(device),
+        destination_(*device.destination),
+        cutter_(graph, CheckGraph(graph, AllOps())),
+        shapes_(graph, AllOps(), {arguments}),
+        order_(TopologicalOrder(graph)),
+        verdicts_(graph.size()) {}
 
-  std::vector<NodePlacement> Run() && {
-    // A session's graphs share its resources.
-    static std::atomic<int64_t> count = 0;
-    DeviceName place = DeviceName::Parse(device_.name);
-    place.type = device_.destination->device_type();
-    for (const std::vector<Node*>& part : FindParts()) {
-      if (std::ranges::none_of(part, [&](const Node* node) { return DoesWork(*node); })) continue;
-      Piece piece(part, survey_);
-      const std::string name = Cat("offloaded_", count++);
-      AddNodeFor(name, part, piece);
-      device_.session_resources->Slot(OffloadedPart::kContainer, name)
-          ->SetIfEmpty(device_.destination->Take(std::move(piece), ToString(place)));
+  void Run() {
+    for (Node* node : order_) Judge(*node);
+    for (const auto& part : FindParts()) {
+      if (std::ranges::any_of(part.second, [&](const Node* node) { return verdicts_[node->id].does_work; }))
+        Move(part.second);
     }
-    Rewire();
-    std::vector<NodePlacement> in_order;
-    for (const Node* node : survey_.order) {
-      if (!IsConstant(*node)) in_order.push_back(std::move(placements_[node->id]));
-    }
-    Prune(graph_);
-    return in_order;
+    Report();
+    ReplaceNodes(graph_, replacements_);
   }
 
  private:
-  static std::pair<int, int> KeyOf(Endpoint value) { return {value.node->id, value.port}; }
+  struct Verdict {
+    // Its outputs follow from constants and from the shapes of tensors.
+    bool follows_from_shapes = false;
+    bool does_work = false;
+    bool can_move = false;
+    // For a node that does work and cannot move.
+    std::string why_not;
+  };
+  // A level and a condition.
+  using PartKey = std::pair<int, int>;
 
-  bool DoesWork(const Node& node) const {
-    return !OnlyPassesOn(node) && !survey_.follows_from_shapes[node.id];
-  }
+  bool CanMove(const Node* node) const { return verdicts_[node->id].can_move; }
 
-  bool CanMove(Node& node) {
-    NodePlacement& placement = placements_[node.id] = {node.name, node.op};
-    if (IsConstant(node) || &first_.Named(node.device) != &device_ ||
-        std::ranges::all_of(survey_.uses[node.id], [](Use use) { return use.input == Use::kControl; }))
-      return false;
-    const Status status = Capture([&] { device_.destination->CheckNode(node, survey_); });
-    if (!status.ok() && DoesWork(node)) {
-      const std::string prefix = Cat(node, ": ");
-      placement.why_not =
-          ToStd(status.message()).substr(ToStd(status.message()).starts_with(prefix) ? prefix.size() : 0);
-    }
-    return status.ok();
+  // Producers come first.
+  void Judge(Node& node) {
+    shapes_.Update(node);
+    if (const auto* expected = std::get_if<PartialShape>(node.attrs.Find(kExpectedShape)))
+      shapes_.Refine({&node}, *expected);
+    Verdict& verdict = verdicts_[node.id];
+    const bool may_vary = AllOps().FindSignature(node.op)->is_stateful || node.inputs.empty() ||
+                          IsOp(node, "Merge") || (IsOp(node, "Enter") && !node.attrs.Bool("is_constant"));
+    verdict.follows_from_shapes = IsOneOf(node.op, {"Const", "Shape", "Size", "Rank"}) ||
+                                  (!may_vary && std::ranges::all_of(node.inputs, [&](Endpoint input) {
+                                    return verdicts_[input.node->id].follows_from_shapes;
+                                  }));
+    verdict.does_work = !OnlyPassesOn(node) && !verdict.follows_from_shapes;
+    const auto is_control = [](Use use) { return use.input == Use::kControl; };
+    if (IsConstant(node) || node.op == "_Arg" || std::ranges::all_of(cutter_.UsesOf(node), is_control))
+      return;
+
+    Subgraph alone = cutter_.Cut(std::array{&node});
+    std::vector<PartialShape> input_shapes(alone.inputs.size());
+    std::ranges::transform(alone.inputs, input_shapes.begin(),
+                           [&](Endpoint input) { return shapes_.Of(input).shape; });
+    const Status status = Capture([&] { destination_.Check(std::move(alone.graph), input_shapes); });
+    verdict.can_move = status.ok();
+    if (verdict.does_work)
+      verdict.why_not = std::string(absl::StripPrefix(status.message(), Cat(node, ": ")));
   }
 
   // A node's level rises whenever a path to it leaves a part. A part is all the nodes that can move with one
   // level and one condition, so no path leaves it and comes back.
-  std::vector<std::vector<Node*>> FindParts() {
-    using Key = std::pair<int, int>;
+  std::map<PartKey, std::vector<Node*>> FindParts() const {
     Conditions conditions(graph_);
-    std::vector<bool>& can_move = survey_.can_move;
-    std::vector<Key> keys(graph_.size());
-    for (Node* node : survey_.order) {
+    std::vector<PartKey> keys(graph_.size());
+    for (const Node* node : order_) {
       conditions.Add(*node);
-      can_move[node->id] = CanMove(*node);
       int level = 0;
       ForEachProducer(*node, [&](Endpoint producer) {
-        const bool stays_inside = can_move[node->id] && conditions.Of(*node) == conditions.Of(*producer.node);
-        const int rise = can_move[producer.node->id] && !stays_inside ? 1 : 0;
+        const bool stays_inside = CanMove(node) && conditions.Of(*node) == conditions.Of(*producer.node);
+        const int rise = CanMove(producer.node) && !stays_inside ? 1 : 0;
         level = std::max(level, keys[producer.node->id].first + rise);
       });
       keys[node->id] = {level, conditions.Of(*node)};
     }
     // A node that only one part needs may as well wait for that part, and die with it. So a network stays
     // whole though each layer's weights arrive on their own.
-    const std::set<const Node*> targets(graph_.targets.begin(), graph_.targets.end());
-    for (auto node = survey_.order.rbegin(); node != survey_.order.rend(); ++node) {
-      const std::vector<Use>& uses = survey_.uses[(*node)->id];
+    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
+      const std::vector<Use>& uses = cutter_.UsesOf(**node);
       const auto is_with_first = [&](Use use) {
-        return can_move[use.consumer->id] && keys[use.consumer->id] == keys[uses[0].consumer->id];
+        return CanMove(use.consumer) && keys[use.consumer->id] == keys[uses[0].consumer->id];
       };
-      if (can_move[(*node)->id] && std::ranges::all_of(uses, is_with_first) && !targets.contains(*node))
+      if (CanMove(*node) && std::ranges::all_of(uses, is_with_first) && !cutter_.IsTarget(**node))
         keys[(*node)->id] = keys[uses[0].consumer->id];
     }
-    std::map<Key, std::vector<Node*>> parts;
-    for (Node* node : survey_.order) {
-      if (can_move[node->id]) parts[keys[node->id]].push_back(node);
+    std::map<PartKey, std::vector<Node*>> parts;
+    for (Node* node : order_) {
+      if (CanMove(node)) parts[keys[node->id]].push_back(node);
     }
-    std::vector<std::vector<Node*>> list;
-    list.reserve(parts.size());
-    for (auto& entry : parts) list.push_back(std::move(entry.second));
-    return list;
+    return parts;
   }
 
-  void AddNodeFor(const std::string& name, const std::vector<Node*>& part, const Piece& piece) {
-    AttrList input_types;
-    AttrList output_types;
-    for (const Endpoint input : piece.inputs) input_types.types.push_back(survey_.facts.TypeOf(input));
-    for (const Endpoint output : piece.outputs) output_types.types.push_back(survey_.facts.TypeOf(output));
-    Node* offloaded =
-        graph_.Add(name, "_RunnelOffloaded", piece.inputs, {{"Tin", input_types}, {"Tout", output_types}});
-    offloaded->device = device_.name;
-    for (int port = 0; const Endpoint output : piece.outputs)
-      new_values_[KeyOf(output)] = {offloaded, port++};
-    for (Node* node : part) {
-      placements_[node->id].has_moved = true;
-      new_nodes_[node] = offloaded;
-      offloaded->controls.insert(offloaded->controls.end(), node->controls.begin(), node->controls.end());
-      for (const Endpoint input : node->inputs) {
-        if (IsConstant(*input.node))
-          offloaded->controls.insert(offloaded->controls.end(), input.node->controls.begin(),
-                                     input.node->controls.end());
-      }
-    }
-  }
-
-  void Rewire() {
-    const auto redirect = [&](std::vector<Node*>& nodes, const Node* self) {
-      std::set<const Node*> seen{self};
-      for (Node*& node : nodes) {
-        if (const auto found = new_nodes_.find(node); found != new_nodes_.end()) node = found->second;
-      }
-      std::erase_if(nodes, [&](const Node* node) { return !seen.insert(node).second; });
+  void Move(const std::vector<Node*>& nodes) {
+    // The name is a key among a session's resources, which all its graphs share.
+    static std::atomic<int64_t> count = 0;
+    Subgraph part = cutter_.Cut(nodes);
+    const auto types_of = [&](const std::vector<Endpoint>& values) {
+      AttrList list;
+      for (const Endpoint value : values) list.types.push_back(cutter_.TypeOf(value));
+      return list;
     };
-    for (Node* node : graph_.nodes()) {
-      for (Endpoint& input : node->inputs) {
-        if (const auto found = new_values_.find(KeyOf(input)); found != new_values_.end())
-          input = found->second;
-      }
-      redirect(node->controls, node);
+    Node* offloaded = graph_.Add(Cat("offloaded_", count++), "_RunnelOffloaded", part.inputs,
+                                 {{"Tin", types_of(part.inputs)}, {"Tout", types_of(part.outputs)}});
+    offloaded->device = nodes[0]->device;
+    offloaded->controls = part.controls;
+    // A port that does not leave the part is read only by nodes that are about to be pruned.
+    for (const Node* node : nodes)
+      replacements_[node] = {std::vector(cutter_.OutputsOf(*node).size(), Endpoint{offloaded}), offloaded};
+    for (int port = 0; const Endpoint output : part.outputs)
+      replacements_[output.node].outputs[output.port] = {offloaded, port++};
+    device_.Named(offloaded->device)
+        .session_resources->Slot(OffloadedPart::kContainer, offloaded->name)
+        ->SetIfEmpty(destination_.Take(std::move(part.graph)));
+  }
+
+  // Work that stays on the host is never left unsaid.
+  void Report() const {
+    const std::string accelerator =
+        Cat(TaskOfDevice(device_.name), "/device:", destination_.device_type(), ":0");
+    int stayed = 0;
+    for (const Node* node : order_) {
+      const std::string& why_not = verdicts_[node->id].why_not;
+      stayed += why_not.empty() ? 0 : 1;
+      if (!destination_.logs_placement || IsConstant(*node)) continue;
+      const std::string& host = device_.Named(node->device).name;
+      LogPlacement(node->name, node->op,
+                   replacements_.contains(node) ? accelerator
+                   : why_not.empty()            ? host
+                                                : Cat(host, " (", why_not, ")"));
     }
-    redirect(graph_.targets, nullptr);
+    if (!replacements_.empty() && stayed == 0) return;
+    (replacements_.empty() ? LogWarning : LogInfo)(
+        Cat("nodes on ", destination_.device_type(), ": ", replacements_.size(),
+            "; nodes that must stay on the host: ", stayed,
+            destination_.logs_placement ? "" : " (log_device_placement lists them)"));
   }
 
   Graph& graph_;
-  const Device& first_;
   const Device& device_;
-  OffloadSurvey survey_;
-  std::vector<NodePlacement> placements_;
-  std::map<std::pair<int, int>, Endpoint> new_values_;
-  std::map<const Node*, Node*> new_nodes_;
+  const Destination& destination_;
+  const Cutter cutter_;
+  // These only decide what moves. A part is compiled for the shapes that a step really brings.
+  ShapeInference shapes_;
+  const std::vector<Node*> order_;
+  std::vector<Verdict> verdicts_;  // By node id.
+  std::map<const Node*, NodeReplacement> replacements_;
 };
 
 }  // namespace
 
-OffloadSurvey::OffloadSurvey(Graph& graph, const std::vector<PartialShape>& arguments)
-    : facts(graph, arguments),
-      order(TopologicalOrder(graph)),
-      uses(FindUses(graph)),
-      follows_from_shapes(graph.size()),
-      can_move(graph.size()) {
-  for (const Node* node : order) {
-    const bool may_vary = AllOps().FindSignature(node->op)->is_stateful || node->inputs.empty() ||
-                          IsOp(*node, "Merge") || (IsOp(*node, "Enter") && !node->attrs.Bool("is_constant"));
-    follows_from_shapes[node->id] = IsOneOf(node->op, {"Const", "Shape", "Size", "Rank"}) ||
-                                    (!may_vary && std::ranges::all_of(node->inputs, [&](Endpoint input) {
-                                      return follows_from_shapes[input.node->id];
-                                    }));
-  }
-}
-
-std::vector<NodePlacement> Offload(Graph& graph, const std::vector<PartialShape>& arguments,
-                                   const Device& first, const Device& device) {
-  return Offloader(graph, arguments, first, device).Run();
+void Offload(Graph& graph, const std::vector<PartialShape>& arguments, const Device& device) {
+  Offloader(graph, arguments, device).Run();
 }
 
 }  // namespace runnel

@@ -1,26 +1,17 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
-#include "compiler/partition/destination.h"
 #include "graph/graph.h"
 #include "runtime/device.h"
 
 namespace runnel {
 
-struct NodePlacement {
-  std::string node;
-  std::string op;
-  bool has_moved = false;
-  // For a node that does work of its own, and stays.
-  std::string why_not;
-};
+// On a _Recv: the shape that its tensor should have. Nothing checks it, so it only guides offloading.
+inline constexpr char kExpectedShape[] = "_expected_shape";
 
-// Of the nodes that a lowered graph places on `device`, which is `first` or a sibling, replaces the largest
-// parts that its destination can run with `_RunnelOffloaded` nodes, and puts the parts in its session.
-// Returns what became of each node.
-std::vector<NodePlacement> Offload(Graph& graph, const std::vector<PartialShape>& arguments,
-                                   const Device& first, const Device& device);
+// Cuts the largest parts that the device's destination can run out of a lowered graph, and puts a
+// `_RunnelOffloaded` node in the place of each. It logs how much work stays on the host.
+void Offload(Graph& graph, const std::vector<PartialShape>& arguments, const Device& device);
 
 }  // namespace runnel

@@ -2,76 +2,52 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include <algorithm>
-
-#include "base/error.h"
-#include "compiler/place/edge_types.h"
+#include "base/text.h"
+#include "compiler/partition/collective_order.h"
+#include "compiler/partition/transfers.h"
 #include "graph/device_name.h"
-#include "graph/export.h"
+#include "graph/shapes/infer.h"
 
 namespace runnel {
 namespace {
 
-ClientEdge MakeClientEdge(Node& node, const EdgeTypes& types, const TransferOptions& options) {
-  const bool is_feed = node.op == "_Arg";
-  const std::optional<PortType> type = types.Output(is_feed ? Endpoint{&node} : node.inputs[0]);
-  if (!type) {
-    throw Unimplemented("Runnel does not know the dtype of '", node.name, "', from ", *node.inputs.at(0).node,
-                        "; fetch an Identity of it");
+void AnnotateShapes(Graph& graph, const SignatureSource& ops, const std::vector<PartialShape>& arguments) {
+  const std::vector<std::vector<TensorFacts>> facts = InferShapes(graph, ops, arguments);
+  for (Node* node : graph.nodes()) {
+    AttrList list;
+    for (const TensorFacts& output : facts[node->id]) list.shapes.push_back(output.shape);
+    if (!list.shapes.empty()) node->attrs.Set("_output_shapes", std::move(list));
   }
-  const TransferEdge edge{node.device, options.incarnations.at(node.device), node.device, node.name};
-  ClientEdge client_edge{static_cast<size_t>(node.attrs.Int("index")), RendezvousKey(edge, {})};
-  MakeTransfer(node, edge, type->dtype, true);
-  std::replace(node.name.begin(), node.name.end(), ':', '_');
-  return client_edge;
 }
 
-// The client's own nodes come first, and so keep their names.
-void MakeNamesUnique(const Graph& graph, const std::vector<bool>& is_new_transfer, int64_t& last_number) {
+// The client's own nodes come first, and so keep their names. Feeds and fetches keep theirs as rendezvous
+// keys.
+void MakeNamesUnique(const Graph& graph, int first_transfer, int64_t& last_number) {
   absl::flat_hash_set<std::string> taken;
   for (Node* node : graph.nodes()) {
-    if (is_new_transfer[node->id]) {
-      node->name = Cat(node->inputs.empty() ? "_recv_" : "_send_", node->name, "_S", ++last_number);
-    }
+    if (node->op == "_Arg" || node->op == "_Retval") continue;
+    if (node->id >= first_transfer && IsTransfer(*node)) NameTransfer(*node, last_number);
     while (!taken.insert(node->name).second) node->name += Cat("_S", ++last_number);
   }
 }
 
 }  // namespace
 
-std::vector<Partition> PartitionGraph(Graph graph, const SignatureSource& ops, const TransferOptions& options,
-                                      int64_t& last_name_number) {
-  absl::flat_hash_set<const Node*> own_transfers;
-  for (const Node* node : graph.nodes()) {
-    if (IsTransfer(*node)) own_transfers.insert(node);
-  }
-  AddTransfers(graph, ops, options);
+std::map<std::string, Subgraph> PartitionGraph(Graph& graph, const SignatureSource& ops,
+                                               const std::vector<PartialShape>& argument_shapes,
+                                               const PartitionOptions& options) {
+  if (options.orders_collectives) OrderCollectives(graph);
+  if (options.annotates_shapes) AnnotateShapes(graph, ops, argument_shapes);
+  const int first_transfer = AddTransfers(graph, ops, options);
+  const bool is_by_task = options.last_name_number != nullptr;
+  if (is_by_task) MakeNamesUnique(graph, first_transfer, *options.last_name_number);
 
-  const EdgeTypes types(graph, ops);
-  std::map<std::string, Partition> by_task;
-  const auto partition_of = [&](const Node& node) -> Partition& {
-    return by_task[std::string(TaskOfDevice(node.device))];
-  };
-  std::vector<bool> is_new_transfer(graph.size());
-  for (Node* node : graph.nodes()) {
-    if (node->op == "_Arg") partition_of(*node).feeds.push_back(MakeClientEdge(*node, types, options));
-    if (node->op == "_Retval") partition_of(*node).fetches.push_back(MakeClientEdge(*node, types, options));
-    is_new_transfer[node->id] = IsTransfer(*node) && !own_transfers.contains(node);
-  }
-  MakeNamesUnique(graph, is_new_transfer, last_name_number);
-  for (Node* node : graph.nodes()) {
-    GraphSpec& spec = partition_of(*node).graph;
-    // It names nodes that may lie in no partition.
-    node->attrs.Erase("_class");
-    spec.nodes.push_back(TakeSpec(*node));
-  }
-
-  std::vector<Partition> partitions;
-  for (auto& [task, partition] : by_task) {
-    partition.task = task;
-    partition.graph.library = PickFunctions(graph.library.get(), partition.graph.nodes);
-    partitions.push_back(std::move(partition));
-  }
+  std::map<std::string_view, std::vector<Node*>> groups;
+  for (Node* node : graph.nodes())
+    groups[is_by_task ? TaskOfDevice(node->device) : std::string_view(node->device)].push_back(node);
+  const Cutter cutter(graph);
+  std::map<std::string, Subgraph> partitions;
+  for (const auto& [name, nodes] : groups) partitions.emplace(name, cutter.Cut(nodes));
   return partitions;
 }
 

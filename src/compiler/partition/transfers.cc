@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compiler/place/edge_types.h"
+#include "compiler/place/placer.h"
 #include "graph/device_name.h"
 #include "runtime/frames.h"
 
@@ -22,22 +23,28 @@ Node* AddOn(Graph& graph, const std::string& device, std::string name, std::stri
 
 // Enter and NextIteration give a value in only some turns of a loop, and a _Recv would wait in all of them.
 // A loop constant that enters beside its reader also crosses once, not in every turn.
-bool BelongsWithReader(const Node& node, const TransferOptions& options) {
+bool BelongsWithReader(const Node& node, const PartitionOptions& options) {
   if (node.op == "RefEnter") return !node.attrs.Bool("is_constant");
-  return node.op == "Enter" || IsOp(node, "NextIteration") || node.op == "_Arg" ||
+  if (node.op == "_Arg") return !node.attrs.Has(kIsFixed);
+  return node.op == "Enter" || IsOp(node, "NextIteration") ||
          (node.op == "Const" && options.copies_constants);
 }
 
-void CopySourcesToReaders(Graph& graph, const TransferOptions& options) {
+void CopySourcesToReaders(Graph& graph, const PartitionOptions& options) {
   std::map<std::pair<const Node*, std::string>, Node*> copies;
+  std::map<const Node*, Node*> originals;
   const auto bring = [&](Node*& source, const std::string& device) {
     if (source->device == device || !BelongsWithReader(*source, options)) return;
+    // Only originals are copied, so that no device gets the same argument twice.
+    if (originals.contains(source)) source = originals[source];
+    if (source->device == device) return;
     Node*& copy = copies[{source, device}];
     if (copy == nullptr) {
       // A reader on another device takes a ref's value.
       const std::string op = source->op.starts_with("Ref") ? source->op.substr(3) : source->op;
       copy = AddOn(graph, device, source->name, op, source->inputs, source->attrs);
       copy->controls = source->controls;
+      originals[copy] = source;
     }
     source = copy;
   };
@@ -63,9 +70,9 @@ void DelayRefReads(Graph& graph, const EdgeTypes& types) {
   }
 }
 
-class EdgeCutter {
+class EdgeSplitter {
  public:
-  EdgeCutter(Graph& graph, const SignatureSource& ops, const TransferOptions& options)
+  EdgeSplitter(Graph& graph, const SignatureSource& ops, const PartitionOptions& options)
       : graph_(graph),
         options_(options),
         types_(graph, ops),
@@ -192,7 +199,7 @@ class EdgeCutter {
   }
 
   Graph& graph_;
-  const TransferOptions& options_;
+  const PartitionOptions& options_;
   const EdgeTypes types_;
   const Frames frames_;
   std::vector<Loop> loops_;  // By frame.
@@ -202,11 +209,13 @@ class EdgeCutter {
 
 }  // namespace
 
-void AddTransfers(Graph& graph, const SignatureSource& ops, const TransferOptions& options) {
+int AddTransfers(Graph& graph, const SignatureSource& ops, const PartitionOptions& options) {
   DelayRefReads(graph, EdgeTypes(graph, ops));
   CopySourcesToReaders(graph, options);
   Prune(graph);
-  EdgeCutter(graph, ops, options).Run();
+  const int first_new = graph.size();
+  EdgeSplitter(graph, ops, options).Run();
+  return first_new;
 }
 
 void MakeTransfer(Node& node, const TransferEdge& edge, DType dtype, bool is_client_terminated) {
@@ -218,6 +227,11 @@ void MakeTransfer(Node& node, const TransferEdge& edge, DType dtype, bool is_cli
                 {"send_device_incarnation", static_cast<int64_t>(edge.send_incarnation)},
                 {"recv_device", edge.recv_device},
                 {"client_terminated", is_client_terminated}};
+}
+
+void NameTransfer(Node& node, int64_t& last_number) {
+  std::replace(node.name.begin(), node.name.end(), ':', '_');
+  node.name = Cat(node.inputs.empty() ? "_recv_" : "_send_", node.name, "_S", ++last_number);
 }
 
 }  // namespace runnel

@@ -4,7 +4,6 @@
 #include "compiler/passes/passes.h"
 #include "graph/attr_key.h"
 #include "graph/import.h"
-#include "graph/lower.h"
 
 namespace runnel {
 namespace {
@@ -98,12 +97,6 @@ class Specializer {
 
 void OptimizeFunctions(Editor& editor, const PassOptions& options) {
   if (editor.graph().library == nullptr || options.run.is_function_body) return;
-  const std::vector<Node*> nodes = editor.graph().nodes();
-  if (options.run.needs_lowering && options.is_first_round &&
-      std::ranges::any_of(nodes, [](const Node* node) { return RunsFunctions(*node); })) {
-    editor.Rebuild("inline calls and lower control flow",
-                   [&](Graph& graph) { LowerGraph(graph, editor.ops()); });
-  }
   Specializer specializer(editor);
   editor.Sweep([&](Node& node) {
     if (IsCall(node)) specializer.Visit(node);

@@ -34,4 +34,15 @@ std::optional<PortType> EdgeTypes::Input(const Node& consumer, size_t index) con
   return Output(consumer.inputs[index]);
 }
 
+DType OutputType(Endpoint value, const SignatureSource& ops) {
+  const Node& node = *value.node;
+  const Signature* signature = ops.FindSignature(node.op);
+  if (signature == nullptr)
+    throw Unimplemented("Runnel does not know the dtype that ", node, " gives; fetch an Identity of it");
+  const auto outputs = InContext([&] { return PortTypes(signature->outputs, node.attrs); }, node);
+  Require(value.port < std::ssize(outputs), node, " has no output ", value.port, "; it has only ",
+          outputs.size());
+  return outputs[value.port].dtype;
+}
+
 }  // namespace runnel

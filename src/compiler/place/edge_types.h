@@ -22,6 +22,9 @@ class EdgeTypes {
   std::vector<std::optional<NodeTypes>> types_;
 };
 
+// The dtype of one tensor. UNIMPLEMENTED if its op is unknown.
+DType OutputType(Endpoint value, const SignatureSource& ops);
+
 // Whether a port carries the way to some state, which only its own device can follow.
 inline bool LeadsToState(PortType type) { return type.is_ref || type.dtype == DType::kResource; }
 

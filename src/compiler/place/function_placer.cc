@@ -1,7 +1,10 @@
 #include "compiler/place/function_placer.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 
+#include "graph/check.h"
 #include "graph/device_name.h"
 
 namespace runnel {
@@ -10,14 +13,16 @@ namespace {
 // Nodes that pass a packed handle on, or that are placed on its COMPOSITE device, are copied for each member.
 class Unpacker {
  public:
-  Unpacker(Graph& graph, const FunctionPlanOptions& options)
-      : graph_(graph), options_(options), copies_(graph.size()) {}
+  Unpacker(Graph& graph, const PlacerOptions& options)
+      : graph_(graph), options_(options), copies_(graph.size()) {
+    for (const auto& members : options.arguments)
+      first_members_.push_back(first_members_.back() + std::ssize(members));
+  }
 
-  std::vector<Component::Argument> Run() && {
+  void Run() {
     for (Node* node : TopologicalOrder(graph_)) node->op == "_Arg" ? VisitArgument(*node) : Visit(*node);
     for (Node* target : std::exchange(graph_.targets, {})) Append(target, graph_.targets);
     Prune(graph_);
-    return std::move(arguments_);
   }
 
  private:
@@ -34,8 +39,8 @@ class Unpacker {
     for (int member = 0; member < std::ssize(members); ++member) {
       Node* argument = members.size() == 1 ? &node : Copy(node, "");
       argument->device = members[member].device;
-      argument->attrs.Set("index", std::ssize(arguments_));
-      arguments_.push_back({index, member});
+      argument->attrs.Set("index", first_members_[index] + member);
+      if (members[member].is_fixed) argument->attrs.Set(kIsFixed, true);
     }
   }
 
@@ -53,7 +58,8 @@ class Unpacker {
     for (Endpoint& input : reader.inputs) {
       const std::vector<Node*>& copies = CopiesOf(input.node);
       if (copies.empty()) continue;
-      const DeviceName wanted = DeviceName::Parse(reader.device.empty() ? options_.device : reader.device);
+      const DeviceName wanted =
+          DeviceName::Parse(reader.device.empty() ? options_.devices[0] : reader.device);
       const auto own = std::ranges::find_if(
           copies, [&](const Node* copy) { return wanted.Agrees(DeviceName::Parse(copy->device)); });
       input.node = own != copies.end() ? *own : copies[0];
@@ -75,16 +81,74 @@ class Unpacker {
   }
 
   Graph& graph_;
-  const FunctionPlanOptions& options_;
+  const PlacerOptions& options_;
   // By the original's id.
   std::vector<std::vector<Node*>> copies_;
-  std::vector<Component::Argument> arguments_;
+  // By argument: how many members come before its own.
+  std::vector<int64_t> first_members_{0};
 };
+
+// A `_class` names a node of the same function, and inlining has put the callers' names before both.
+const Node* FindColocated(const Node& node, const absl::flat_hash_map<std::string, const Node*>& by_name) {
+  constexpr std::string_view kPrefix = "loc:@";
+  const auto* classes = std::get_if<AttrList>(node.attrs.Find("_class"));
+  if (classes == nullptr || classes->strings.empty() || !classes->strings[0].starts_with(kPrefix))
+    return nullptr;
+  for (size_t end = node.name.rfind('/'); end != std::string::npos && end > 0;
+       end = node.name.rfind('/', end - 1)) {
+    const auto found =
+        by_name.find(node.name.substr(0, end + 1) + classes->strings[0].substr(kPrefix.size()));
+    if (found != by_name.end()) return found->second;
+  }
+  return nullptr;
+}
 
 }  // namespace
 
-std::vector<Component::Argument> UnpackArguments(Graph& graph, const FunctionPlanOptions& options) {
-  return Unpacker(graph, options).Run();
+const Signature* WithClientOps::FindSignature(std::string_view op) const {
+  constexpr std::string_view kPorts =
+      "(input: Tin) -> (output: Tout) where token: string, Tin: list(type), Tout: list(type)";
+  static const auto* const client_ops = new std::vector{
+      ParseSignature(Cat("stateful EagerPyFunc", kPorts, ", is_async: bool = false")),
+      ParseSignature(Cat("stateful PyFunc", kPorts)), ParseSignature(Cat("PyFuncStateless", kPorts))};
+  if (const Signature* signature = ops_.FindSignature(op)) return signature;
+  const auto found = std::ranges::find(*client_ops, op, &Signature::name);
+  return found != client_ops->end() ? &*found : nullptr;
+}
+
+// A first placement shows where things lie. Nodes that asked for nothing then follow what they are colocated
+// with, and the Identity nodes before a result follow its source.
+void PlaceFunction(Graph& graph, const SignatureSource& ops, const PlacerOptions& options) {
+  CheckGraph(graph, ops);
+  Unpacker(graph, options).Run();
+  const std::vector<Node*> nodes = graph.nodes();
+  std::vector<std::string> requests(nodes.size());
+  absl::flat_hash_map<std::string, const Node*> by_name;
+  for (const Node* node : nodes) {
+    requests[node->id] = node->device;
+    by_name.emplace(node->name, node);
+  }
+  PlaceGraph(graph, ops, options);
+
+  for (const Node* node : nodes) {
+    const Node* leader = requests[node->id].empty() ? FindColocated(*node, by_name) : nullptr;
+    if (leader != nullptr) requests[node->id] = leader->device;
+  }
+  for (const Node* result : graph.targets) {
+    if (result->op != "_Retval") continue;
+    std::vector<const Node*> chain;
+    const Node* source = result->inputs[0].node;
+    for (; source->op == "Identity" && requests[source->id].empty() && chain.size() < nodes.size();
+         source = source->inputs.at(0).node)
+      chain.push_back(source);
+    for (const Node* link : chain)
+      requests[link->id] = requests[source->id].empty() ? source->device : requests[source->id];
+  }
+  for (Node* node : nodes) {
+    node->device = std::move(requests[node->id]);
+    node->attrs.Erase("_class");
+  }
+  PlaceGraph(graph, ops, options);
 }
 
 }  // namespace runnel

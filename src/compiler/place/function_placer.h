@@ -1,12 +1,23 @@
 #pragma once
 
-#include "compiler/function_plan.h"
+#include <string_view>
+
+#include "compiler/place/placer.h"
 
 namespace runnel {
 
-// Gives each _Arg of a lowered graph its device. A packed one becomes an _Arg for each member, of which a
-// reader gets the one on its own device. The _Arg nodes are numbered afresh, and the result says what each
-// number stands for.
-std::vector<Component::Argument> UnpackArguments(Graph& graph, const FunctionPlanOptions& options);
+// `ops`, and those that only a Python client runs. A task must know their ports to send them back to it.
+class WithClientOps : public SignatureSource {
+ public:
+  explicit WithClientOps(const SignatureSource& ops) : ops_(ops) {}
+  const Signature* FindSignature(std::string_view op) const override;
+
+ private:
+  const SignatureSource& ops_;
+};
+
+// Checks and places the lowered graph of a function. A packed argument becomes an _Arg for each member, and a
+// reader gets the one on its own device. The _Arg nodes then number all arguments' members one after another.
+void PlaceFunction(Graph& graph, const SignatureSource& ops, const PlacerOptions& options);
 
 }  // namespace runnel

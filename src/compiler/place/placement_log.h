@@ -1,16 +1,11 @@
 #pragma once
 
 #include <cstdio>
-#include <string>
 #include <string_view>
 
 #include "base/text.h"
 
 namespace runnel {
-
-inline std::string LocalDeviceName(std::string_view type) {
-  return Cat("/job:localhost/replica:0/task:0/device:", type, ":0");
-}
 
 // One line of log_device_placement.
 inline void LogPlacement(std::string_view node, std::string_view op, std::string_view device) {

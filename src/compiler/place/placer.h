@@ -8,6 +8,14 @@
 
 namespace runnel {
 
+struct ArgumentPlace {
+  std::string device;
+  // Only that device has the value. Any other can be handed to whichever devices read it.
+  bool is_fixed = false;
+};
+// The attribute that marks the _Arg of a fixed argument.
+inline constexpr char kIsFixed[] = "_is_fixed";
+
 struct PlacerOptions {
   // Full names, best first.
   std::vector<std::string> devices;
@@ -18,10 +26,13 @@ struct PlacerOptions {
   // For a TensorFlow 2 function: an argument's device holds its resource, and an op that only hands resources
   // to a function, as a dataset does, need not lie with them.
   bool is_function = false;
+  // For a function. A packed argument has a member on each of several devices; any other has one place.
+  std::vector<std::vector<ArgumentPlace>> arguments;
 };
 
 // Gives every node a full device name that honours its request, its `_class` and the state that it uses.
-// State overrules a request. A node that cannot be placed is INVALID_ARGUMENT.
+// A node that uses a variable or a queue goes to that resource's device, whatever it requests. A node that
+// cannot be placed is INVALID_ARGUMENT.
 void PlaceGraph(Graph& graph, const SignatureSource& ops, const PlacerOptions& options);
 
 }  // namespace runnel

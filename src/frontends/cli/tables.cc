@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "compiler/place/placement_log.h"
 #include "formats/npy.h"
 #include "frontends/cli/arguments.h"
 #include "graph/import.h"
-#include "compiler/place/placement_log.h"
 
 namespace runnel {
 namespace {
@@ -107,7 +107,7 @@ TablesJob::TablesJob(const ModelArguments& arguments, bool logs_placement) {
         "compute them");
   for (size_t index = 0; logs_placement && index < tables.nodes.size(); ++index)
     LogPlacement(tables.nodes[index].name, tables.nodes[index].type,
-                 LocalDeviceName(destination->device_type()));
+                 Cat("/job:localhost/replica:0/task:0/device:", destination->device_type(), ":0"));
 }
 
 std::vector<Tensor> TablesJob::Step(Cancellation& cancellation) const {

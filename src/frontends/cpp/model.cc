@@ -42,16 +42,17 @@ ModelInterface InterfaceFor(const ModelFile& file, const ModelOptions& options) 
 }
 
 runnel::ModelOptions InnerOptions(const ModelOptions& options) {
-  const SessionConfig config = SessionConfigFromProto(ParseConfig(options.config));
+  SessionConfig config = SessionConfigFromProto(ParseConfig(options.config));
   Require(options.device == "cpu" || options.device == "hexagon", "there is no device '", options.device,
           "'; use cpu or hexagon");
+  config.uses_hexagon |= options.device == "hexagon";
   ConfigureThreads(config);
   return {.checkpoint = options.checkpoint,
           .rewrites = config.rewrites,
           .log_placement = config.log_device_placement,
           .single_threaded = config.single_threaded_executor,
           .timeout = std::chrono::milliseconds(config.operation_timeout_ms),
-          .destination = options.device == "cpu" ? nullptr : OpenTableDestination(options.device)};
+          .destination = OpenDestination(config)};
 }
 
 void DestroyModel(const runnel::Model* model) {

@@ -17,10 +17,7 @@ class Offloaded : public Kernel {
   void Run(KernelContext& c) const override {
     std::vector<Tensor> inputs(c.num_inputs());
     for (int index = 0; index < c.num_inputs(); ++index) inputs[index] = c.TakeInput(index);
-    Step& step = c.step();
-    std::vector<Tensor> outputs = step.observer != nullptr
-                                      ? part_->RunObserved(inputs, step.cancellation, *step.observer)
-                                      : part_->Run(inputs, step.cancellation);
+    std::vector<Tensor> outputs = part_->Run(inputs, c.step().cancellation);
     for (int index = 0; index < c.num_outputs(); ++index) c.SetOutput(index, std::move(outputs.at(index)));
   }
 

@@ -20,19 +20,16 @@ std::vector<std::string> Devices() {
 }
 
 Tables Lower(GraphBuilder& builder) {
-  std::vector<NamedEndpoint> inputs;
-  std::vector<NamedEndpoint> outputs;
-  std::vector<Node*> nodes;
-  for (Node* node : builder.graph.nodes()) {
-    if (node->op == "_Arg") {
-      inputs.push_back({Cat("in", inputs.size()), {node, 0}});
-    } else if (node->op == "_Retval") {
-      outputs.push_back({Cat("out", outputs.size()), node->inputs[0]});
-    } else {
-      nodes.push_back(node);
-    }
+  Graph graph = builder.graph.Clone();
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  for (Node* node : graph.nodes()) {
+    if (node->op == "_Retval") outputs.push_back(Cat("out", outputs.size()));
+    if (node->op != "_Arg") continue;
+    inputs.push_back(Cat("in", inputs.size()));
+    graph.targets.push_back(node);
   }
-  return LowerToTables(nodes, inputs, outputs, GraphFacts(builder.graph, builder.FedShapes()));
+  return LowerToTables(graph, GraphFacts(graph, builder.FedShapes()), inputs, outputs);
 }
 
 std::vector<Tensor> RunTables(const Tables& tables, const std::string& device,

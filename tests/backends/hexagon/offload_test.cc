@@ -23,10 +23,14 @@ class Split {
     Prune(graph);
     const auto host = std::make_shared<Device>();
     host->destination = OpenTableDestination(device);
-    for (const NodePlacement& placement : Offload(graph, shapes, *host, *host)) {
-      if (placement.has_moved) moved += placement.op + " ";
+    Offload(graph, shapes, *host);
+    for (const Node* node : graph.nodes()) {
+      if (node->op == "_RunnelOffloaded") {
+        ++parts;
+      } else if (!node->op.starts_with('_')) {
+        stayed += node->op + " ";
+      }
     }
-    for (const Node* node : graph.nodes()) parts += node->op == "_RunnelOffloaded" ? 1 : 0;
     executable_ = std::make_unique<Executable>(std::move(graph), AllOps(), host, nullptr);
   }
 
@@ -35,7 +39,7 @@ class Split {
     return executable_->Run(std::move(step), feeds);
   }
 
-  std::string moved;
+  std::string stayed;
   int parts = 0;
 
  private:
@@ -48,7 +52,7 @@ TEST(Offload, CutsWhereAPathLeavesAndComesBack) {
   const Endpoint first = g.Op("Relu", {g.Feed(x)});
   g.Fetch(g.Op("AddV2", {g.Op("Tanh", {first}), g.Op("Sin", {first})}));
   const Split split(g, g.FedShapes());
-  EXPECT_EQ(split.moved, "Relu Tanh AddV2 ");
+  EXPECT_EQ(split.stayed, "Sin ");
   EXPECT_EQ(split.parts, 2);
   EXPECT_TRUE(TensorsMatch(split.Run({x})[0], g.Run()[0]));
 }
@@ -57,7 +61,7 @@ TEST(Offload, FollowsShapesThatOnlyAStepTells) {
   GraphBuilder g;
   g.Fetch(g.Op("MatMul", {g.Feed(Noise({1, 2}, 1)), g.Constant(F32({2, 1}, {1, 10}))}));
   const Split split(g, {PartialShape(std::vector<int64_t>{-1, 2})});
-  EXPECT_EQ(split.moved, "MatMul ");
+  EXPECT_EQ(split.stayed, "");
   for (const int64_t rows : {1, 2, 3, 4, 5, 0, 1}) {
     const Tensor x = Noise({rows, 2}, rows);
     EXPECT_TRUE(TensorsMatch(split.Run({x})[0], RunOp("MatMul", {x, F32({2, 1}, {1, 10})})[0]));

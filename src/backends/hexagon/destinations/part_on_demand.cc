@@ -4,42 +4,44 @@
 
 #include "backends/hexagon/destinations/table_destination.h"
 #include "backends/hexagon/lowering/lower.h"
-#include "compiler/partition/subgraph.h"
 
 namespace runnel {
 namespace {
 
 // Also gives the outputs' true shapes.
-Tables Lower(Piece& piece, const std::vector<PartialShape>& input_shapes, std::vector<Shape>& output_shapes) {
-  const GraphFacts facts(piece.graph, input_shapes);
-  std::vector<NamedEndpoint> inputs;
-  std::vector<NamedEndpoint> outputs;
-  for (Node* argument : piece.arguments)
-    inputs.push_back({Cat(argument->name, ":", inputs.size()), {argument, 0}});
-  for (const Endpoint result : piece.results) outputs.push_back({Cat("output_", outputs.size()), result});
-  Tables tables = LowerToTables(piece.nodes, inputs, outputs, facts);
-  for (const Endpoint result : piece.results) output_shapes.push_back(facts.ShapeOf(result));
+Tables Lower(Graph& part, const std::vector<PartialShape>& input_shapes, std::vector<Shape>& output_shapes) {
+  const GraphFacts facts(part, input_shapes);
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<Endpoint> results;
+  // The cutter adds both kinds in the order of their indices.
+  for (const Node* node : part.nodes()) {
+    if (node->op == "_Arg") inputs.push_back(Cat(node->name, ":", inputs.size()));
+    if (node->op != "_Retval") continue;
+    outputs.push_back(Cat("output_", outputs.size()));
+    results.push_back(node->inputs[0]);
+  }
+  Tables tables = LowerToTables(part, facts, inputs, outputs);
+  for (const Endpoint result : results) output_shapes.push_back(facts.ShapeOf(result));
   return tables;
 }
 
 // Sizes that only a step will tell are taken to be `guess`.
-void TryLowering(Node* node, const OffloadSurvey& survey, int64_t guess) {
-  if (!HasLowering(node->op)) throw Unimplemented("the device has no such op");
-  Piece piece({&node, 1}, survey);
-  std::vector<PartialShape> shapes;
-  for (const Endpoint input : piece.inputs) {
-    PartialShape& shape = shapes.emplace_back(survey.facts.FactsOf(input).shape);
+void TryLowering(Graph& part, std::vector<PartialShape> shapes, int64_t guess) {
+  if (!HasLowering(part.node(0)->op)) throw Unimplemented("the device has no such op");
+  for (PartialShape& shape : shapes) {
     if (!shape.known_rank) throw Unimplemented("the rank of its input is not known");
     for (int64_t& size : shape.dims) size = size < 0 ? guess : size;
   }
   std::vector<Shape> results;
-  Lower(piece, shapes, results);
+  Lower(part, shapes, results);
 }
 
+// Lowers and loads its graph for each set of input shapes that a step brings, and caches the last few.
 class PartOnDemand : public OffloadedPart {
  public:
-  PartOnDemand(Piece piece, std::shared_ptr<const TableDestination> destination)
-      : piece_(std::move(piece)), destination_(std::move(destination)) {}
+  PartOnDemand(Graph graph, std::shared_ptr<const TableDestination> destination)
+      : graph_(std::move(graph)), destination_(std::move(destination)) {}
 
   std::vector<Tensor> Run(std::span<const Tensor> inputs, Cancellation& cancellation) override {
     const Loaded loaded = LoadFor(inputs);
@@ -65,13 +67,13 @@ class PartOnDemand : public OffloadedPart {
     const std::lock_guard lock(mutex_);
     const auto found = std::ranges::find(loaded_, fresh.input_shapes, &Loaded::input_shapes);
     if (found != loaded_.end()) return *found;
-    fresh.part = destination_->Load(CheckedTables(Lower(piece_, fresh.input_shapes, fresh.output_shapes)));
+    fresh.part = destination_->Load(CheckedTables(Lower(graph_, fresh.input_shapes, fresh.output_shapes)));
     if (loaded_.size() == kMostLoaded) loaded_.pop_front();
     return loaded_.emplace_back(std::move(fresh));
   }
 
   std::mutex mutex_;
-  Piece piece_;
+  Graph graph_;
   const std::shared_ptr<const TableDestination> destination_;
   std::deque<Loaded> loaded_;
 };
@@ -79,13 +81,13 @@ class PartOnDemand : public OffloadedPart {
 }  // namespace
 
 // One guess suits a batch, and the other an image that a window must fit in.
-void TableDestination::CheckNode(Node& node, const OffloadSurvey& survey) const {
-  const Status status = Capture([&] { TryLowering(&node, survey, 1); });
-  if (!status.ok() && !Capture([&] { TryLowering(&node, survey, 32); }).ok()) throw Error(status);
+void TableDestination::Check(Graph part, const std::vector<PartialShape>& input_shapes) const {
+  const Status status = Capture([&] { TryLowering(part, input_shapes, 1); });
+  if (!status.ok() && !Capture([&] { TryLowering(part, input_shapes, 32); }).ok()) throw Error(status);
 }
 
-std::shared_ptr<OffloadedPart> TableDestination::Take(Piece piece, std::string_view /*device*/) const {
-  return std::make_shared<PartOnDemand>(std::move(piece), shared_from_this());
+std::shared_ptr<OffloadedPart> TableDestination::Take(Graph part) const {
+  return std::make_shared<PartOnDemand>(std::move(part), shared_from_this());
 }
 
 }  // namespace runnel

@@ -39,12 +39,19 @@ class ImageDestination : public TableDestination {
 
 }  // namespace
 
-std::shared_ptr<const TableDestination> OpenTableDestination(std::string_view name) {
+std::shared_ptr<TableDestination> OpenTableDestination(std::string_view name) {
   if (name == "nop") return std::make_shared<ImageDestination<DryRun>>("NOP");
   if (name == "cpu") return std::make_shared<ImageDestination<HostPart>>("HOST_EXECUTOR");
   Require(name == "hexagon", "there is no device '", name, "'; choose cpu, hexagon or nop");
   HexagonPart::RequireTools();
   return std::make_shared<ImageDestination<HexagonPart>>("HEXAGON");
+}
+
+std::shared_ptr<const Destination> OpenDestination(const SessionConfig& config) {
+  if (!config.uses_hexagon) return nullptr;
+  const std::shared_ptr<Destination> destination = OpenTableDestination("hexagon");
+  destination->logs_placement = config.log_device_placement;
+  return destination;
 }
 
 }  // namespace runnel

@@ -6,22 +6,25 @@
 
 #include "backends/hexagon/check.h"
 #include "compiler/partition/destination.h"
+#include "formats/session_config.h"
 
 namespace runnel {
 
 // Somewhere that tables run.
 class TableDestination : public Destination, public std::enable_shared_from_this<TableDestination> {
  public:
-  void CheckNode(Node& node, const OffloadSurvey& survey) const override;
-  // The piece is lowered and loaded for each set of shapes that a step brings.
-  std::shared_ptr<OffloadedPart> Take(Piece piece, std::string_view device) const override;
+  void Check(Graph part, const std::vector<PartialShape>& input_shapes) const override;
+  std::shared_ptr<OffloadedPart> Take(Graph part) const override;
 
   // The shapes of its outputs are padded to four sizes. An input may leave the padding out.
   virtual std::shared_ptr<OffloadedPart> Load(const CheckedTables& tables) const = 0;
 };
 
 // "nop", "cpu" or "hexagon". Throws an Error that says what to install, if something is missing.
-std::shared_ptr<const TableDestination> OpenTableDestination(std::string_view name);
+std::shared_ptr<TableDestination> OpenTableDestination(std::string_view name);
+
+// The accelerator that a configuration asks for, or null.
+std::shared_ptr<const Destination> OpenDestination(const SessionConfig& config);
 
 // Throws INVALID_ARGUMENT unless `value` has the dtype and, once padded, the shape of the input.
 void CheckTableInput(const Tables::Port& input, const Tensor& value);

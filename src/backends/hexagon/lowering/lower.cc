@@ -19,18 +19,22 @@ const LoweringTable& AllLowerings() {
 
 bool HasLowering(std::string_view op) { return AllLowerings().Find(op) != nullptr; }
 
-Tables LowerToTables(std::span<Node* const> nodes, const std::vector<NamedEndpoint>& inputs,
-                     const std::vector<NamedEndpoint>& outputs, const GraphFacts& facts) {
-  std::vector<Tables::Port> ports;
-  ports.reserve(inputs.size());
-  for (const NamedEndpoint& input : inputs)
-    ports.push_back({input.name, facts.ShapeOf(input.value), facts.TypeOf(input.value)});
+Tables LowerToTables(const Graph& graph, const GraphFacts& facts, const std::vector<std::string>& input_names,
+                     const std::vector<std::string>& output_names) {
+  const std::vector<Node*> order = TopologicalOrder(graph);
+  std::vector<Tables::Port> ports(input_names.size());
+  for (Node* node : order) {
+    if (node->op != "_Arg") continue;
+    const int64_t index = node->attrs.Int("index");
+    ports.at(index) = {input_names.at(index), facts.ShapeOf({node}), facts.TypeOf({node})};
+  }
   TableBuilder tables(std::move(ports));
   LoweredValues values;
-  for (int index = 0; const NamedEndpoint& input : inputs)
-    values[{input.value.node->id, input.value.port}] = tables.Input(index++);
-
-  for (const Node* node : nodes) {
+  std::vector<Endpoint> outputs(output_names.size());
+  for (const Node* node : order) {
+    if (node->op == "_Arg") values[{node->id, 0}] = tables.Input(node->attrs.Int("index"));
+    if (node->op == "_Retval") outputs.at(node->attrs.Int("index")) = node->inputs[0];
+    if (node->op == "_Arg" || node->op == "_Retval") continue;
     InContext(
         [&] {
           const LowerFunction lower = AllLowerings().Find(node->op);
@@ -41,8 +45,8 @@ Tables LowerToTables(std::span<Node* const> nodes, const std::vector<NamedEndpoi
   }
   std::vector<TableBuilder::Output> results;
   results.reserve(outputs.size());
-  for (const NamedEndpoint& output : outputs)
-    results.push_back({output.name, Lowering::Find(output.value, values, tables)});
+  for (const Endpoint output : outputs)
+    results.push_back({output_names[results.size()], Lowering::Find(output, values, tables)});
   return std::move(tables).Finish(results);
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -9,16 +8,11 @@
 
 namespace runnel {
 
-struct NamedEndpoint {
-  std::string name;
-  Endpoint value;
-};
-
 bool HasLowering(std::string_view op);
 
-// `nodes` has producers first, and reads only `inputs`, constants and itself. What the tables cannot hold
-// becomes extra nodes or constants, or else throws an Error that names the node.
-Tables LowerToTables(std::span<Node* const> nodes, const std::vector<NamedEndpoint>& inputs,
-                     const std::vector<NamedEndpoint>& outputs, const GraphFacts& facts);
+// Turns a graph into tables, whose inputs and outputs are its _Arg and _Retval nodes under these names. What
+// the tables cannot hold becomes extra nodes or constants, or else throws an Error that names the node.
+Tables LowerToTables(const Graph& graph, const GraphFacts& facts, const std::vector<std::string>& input_names,
+                     const std::vector<std::string>& output_names);
 
 }  // namespace runnel

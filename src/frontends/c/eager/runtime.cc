@@ -1,10 +1,10 @@
 #include "frontends/c/eager/runtime.h"
 
+#include "backends/hexagon/destinations/table_destination.h"
 #include "formats/graph_proto.h"
 #include "graph/attr_key.h"
 #include "graph/export.h"
 #include "graph/import.h"
-#include "graph/lower.h"
 #include "ops/all_ops.h"
 
 namespace runnel::c_api {
@@ -23,6 +23,10 @@ void CheckInputs(const Signature& signature, const Attrs& attrs, const std::vect
 }
 
 }  // namespace
+
+EagerRuntime::EagerRuntime(SessionConfig config)
+    : config_(std::move(config)),
+      device_(std::make_shared<Device>(Device{.destination = OpenDestination(config_)})) {}
 
 void EagerRuntime::AddFunction(FunctionSpec function) {
   const std::string name = function.signature.name;
@@ -81,10 +85,9 @@ std::shared_ptr<const Program> EagerRuntime::Compile(const FunctionAttr& callee)
   } else {
     graph = ImportFunction(callee, library, AllOps());
   }
-  LowerGraph(graph, AllOps());
   return std::make_shared<Program>(
       std::move(graph), device_,
-      ProgramOptions{.rewrites = config_.rewrites, .fuse = config_.rewrites.Has(Pass::kRemap)});
+      CompileOptions{.rewrites = config_.rewrites, .fuse = config_.rewrites.Has(Pass::kRemap)});
 }
 
 std::vector<Tensor> EagerRuntime::Run(const Signature& signature, const Attrs& attrs,
@@ -121,7 +124,8 @@ void EagerRuntime::ClearCaches() {
   const std::lock_guard lock(mutex_);
   programs_.clear();
   node_states_.clear();
-  device_ = std::make_shared<Device>(Device{.shared_resources = device_->shared_resources});
+  device_ = std::make_shared<Device>(
+      Device{.shared_resources = device_->shared_resources, .destination = device_->destination});
 }
 
 void EagerRuntime::StartStep() {

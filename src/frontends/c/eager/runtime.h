@@ -13,7 +13,7 @@ namespace runnel::c_api {
 // Runs single ops and functions, each as a program that is kept for its attributes. Thread-safe.
 class EagerRuntime {
  public:
-  explicit EagerRuntime(SessionConfig config) : config_(std::move(config)) {}
+  explicit EagerRuntime(SessionConfig config);
 
   // The same function may be added again, and must then be removed as often.
   void AddFunction(FunctionSpec function);
@@ -38,7 +38,7 @@ class EagerRuntime {
 
   const SessionConfig config_;
   mutable std::mutex mutex_;
-  std::shared_ptr<const Device> device_ = std::make_shared<Device>();
+  std::shared_ptr<const Device> device_;
   FunctionLibrary functions_;
   std::map<std::string, int, std::less<>> additions_;
   absl::flat_hash_map<std::string, std::shared_ptr<const Program>> programs_;
