@@ -3,6 +3,7 @@
 #include "base/cores.h"
 #include "formats/tensor_proto.h"
 #include "proto/master.pb.h"
+#include "support/process_use.h"
 #include "test_worker.h"
 
 namespace runnel::test {
@@ -53,6 +54,42 @@ TEST_F(Master, RunsStepsAndCallablesAcrossTasks) {
   std::vector<float> values;
   for (const auto& fetch : response.fetch()) values.push_back(TensorFromProto(fetch).scalar<float>());
   EXPECT_EQ(values, std::vector<float>({-2, 4, -2}));
+}
+
+TEST_F(Master, AConstantUnderAHundredFetchSetsIsHeldOnce) {
+  const std::string session = Open();
+  const auto constant = [&](const std::string& name, int rows, int value) {
+    const std::string tensor = Cat("tensor { dtype: DT_FLOAT tensor_shape { dim { size: ", rows,
+                                   " } dim { size: 1450 } } float_val: [1, ", value, "] }");
+    return master.Node(name, "Const", AttrText("dtype", "type: DT_FLOAT") + AttrText("value", tensor));
+  };
+  std::string nodes = Cat(constant("weights", 1450, 2), constant("ones", 16, 1),
+                          master.Node("rows", "Mul", "input: ['ones', 'x']" + Float()));
+  for (int index = 0; index < 100; ++index)
+    nodes += master.Node(Cat("product", index), "MatMul", "input: ['rows', 'weights']" + Float());
+  const int64_t before = AllocatedBytes();
+  master.Call("ExtendSession", Cat(session, "graph_def { ", nodes, "}"));
+  for (int index = 0; index < 100; ++index) {
+    proto::RunStepResponse response;
+    master.Start("RunStep", Cat(session, kFeed, "fetch: 'product", index, "'")).Get(response);
+    ASSERT_EQ(TensorFromProto(response.tensor(0).tensor()).span<float>().back(), 3 * 2 * 1450);
+  }
+  EXPECT_LT(AllocatedBytes() - before, 100 << 20);
+}
+
+TEST_F(Master, WorkersDropTheGraphsOfEvictedStepsButNotOfCallables) {
+  const std::string session = Open();
+  master.Call("MakeCallable", session + "options { feed: 'x' fetch: ['y', 'z'] }");
+  master.Call("MakeCallable", session + "options { feed: 'x' fetch: ['z', 'y'] }");
+  const auto fetches = [](int number) {
+    std::string fields = "fetch: 'y' ";
+    for (int bit = 0; bit < 11; ++bit) fields += (number >> bit & 1) != 0 ? "target: 'y' " : "target: 'y:0' ";
+    return fields;
+  };
+  for (int number = 0; number < 1100; ++number) ASSERT_EQ(Step(session, fetches(number)), -3);
+  EXPECT_TRUE(Eventually([&] { return peer.server->Describe().graphs() == 1024 + 2; }));
+  EXPECT_EQ(Step(session, fetches(0)), -3);
+  master.Call("RunCallable", session + "handle: 1 feed { dtype: DT_FLOAT float_val: 2 }");
 }
 
 TEST_F(Master, RefusesWithStocksCodesAndGoesOn) {

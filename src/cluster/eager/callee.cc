@@ -56,13 +56,13 @@ void CheckArguments(const Graph& function, std::string_view name, const std::vec
 }  // namespace
 
 Callee::Callee(std::shared_ptr<const EagerHost> host, FunctionAttr function, std::string device,
-               std::shared_ptr<const FunctionLibrary> library)
+               std::shared_ptr<const FunctionLibrary> library, std::shared_ptr<Resources> node_states)
     : host_(std::move(host)),
       function_(std::move(function)),
       device_(std::move(device)),
-      library_(std::move(library)) {
+      library_(std::move(library)),
+      node_states_(std::move(node_states)) {
   if (!is_function()) return;
-  node_states_ = std::make_shared<Resources>();
   const std::vector<ArgSpec>& declared = library_->at(name()).signature.inputs;
   const auto is_list = [](const ArgSpec& arg) {
     return !arg.number_attr.empty() || !arg.type_list_attr.empty();
@@ -105,8 +105,8 @@ CompileOptions Callee::OptionsOfPrograms(bool fuses) const {
 }
 
 std::shared_ptr<const PlannedFunction> Callee::Plan(const std::vector<Argument>& arguments,
-                                                    const ClusterView& view) const {
-  FunctionPlanOptions options{device_, view.devices, {}, host_->is_soft, host_->rewrites};
+                                                    const std::shared_ptr<const ClusterView>& view) const {
+  FunctionPlanOptions options{device_, view->devices, {}, host_->is_soft, host_->rewrites};
   const auto* serialized =
       function_.attrs != nullptr ? std::get_if<std::string>(function_.attrs->Find("config_proto")) : nullptr;
   if (serialized != nullptr && !serialized->empty()) {
@@ -121,7 +121,7 @@ std::shared_ptr<const PlannedFunction> Callee::Plan(const std::vector<Argument>&
     for (const Held& member : argument) {
       const std::string& device = places.emplace_back(PlaceOf(member)).device;
       // ClusterCoordinator knows a task that has left by these words.
-      Require(view.devices.contains(device), "an input of '", name(), "' is on the unknown device ", device,
+      Require(view->devices.contains(device), "an input of '", name(), "' is on the unknown device ", device,
               "; check the cluster and its device filters");
     }
   }
@@ -130,8 +130,10 @@ std::shared_ptr<const PlannedFunction> Callee::Plan(const std::vector<Argument>&
 }
 
 std::shared_ptr<const PlannedFunction> Callee::PlanFor(const std::vector<Argument>& arguments) const {
-  constexpr size_t kMostPlans = 64;
-  std::string key;
+  const std::shared_ptr<const ClusterView> view = host_->view();
+  // A plan keeps its view alive, so the address stands for that view alone.
+  const std::string of_view = std::to_string(reinterpret_cast<uintptr_t>(view.get())) + '/';
+  std::string key = of_view;
   for (const Argument& argument : arguments) {
     key += ';';
     for (const Held& member : argument) {
@@ -141,14 +143,11 @@ std::shared_ptr<const PlannedFunction> Callee::PlanFor(const std::vector<Argumen
       (key += place.is_fixed ? '!' : '@') += place.device;
     }
   }
-  const std::shared_ptr<const ClusterView> view = host_->view();
-  const std::lock_guard lock(mutex_);
-  if (planned_view_ != view || plans_.size() > kMostPlans) {
-    plans_.clear();
-    planned_view_ = view;
-  }
-  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-  return plans_.emplace(key, Plan(arguments, *view)).first->second;
+  return plans_.Get(key, [&] {
+    plans_.EraseIf(
+        [&](const std::string& other, const auto* /*plan*/) { return !other.starts_with(of_view); });
+    return Plan(arguments, view);
+  });
 }
 
 void Callee::Call(std::shared_ptr<Step> step, int64_t operation, std::vector<Argument> arguments,
@@ -176,7 +175,7 @@ void Callee::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, in
 }
 
 const Program& Callee::AsComponent() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(component_mutex_);
   if (component_ != nullptr) return *component_;
   // Its _Send nodes are not among its control outputs. Without any, all that is stateful counts.
   const auto library = std::make_shared<FunctionLibrary>(*library_);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
 
 #include "cluster/eager/planned_function.h"
+#include "compiler/plan_cache.h"
 
 namespace runnel {
 
@@ -12,13 +12,12 @@ namespace runnel {
 // and again when the cluster changes. Thread-safe.
 class Callee : public Callable {
  public:
-  // `library` holds all that it may call.
+  // `library` holds all that it may call. `node_states` is where a function that a client calls keeps the
+  // state of its seeded ops. Without it they keep that in the context.
   Callee(std::shared_ptr<const EagerHost> host, FunctionAttr function, std::string device,
-         std::shared_ptr<const FunctionLibrary> library);
+         std::shared_ptr<const FunctionLibrary> library, std::shared_ptr<Resources> node_states = nullptr);
 
   const std::string& name() const { return function_.name; }
-  // For a client's calls of a function, whose seeded ops start again if it is removed. An op has none, since
-  // its Callee may be evicted: its state is the context's.
   const std::shared_ptr<Resources>& node_states() const { return node_states_; }
 
   // A client's call. See PlannedFunction::Start.
@@ -36,7 +35,7 @@ class Callee : public Callable {
   ArgumentPlace PlaceOf(const Held& value) const;
   std::shared_ptr<const PlannedFunction> PlanFor(const std::vector<Argument>& arguments) const;
   std::shared_ptr<const PlannedFunction> Plan(const std::vector<Argument>& arguments,
-                                              const ClusterView& view) const;
+                                              const std::shared_ptr<const ClusterView>& view) const;
   Graph Import(const std::vector<Argument>& arguments) const;
   CompileOptions OptionsOfPrograms(bool fuses) const;
 
@@ -45,11 +44,9 @@ class Callee : public Callable {
   const std::string device_;
   const std::shared_ptr<const FunctionLibrary> library_;
   size_t most_arguments_ = SIZE_MAX;
-  std::shared_ptr<Resources> node_states_;
-
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<const ClusterView> planned_view_;
-  mutable std::map<std::string, std::shared_ptr<const PlannedFunction>> plans_;
+  const std::shared_ptr<Resources> node_states_;
+  mutable PlanCache<PlannedFunction> plans_{64};
+  mutable std::mutex component_mutex_;
   mutable std::unique_ptr<Program> component_;
 };
 

@@ -7,9 +7,6 @@
 namespace runnel {
 namespace {
 
-// A client that varies an attribute without end must not fill the memory.
-constexpr size_t kMostCachedOps = 4096;
-
 std::string Canonical(const FunctionSpec& function) {
   proto::FunctionDef message;
   FunctionToProto(function, message);
@@ -40,7 +37,7 @@ void FunctionTable::Register(FunctionSpec function, FunctionLibrary callees) {
   }
 }
 
-void FunctionTable::Release(const std::string& name, Callees& dropped) {
+void FunctionTable::Release(const std::string& name) {
   std::vector<std::string> names{name};
   while (!names.empty()) {
     const std::string next = std::move(names.back());
@@ -50,38 +47,36 @@ void FunctionTable::Release(const std::string& name, Callees& dropped) {
     names.insert(names.end(), found->second.brought.begin(), found->second.brought.end());
     registrations_.erase(found);
     library_.erase(next);
-    for (auto callee = callees_.lower_bound({next, ""});
-         callee != callees_.end() && callee->first.first == next;)
-      dropped.insert(callees_.extract(callee++));
+    callees_.EraseIf([prefix = next + '\0'](const std::string& key, const Callee* /*callee*/) {
+      return key.starts_with(prefix);
+    });
   }
 }
 
 void FunctionTable::Remove(const std::string& name) {
-  Callees dropped;
   const std::lock_guard lock(mutex_);
   Require(registrations_.contains(name), "Tried to remove non-existent function '", name, "'");
-  Release(name, dropped);
+  Release(name);
 }
 
 std::shared_ptr<const Callee> FunctionTable::Find(FunctionAttr function, const std::string& device,
                                                   bool is_function) {
-  std::pair key(function.name, device + AttrKey(function));
-  const std::lock_guard lock(mutex_);
-  if (const auto found = callees_.find(key); found != callees_.end()) return found->second;
-  const bool is_registered = library_.contains(function.name);
-  // ClusterCoordinator takes these words for a worker that has restarted, so they are never said of an op.
-  if (is_function && !is_registered) {
-    throw NotFound("'", function.name,
-                   "' is neither a type of a primitive operation nor a name of a function registered on ",
-                   host_->task);
-  }
-  if (!is_registered && ++cached_ops_ > kMostCachedOps) {
-    std::erase_if(callees_, [&](const auto& entry) { return !library_.contains(entry.first.first); });
-    cached_ops_ = 1;
-  }
-  auto needed = PickFunctions(&library_, {NodeSpec{.op = function.name, .attrs = *function.attrs}});
-  return callees_[std::move(key)] =
-             std::make_shared<Callee>(host_, std::move(function), device, std::move(needed));
+  const std::string key = function.name + '\0' + device + AttrKey(function);
+  return callees_.Get(key, [&] {
+    const std::lock_guard lock(mutex_);
+    const auto registration = registrations_.find(function.name);
+    // ClusterCoordinator takes these words for a worker that has restarted, so they are never said of an op.
+    if (is_function && registration == registrations_.end()) {
+      throw NotFound("'", function.name,
+                     "' is neither a type of a primitive operation nor a name of a function registered on ",
+                     host_->task);
+    }
+    std::shared_ptr<Resources> states;
+    if (registration != registrations_.end())
+      states = registration->second.node_states.try_emplace(key, std::make_shared<Resources>()).first->second;
+    auto needed = PickFunctions(&library_, {NodeSpec{.op = function.name, .attrs = *function.attrs}});
+    return std::make_shared<Callee>(host_, std::move(function), device, std::move(needed), std::move(states));
+  });
 }
 
 size_t FunctionTable::size() const {
@@ -90,9 +85,8 @@ size_t FunctionTable::size() const {
 }
 
 void FunctionTable::Clear() {
-  Callees dropped;
   const std::lock_guard lock(mutex_);
-  dropped.swap(callees_);
+  callees_.Clear();
   library_.clear();
   registrations_.clear();
 }

@@ -30,21 +30,21 @@ class FunctionTable {
     int count = 0;
     // The callees that came with it, which others may share.
     std::vector<std::string> brought;
+    // By the key of its Callee. Seeded ops start again when a function is removed, but not when it is
+    // evicted.
+    std::map<std::string, std::shared_ptr<Resources>> node_states;
   };
-
-  using Callees = std::map<std::pair<std::string, std::string>, std::shared_ptr<const Callee>>;
 
   // These need the lock.
   void Add(FunctionSpec&& function);
-  void Release(const std::string& name, Callees& dropped);
+  void Release(const std::string& name);
 
   const std::shared_ptr<const EagerHost> host_;
   mutable std::mutex mutex_;
   FunctionLibrary library_;
   std::map<std::string, Registration> registrations_;
-  // By name, and then by device and attributes.
-  Callees callees_;
-  size_t cached_ops_ = 0;
+  // By name, device and attributes.
+  PlanCache<Callee> callees_{4096};
 };
 
 }  // namespace runnel

@@ -86,10 +86,10 @@ class PlannedFunction::Run : public std::enable_shared_from_this<Run> {
   std::atomic<size_t> parts_left_;
 };
 
-PlannedFunction::PlannedFunction(std::shared_ptr<const EagerHost> host, const ClusterView& view,
-                                 std::string_view name, std::vector<Component> components,
-                                 CompileOptions options)
-    : host_(std::move(host)) {
+PlannedFunction::PlannedFunction(std::shared_ptr<const EagerHost> host,
+                                 std::shared_ptr<const ClusterView> view, std::string_view name,
+                                 std::vector<Component> components, CompileOptions options)
+    : host_(std::move(host)), view_(std::move(view)) {
   std::stable_partition(components.begin(), components.end(),
                         [&](const Component& component) { return !host_->IsLocal(component.device); });
   options.first = Stage::kFreeze;
@@ -99,7 +99,7 @@ PlannedFunction::PlannedFunction(std::shared_ptr<const EagerHost> host, const Cl
     if (host_->IsLocal(component.device)) {
       part.local = std::make_unique<Program>(std::move(component.graph), host_->device, options);
     } else {
-      part.remote = std::make_shared<RemoteComponent>(host_, view, name, component);
+      part.remote = std::make_shared<RemoteComponent>(host_, *view_, name, component);
     }
   }
 }

@@ -12,8 +12,8 @@ namespace runnel {
 // shared_ptr.
 class PlannedFunction : public std::enable_shared_from_this<PlannedFunction> {
  public:
-  PlannedFunction(std::shared_ptr<const EagerHost> host, const ClusterView& view, std::string_view name,
-                  std::vector<Component> components, CompileOptions options);
+  PlannedFunction(std::shared_ptr<const EagerHost> host, std::shared_ptr<const ClusterView> view,
+                  std::string_view name, std::vector<Component> components, CompileOptions options);
 
   // A function that stays on one device of this task runs as part of `step`. Any other has a step of its own,
   // which `step`'s cancellation stops. Results that another task makes stay there, under `operation`.
@@ -34,6 +34,7 @@ class PlannedFunction : public std::enable_shared_from_this<PlannedFunction> {
   static std::vector<Tensor> LocalArguments(const Part& part, const std::vector<Argument>& arguments);
 
   const std::shared_ptr<const EagerHost> host_;
+  const std::shared_ptr<const ClusterView> view_;
   // The remote ones come first.
   std::vector<Part> parts_;
   size_t result_count_ = 0;

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 
+#include <algorithm>
 #include <future>
 
 #include "base/hash.h"
@@ -86,17 +87,9 @@ Roster MakeRoster(const MasterHost& host, const proto::ConfigProto& config, cons
 std::string KeyOf(const StepRequest& request, const proto::DebugOptions& debug) {
   std::string key = request.is_partial ? "partial" : "";
   absl::StrAppend(&key, request.collective_graph_key, ";");
-  const auto add = [&](const std::string& text) { absl::StrAppend(&key, text.size(), ":", text); };
-  for (const std::vector<std::string>* names : {&request.feeds, &request.fetches, &request.targets}) {
-    std::for_each(names->begin(), names->end(), add);
-    key += ';';
-  }
-  for (const auto& [from, to] : request.connections) {
-    add(from);
-    add(to);
-  }
-  key += ';';
-  for (const auto& watch : debug.debug_tensor_watch_opts()) add(watch.SerializeAsString());
+  for (const auto* names : {&request.feeds, &request.fetches, &request.targets}) AppendToKey(key, *names);
+  for (const auto& [from, to] : request.connections) AppendToKey(key, {from, to});
+  for (const auto& watch : debug.debug_tensor_watch_opts()) AppendToKey(key, {watch.SerializeAsString()});
   return key;
 }
 
@@ -185,10 +178,7 @@ void MasterSession::Close() {
 
 std::shared_ptr<const RegisteredStep> MasterSession::FindStep(const StepRequest& request,
                                                               const proto::DebugOptions& debug) const {
-  const std::string key = KeyOf(request, debug);
-  const std::lock_guard lock(mutex_);
-  const auto found = steps_.find(key);
-  return found != steps_.end() ? found->second : nullptr;
+  return steps_.Find(KeyOf(request, debug));
 }
 
 std::shared_ptr<const RegisteredStep> MasterSession::Prepare(const StepRequest& request,
@@ -196,14 +186,34 @@ std::shared_ptr<const RegisteredStep> MasterSession::Prepare(const StepRequest& 
                                                              Cancellation& cancellation) {
   if (auto step = FindStep(request, debug)) return step;
   const std::unique_lock setup = LockSetup(cancellation);
-  if (auto step = FindStep(request, debug)) return step;
-  const auto step = std::make_shared<RegisteredStep>();
-  step->session_handle = handle_;
-  step->request = request;
-  step->request.is_watched = !debug.debug_tensor_watch_opts().empty();
-  Register(graph_.Plan(step->request, JoinTasks(cancellation)), debug, *step, cancellation);
-  const std::lock_guard lock(mutex_);
-  return steps_[KeyOf(request, debug)] = step;
+  return steps_.Get(KeyOf(request, debug), [&] {
+    auto step = NewStep();
+    step->session_handle = handle_;
+    step->request = request;
+    step->request.is_watched = !debug.debug_tensor_watch_opts().empty();
+    Register(graph_.Plan(step->request, JoinTasks(cancellation)), debug, *step, cancellation);
+    return step;
+  });
+}
+
+std::shared_ptr<RegisteredStep> MasterSession::NewStep() const {
+  const auto deregister = [session = weak_from_this()](const RegisteredStep* step) {
+    const std::unique_ptr<const RegisteredStep> owned(step);
+    const std::shared_ptr<const MasterSession> self = session.lock();
+    // The end of a session frees all its graphs.
+    if (self == nullptr || self->closed_->cancelled()) return;
+    for (const RegisteredStep::Part& part : step->parts) {
+      if (part.holds_state) continue;
+      proto::DeregisterGraphRequest request;
+      request.set_session_handle(self->handle_);
+      request.set_create_worker_session_called(true);
+      request.set_graph_handle(part.graph_handle);
+      Capture([&] {
+        self->workers_->Notify("DeregisterGraph", {part.task, EncodeMessage(request)});
+      }).IgnoreError();
+    }
+  };
+  return {new RegisteredStep, deregister};
 }
 
 void MasterSession::Register(StepPlan plan, const proto::DebugOptions& debug, RegisteredStep& step,
@@ -215,7 +225,10 @@ void MasterSession::Register(StepPlan plan, const proto::DebugOptions& debug, Re
   const int64_t chosen_key = step.request.collective_graph_key;
   step.collective_graph_key = chosen_key != 0 ? chosen_key : CollectiveGraphKey(graphs);
   std::vector<WorkerClient::Request> requests;
+  std::vector<std::set<std::string>> devices;
   for (Partition& partition : plan.partitions) {
+    devices.emplace_back();
+    for (const NodeSpec& node : partition.graph.nodes) devices.back().insert(node.device);
     proto::RegisterGraphRequest request;
     request.set_session_handle(handle_);
     request.set_create_worker_session_called(true);
@@ -235,17 +248,11 @@ void MasterSession::Register(StepPlan plan, const proto::DebugOptions& debug, Re
     DecodeMessage(replies[index].bytes, response);
     Partition& partition = plan.partitions[index];
     step.parts.push_back({requests[index].task, response.graph_handle(), std::move(partition.feeds),
-                          std::move(partition.fetches)});
+                          std::move(partition.fetches),
+                          !std::ranges::includes(held_devices_, devices[index])});
+    held_devices_.merge(devices[index]);
   }
-  if (status.ok()) return;
-  for (const RegisteredStep::Part& part : step.parts) {
-    proto::DeregisterGraphRequest request;
-    request.set_session_handle(handle_);
-    request.set_create_worker_session_called(true);
-    request.set_graph_handle(part.graph_handle);
-    workers_->Notify("DeregisterGraph", {part.task, EncodeMessage(request)});
-  }
-  throw Error(status);
+  ThrowIfError(status);
 }
 
 void MasterSession::Run(std::shared_ptr<const RegisteredStep> step, std::vector<Tensor> feeds,

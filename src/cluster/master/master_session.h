@@ -1,13 +1,14 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
+#include <map>
 #include <mutex>
+#include <set>
 
 #include "base/file_access.h"
 #include "cluster/master/partial_run.h"
 #include "cluster/master/roster.h"
 #include "cluster/master/step_run.h"
+#include "compiler/plan_cache.h"
 
 namespace runnel {
 
@@ -42,7 +43,8 @@ class MasterSession : public std::enable_shared_from_this<MasterSession> {
   // Keeps a task that no step needs for a long time from taking the session for abandoned.
   void RemindTasks();
 
-  // Null unless Prepare has made it.
+  // Null unless Prepare has made it and it is still cached. The workers drop a step's graphs once it has been
+  // evicted and no run, callable or partial run holds it.
   std::shared_ptr<const RegisteredStep> FindStep(const StepRequest& request,
                                                  const proto::DebugOptions& debug) const;
   std::shared_ptr<const RegisteredStep> Prepare(const StepRequest& request, const proto::DebugOptions& debug,
@@ -67,6 +69,7 @@ class MasterSession : public std::enable_shared_from_this<MasterSession> {
   std::unique_lock<std::timed_mutex> LockSetup(Cancellation& cancellation);
   // These need the set-up lock.
   std::vector<PlacedDevice> JoinTasks(Cancellation& cancellation);
+  std::shared_ptr<RegisteredStep> NewStep() const;
   void Register(StepPlan plan, const proto::DebugOptions& debug, RegisteredStep& step,
                 Cancellation& cancellation);
 
@@ -89,9 +92,11 @@ class MasterSession : public std::enable_shared_from_this<MasterSession> {
   SessionGraph graph_;
   Roster roster_;
   int64_t version_ = -1;
+  // The devices on which some graph stays registered until the session ends.
+  std::set<std::string> held_devices_;
+  PlanCache<RegisteredStep> steps_;
 
   mutable std::mutex mutex_;
-  absl::flat_hash_map<std::string, std::shared_ptr<const RegisteredStep>> steps_;
   std::map<int64_t, std::shared_ptr<const Callable>> callables_;
   std::map<std::string, std::shared_ptr<PartialRun>> partial_runs_;
   int64_t callables_made_ = 0;

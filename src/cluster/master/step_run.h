@@ -18,6 +18,9 @@ struct RegisteredStep {
     std::string graph_handle;
     std::vector<ClientEdge> feeds;
     std::vector<ClientEdge> fetches;
+    // A stock worker frees a device's unnamed queues and tables with the session's last graph there, so the
+    // first graph on each device is never deregistered.
+    bool holds_state = false;
   };
 
   std::string session_handle;

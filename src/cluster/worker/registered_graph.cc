@@ -5,8 +5,20 @@
 #include "compiler/partition/collective_order.h"
 #include "formats/debug_dump.h"
 #include "graph/device_name.h"
+#include "tensor/constant_pool.h"
 
 namespace runnel {
+namespace {
+
+// A master sends a constant again with each graph that needs it.
+void ShareReceivedConstants(std::vector<NodeSpec>& nodes) {
+  for (NodeSpec& node : nodes) {
+    const auto* value = std::get_if<Tensor>(node.attrs.Find("value"));
+    if (value != nullptr) node.attrs.Set("value", ShareConstant(*value));
+  }
+}
+
+}  // namespace
 
 RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Device> device,
                                  GraphSettings settings)
@@ -15,6 +27,12 @@ RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Devi
       main_device_(device_.get()),
       settings_(std::move(settings)),
       has_collectives_(HasCollectives(spec_)) {
+  ShareReceivedConstants(spec_.nodes);
+  if (spec_.library != nullptr) {
+    auto library = std::make_shared<FunctionLibrary>(*spec_.library);
+    for (auto& function : *library) ShareReceivedConstants(function.second.nodes);
+    spec_.library = std::move(library);
+  }
   std::map<const Device*, int64_t> node_counts;
   for (NodeSpec& node : spec_.nodes) {
     const auto respell = [&] { return ToString(DeviceName::Parse(node.device)); };

@@ -1,5 +1,7 @@
 #include "kernels/dnn/weight_cache.h"
 
+#include "tensor/constant_pool.h"
+
 namespace runnel {
 
 Tensor WeightCache::Find(const Tensor& weights, const Layout& layout, absl::FunctionRef<Tensor()> pack) {
@@ -19,7 +21,7 @@ Tensor WeightCache::Find(const Tensor& weights, const Layout& layout, absl::Func
     if (copy.layout == layout) return copy.packed;
   }
   if (copies_.size() == kMaxLayouts) copies_.erase(copies_.begin());
-  copies_.push_back({layout, pack()});
+  copies_.push_back({layout, ShareConstant(pack())});
   return copies_.back().packed;
 }
 

@@ -19,7 +19,8 @@ struct WeightTraits {
   bool is_packed = false;
 };
 
-// The packed copies of one node's weights. Thread-safe.
+// The packed copies of one node's weights. Nodes and plans that pack equal weights into the same layout
+// share one copy, through the constant pool. Thread-safe.
 class WeightCache {
  public:
   // Whatever tells one packing of the same weights from another.

@@ -10,8 +10,6 @@
 namespace runnel::c_api {
 namespace {
 
-constexpr size_t kMostPrograms = 10'000;
-
 void CheckInputs(const Signature& signature, const Attrs& attrs, const std::vector<Tensor>& inputs) {
   const std::vector<PortType> wanted = PortTypes(signature.inputs, attrs);
   Require(wanted.size() == inputs.size(), "it is given ", inputs.size(), " inputs but takes ", wanted.size());
@@ -51,7 +49,7 @@ void EagerRuntime::RemoveFunction(std::string_view name) {
   node_states_.erase(found->first);
   additions_.erase(found);
   // Any of them may call it.
-  programs_.clear();
+  programs_.Clear();
 }
 
 bool EagerRuntime::HasFunction(std::string_view name) const {
@@ -76,8 +74,11 @@ std::shared_ptr<const Signature> EagerRuntime::SignatureOf(std::string_view name
 }
 
 std::shared_ptr<const Program> EagerRuntime::Compile(const FunctionAttr& callee) const {
-  // Only those that it can reach, or each program would hold a copy of them all.
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Device> device = device_;
+  // Only the functions that it can reach, or each program would hold a copy of them all.
   const auto library = PickFunctions(&functions_, {{.op = callee.name, .attrs = *callee.attrs}});
+  lock.unlock();
   Graph graph;
   if (const Signature* op = AllOps().FindSignature(callee.name)) {
     graph = ImportSingleOp(*op, *callee.attrs, PortTypes(op->inputs, *callee.attrs));
@@ -86,7 +87,7 @@ std::shared_ptr<const Program> EagerRuntime::Compile(const FunctionAttr& callee)
     graph = ImportFunction(callee, library, AllOps());
   }
   return std::make_shared<Program>(
-      std::move(graph), device_,
+      std::move(graph), device,
       CompileOptions{.rewrites = config_.rewrites, .fuse = config_.rewrites.Has(Pass::kRemap)});
 }
 
@@ -103,13 +104,10 @@ std::vector<Tensor> EagerRuntime::Run(const Signature& signature, const Attrs& a
       },
       "op ", signature.name);
   const FunctionAttr callee{signature.name, complete};
-  const std::string key = AttrKey(callee);
+  const std::shared_ptr<const Program> program =
+      programs_.Get(AttrKey(callee), [&] { return Compile(callee); });
   const auto step = std::make_shared<Step>();
   std::unique_lock lock(mutex_);
-  if (programs_.size() > kMostPrograms) programs_.clear();
-  auto found = programs_.find(key);
-  if (found == programs_.end()) found = programs_.emplace(key, Compile(callee)).first;
-  const std::shared_ptr<const Program> program = found->second;
   if (functions_.contains(signature.name)) {
     std::shared_ptr<Resources>& states = node_states_[signature.name];
     if (states == nullptr) states = std::make_shared<Resources>();
@@ -122,7 +120,7 @@ std::vector<Tensor> EagerRuntime::Run(const Signature& signature, const Attrs& a
 
 void EagerRuntime::ClearCaches() {
   const std::lock_guard lock(mutex_);
-  programs_.clear();
+  programs_.Clear();
   node_states_.clear();
   device_ = std::make_shared<Device>(
       Device{.shared_resources = device_->shared_resources, .destination = device_->destination});

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "compiler/plan_cache.h"
 #include "compiler/program.h"
 #include "formats/session_config.h"
 
@@ -41,7 +42,7 @@ class EagerRuntime {
   std::shared_ptr<const Device> device_;
   FunctionLibrary functions_;
   std::map<std::string, int, std::less<>> additions_;
-  absl::flat_hash_map<std::string, std::shared_ptr<const Program>> programs_;
+  PlanCache<Program> programs_{4096};
   // By function: its seeded ops start again when it is removed, but not when its program is evicted.
   absl::flat_hash_map<std::string, std::shared_ptr<Resources>> node_states_;
   int open_steps_ = 0;

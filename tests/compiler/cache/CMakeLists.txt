@@ -1,0 +1,1 @@
+runnel_test(cache runnel_compiler)
