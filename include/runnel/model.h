@@ -1,7 +1,13 @@
 #pragma once
 
+// Runs a model in this process. It is loaded once, and its signatures share its variables and tables.
+
+#include <chrono>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -12,8 +18,9 @@ namespace runnel::v1 {
 struct ModelOptions {
   // Which of a SavedModel's graphs to take. By default the only one, or the one tagged "serve".
   std::vector<std::string> tags = {};
-  // By default "serving_default", or the only one.
+  // What a run computes unless it names another. By default "serving_default", or the only one.
   std::string signature = {};
+  // With `inputs` or `outputs`, the model runs that one step and has no other signatures.
   // What each step feeds. By default the signature's inputs, or the placeholders that `outputs` need. A dtype
   // counts where the model declares none. A shape narrows the model's, which lets more be worked out ahead.
   std::optional<std::vector<TensorSpec>> inputs = {};
@@ -27,23 +34,43 @@ struct ModelOptions {
   std::string device = "cpu";
 };
 
-// A model that is optimised to compute one set of outputs in this process. It owns its variables.
+struct RunOptions {
+  // A key of Model::signatures. By default the one that the model was loaded with.
+  std::string signature = {};
+  // A step that computes or waits for longer ends with DEADLINE_EXCEEDED. Zero leaves it to the `config`.
+  std::chrono::milliseconds timeout = {};
+  // A stop request, from any thread, ends the step with CANCELLED.
+  std::stop_token stop = {};
+};
+
 // Any threads may call its methods at once. Moving and destroying it are for one thread alone.
 class RUNNEL_API Model {
  public:
-  // `path` is a SavedModel's folder, or a GraphDef or a MetaGraph in binary or text form.
+  // `path` is a SavedModel's folder, or a GraphDef or a MetaGraph in binary or text form. The default
+  // signature is compiled now, and any other in its first run.
   static Result<Model> Load(const std::string& path, const ModelOptions& options = {}) noexcept;
 
   Model(Model&& other) noexcept;
   Model& operator=(Model&& other) noexcept;
   ~Model();
 
-  // What Run takes and gives, in the order of the options.
+  // What a run takes and gives by default, in the order of the options. It is empty if the model has several
+  // signatures and none is the default.
   const Signature& signature() const noexcept;
+  // What a run may name, by key.
+  const std::map<std::string, Signature>& signatures() const noexcept;
 
   // `inputs` must hold each of the signature's inputs, and nothing else. They are read in place, unless the
   // step could store one in a variable or a table. If `step_stats` is given, it gets a serialised StepStats.
   Result<Tensors> Run(const Tensors& inputs, std::string* step_stats = nullptr) const noexcept;
+  Result<Tensors> Run(const Tensors& inputs, const RunOptions& options,
+                      std::string* step_stats = nullptr) const noexcept;
+
+  // Runs on Runnel's threads, and returns at once. Unless the status is an error, `done` is called once, on
+  // one of those threads; it must neither throw nor wait for another run. The memory behind a view must stay
+  // as it is until then, but the model may be closed or destroyed.
+  Status Start(Tensors inputs, std::function<void(Result<Tensors> outputs)> done,
+               const RunOptions& options = {}) const noexcept;
 
   // Frees the model when the steps that are running have ended. Later ones are CANCELLED. Outputs stay valid.
   void Close() noexcept;

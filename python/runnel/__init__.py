@@ -5,7 +5,7 @@ outputs = model.run({"x": x})
 """
 
 from runnel._library import Error
-from runnel._model import Model, TensorSpec
+from runnel._model import Model, Signature, TensorSpec
 from runnel._threads import get_threads, set_threads
 
-__all__ = ["Error", "Model", "TensorSpec", "get_threads", "set_threads"]
+__all__ = ["Error", "Model", "Signature", "TensorSpec", "get_threads", "set_threads"]

@@ -24,17 +24,26 @@ class Error(Exception):
         return f"{self.code}: {self.message}"
 
 
-class Output(ctypes.Structure):
-    _fields_ = [("operation", c_void_p), ("index", c_int)]
-
-
-class Buffer(ctypes.Structure):
-    _fields_ = [("data", c_void_p), ("length", c_size_t), ("deallocator", c_void_p)]
+class Port(ctypes.Structure):
+    _fields_ = [
+        ("signature", c_char_p),
+        ("name", c_char_p),
+        ("is_output", c_int),
+        ("dtype", c_int),
+        ("rank", c_int),
+        ("dims", POINTER(c_int64)),
+    ]
 
 
 _P = c_void_p
 # The result, and then the arguments.
 _PROTOTYPES: dict[str, list[Any]] = {
+    "Runnel_LoadModel": [_P, c_char_p, _P, c_int, _P],
+    "Runnel_ModelPort": [POINTER(Port), _P, c_size_t],
+    "Runnel_InputType": [c_int, _P, c_char_p, c_char_p, _P],
+    "Runnel_RunModel": [None, _P, c_char_p, _P, _P, c_int, _P, _P, c_int, c_int64, _P],
+    "Runnel_CloseModel": [None, _P],
+    "Runnel_DeleteModel": [None, _P],
     "Runnel_SetThreads": [None, c_int],
     "Runnel_Threads": [c_int],
     "Runnel_NewCanceller": [_P],
@@ -44,8 +53,6 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "TF_DeleteStatus": [None, _P],
     "TF_GetCode": [c_int, _P],
     "TF_Message": [c_char_p, _P],
-    "TF_NewBuffer": [POINTER(Buffer)],
-    "TF_DeleteBuffer": [None, _P],
     "TF_NewTensor": [_P, c_int, _P, c_int, _P, c_size_t, _P, _P],
     "TF_DeleteTensor": [None, _P],
     "TF_TensorType": [c_int, _P],
@@ -56,25 +63,6 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "TF_StringAssignView": [None, _P, c_char_p, c_size_t],
     "TF_StringGetDataPointer": [_P, _P],
     "TF_StringGetSize": [c_size_t, _P],
-    "TF_NewGraph": [_P],
-    "TF_DeleteGraph": [None, _P],
-    "TF_NewImportGraphDefOptions": [_P],
-    "TF_DeleteImportGraphDefOptions": [None, _P],
-    "TF_GraphImportGraphDef": [None, _P, _P, _P, _P],
-    "TF_GraphOperationByName": [_P, _P, c_char_p],
-    "TF_GraphNextOperation": [_P, _P, _P],
-    "TF_GraphGetTensorNumDims": [c_int, _P, Output, _P],
-    "TF_GraphGetTensorShape": [None, _P, Output, _P, c_int, _P],
-    "TF_OperationName": [c_char_p, _P],
-    "TF_OperationOpType": [c_char_p, _P],
-    "TF_OperationOutputType": [c_int, Output],
-    "TF_NewSessionOptions": [_P],
-    "TF_DeleteSessionOptions": [None, _P],
-    "TF_NewSession": [_P, _P, _P, _P],
-    "TF_LoadSessionFromSavedModel": [_P, _P, _P, c_char_p, _P, c_int, _P, _P, _P],
-    "TF_SessionRun": [None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P],
-    "TF_CloseSession": [None, _P, _P],
-    "TF_DeleteSession": [None, _P, _P],
 }
 
 

@@ -5,6 +5,7 @@
 #include "compiler/expand_fused.h"
 #include "compiler/freeze.h"
 #include "compiler/fuse/fuse.h"
+#include "compiler/fuse/packing.h"
 #include "compiler/partition/offload.h"
 #include "compiler/place/function_placer.h"
 #include "graph/check.h"
@@ -101,6 +102,7 @@ Compiled Compile(Graph graph, const CompileOptions& options, std::shared_ptr<con
     return result;
   }
   TellCalleesTheirDevice(graph, *device);
+  ShareConstants(graph);
   FunctionRuntime* const functions = functions_for(graph.library);
   result.executable = std::make_unique<Executable>(std::move(graph), AllOps(), std::move(device), functions,
                                                    PlanOptions{.shows_free_nodes = options.shows_free_nodes});

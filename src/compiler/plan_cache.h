@@ -99,10 +99,19 @@ class PlanCache {
   absl::flat_hash_map<std::string, std::shared_ptr<Entry>> entries_;
 };
 
-// Appends a list of names to a key, so that different lists give different keys.
+// Keys are made of names and lists of names. Different ones give different keys, whatever bytes they hold.
+inline void AppendToKey(std::string& key, const std::string& name) {
+  key.append(std::to_string(name.size())).append(":").append(name);
+}
 inline void AppendToKey(std::string& key, const std::vector<std::string>& names) {
-  for (const std::string& name : names) key.append(std::to_string(name.size())).append(":").append(name);
+  for (const std::string& name : names) AppendToKey(key, name);
   key += ';';
+}
+template <class... Parts>
+std::string PlanKey(const Parts&... parts) {
+  std::string key;
+  (AppendToKey(key, parts), ...);
+  return key;
 }
 
 }  // namespace runnel

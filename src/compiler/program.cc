@@ -1,10 +1,10 @@
 #include "compiler/program.h"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
+#include <cstdint>
 
 #include "base/scheduler.h"
+#include "compiler/plan_cache.h"
 #include "graph/attr_key.h"
 #include "graph/import.h"
 #include "ops/all_ops.h"
@@ -25,18 +25,16 @@ class Functions : public SharedFunctions {
   }
 
   const Callable& Instantiate(const FunctionAttr& function) override {
-    const std::lock_guard lock(mutex_);
-    std::unique_ptr<Callable>& executable = executables_[AttrKey(function)];
-    if (executable != nullptr) return *executable;
-    const bool is_told = function.attrs != nullptr && function.attrs->Has(kCallersDevice);
-    const std::string& callers_device = is_told ? function.attrs->String(kCallersDevice) : device_->name;
-    if (options_.make_callable)
-      return *(executable = options_.make_callable(function, callers_device, library_));
-    Graph graph = ImportFunction(function, library_, AllOps());
-    for (Node* node : graph.nodes()) {
-      if (is_told && node->device.empty()) node->device = callers_device;
-    }
-    return *(executable = CompileBody(std::move(graph)));
+    return *bodies_.Get(AttrKey(function), [&]() -> std::shared_ptr<const Callable> {
+      const bool is_told = function.attrs != nullptr && function.attrs->Has(kCallersDevice);
+      const std::string& callers_device = is_told ? function.attrs->String(kCallersDevice) : device_->name;
+      if (options_.make_callable) return options_.make_callable(function, callers_device, library_);
+      Graph graph = ImportFunction(function, library_, AllOps());
+      for (Node* node : graph.nodes()) {
+        if (is_told && node->device.empty()) node->device = callers_device;
+      }
+      return CompileBody(std::move(graph));
+    });
   }
 
   const FunctionLibrary& library() const override {
@@ -58,8 +56,9 @@ class Functions : public SharedFunctions {
   std::shared_ptr<const FunctionLibrary> library_;
   std::shared_ptr<const Device> device_;
   CompileOptions options_;
-  std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<Callable>> executables_;
+  // Kernels point at the bodies, so none is evicted. The graph bounds their number, and they end with its
+  // plan.
+  PlanCache<Callable> bodies_{SIZE_MAX};
 };
 
 }  // namespace
@@ -87,7 +86,6 @@ Program::Program(Graph graph, std::shared_ptr<const Device> device, const Compil
     return functions_.get();
   });
   executable_ = std::move(compiled.executable);
-  has_frozen_variables_ = !compiled.frozen_variables.empty();
 }
 
 void Program::Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, ResultsCallback done,

@@ -25,9 +25,6 @@ class Program {
   // Takes an imported graph from `options.first` to a plan.
   Program(Graph graph, std::shared_ptr<const Device> device, const CompileOptions& options);
 
-  // Whether the freeze stage made a constant of any variable.
-  bool has_frozen_variables() const { return has_frozen_variables_; }
-
   // As Executable::Start and Executable::Run.
   void Start(std::shared_ptr<Step> step, std::vector<Tensor> arguments, ResultsCallback done,
              int depth = 0) const;
@@ -36,7 +33,6 @@ class Program {
  private:
   std::shared_ptr<FunctionRuntime> functions_;
   std::unique_ptr<Executable> executable_;
-  bool has_frozen_variables_ = false;
 };
 
 }  // namespace runnel

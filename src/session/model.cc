@@ -1,16 +1,10 @@
 #include "session/model.h"
 
 #include <set>
+#include <utility>
 
 #include "base/allocator.h"
-#include "base/caller_cancellation.h"
-#include "base/deadline.h"
 #include "base/error.h"
-#include "base/log.h"
-#include "compiler/freeze.h"
-#include "compiler/place/placement_log.h"
-#include "ops/all_ops.h"
-#include "session/needed_variables.h"
 
 namespace runnel {
 namespace {
@@ -29,59 +23,62 @@ void RefuseDataflowOnlyOps(const ModelFile& file, const Graph& graph) {
   }
 }
 
+std::string KeyOf(const ModelInterface& interface) {
+  std::string key;
+  for (const ModelPort& input : interface.inputs) {
+    if (!input.is_superseded) AppendToKey(key, input.tensor);
+  }
+  key += ';';
+  for (const ModelPort& output : interface.outputs) AppendToKey(key, output.tensor);
+  return key;
+}
+
 }  // namespace
 
-Model::Model(const ModelFile& file, ModelInterface interface, const ModelOptions& options)
-    : interface_(std::move(interface)), timeout_(options.timeout) {
+Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config,
+             std::span<const ModelInterface> only_steps)
+    : runner_(std::move(config)), file_(std::move(file)) {
   MissingOps missing;
-  Graph graph = ImportComputation(file, interface_, missing);
-  std::vector<SetupStep> setup = ImportSetup(file, options.checkpoint, missing);
-  RefuseMissingOps(missing);
-  RefuseUnfedInputs(graph, interface_);
-  may_keep_inputs_ = MayChangeState(graph, AllOps());
-  if (options.single_threaded) RefuseDataflowOnlyOps(file, graph);
-  for (const ModelPort& input : interface_.inputs) {
-    if (!input.is_superseded) continue;
-    LogWarning(Cat("input '", input.name, "' is ignored, because a later one feeds the same tensor, '",
-                   input.tensor, "'"));
+  std::vector<SetupStep> setup = ImportSetup(file_, checkpoint, missing);
+  if (only_steps.empty()) {
+    RefuseMissingOps(missing);
+    runner_.SetUp(std::move(setup));
+    return;
   }
-
-  const std::shared_ptr<Device>& device = local_.device;
-  if (options.log_placement && options.destination == nullptr) {
-    for (const Node* node : graph.nodes()) LogPlacement(node->name, node->op, device->name);
-  }
-  if (options.rewrites.Has(Pass::kConstantFolding) && !setup.empty()) {
-    std::vector<const Graph*> users{&graph};
-    for (size_t index = 1; index < setup.size(); ++index) users.push_back(&setup[index].graph);
-    SkipUnusedVariables(setup[0].graph, users, *device);
-  }
-  RunSetup(std::move(setup), device);
-  device->destination = options.destination;
-  const bool freezes = options.rewrites.Has(Pass::kConstantFolding);
-  program_ =
-      std::make_unique<Program>(std::move(graph), device,
-                                CompileOptions{.first = Stage::kFreeze,
-                                               .rewrites = options.rewrites,
-                                               .fuse = options.rewrites.Has(Pass::kRemap),
-                                               .argument_shapes = FedShapes(interface_),
-                                               .freezing = freezes ? Freezing::kTake : Freezing::kNothing});
+  std::vector<LocalPlan> plans;
+  plans.push_back(Import(only_steps[0], std::move(missing)));
+  // A later step that cannot be imported says why when it is run.
+  for (const ModelInterface& step : only_steps.subspan(1))
+    Capture([&] { plans.push_back(Import(step, {})); }).IgnoreError();
+  std::vector<const Graph*> users;
+  users.reserve(plans.size());
+  for (const LocalPlan& plan : plans) users.push_back(&plan.graph);
+  runner_.SetUp(std::move(setup), users, only_steps.size() == 1);
+  plans.resize(1);
+  runner_.Plan(KeyOf(only_steps[0]), [&] { return std::move(plans[0]); });
+  if (only_steps.size() == 1) file_ = {};
   ReleaseCachedBlocks();
 }
 
-std::vector<Tensor> Model::Run(std::vector<Tensor> inputs, StepObserver* observer) const {
-  Require(inputs.size() == interface_.inputs.size(), "the model takes ", interface_.inputs.size(),
-          " inputs but is given ", inputs.size());
-  for (size_t index = inputs.size(); index-- > 0;) {
-    CheckInput(interface_.inputs[index], inputs[index]);
-    if (may_keep_inputs_ && !inputs[index].IsExclusive()) inputs[index] = inputs[index].Clone();
-    if (interface_.inputs[index].is_superseded) inputs.erase(inputs.begin() + index);
+LocalPlan Model::Import(const ModelInterface& interface, MissingOps missing) const {
+  LocalPlan plan{.graph = ImportComputation(file_, interface, missing), .feed_shapes = FedShapes(interface)};
+  RefuseMissingOps(missing);
+  RefuseUnfedInputs(plan.graph, interface);
+  if (runner_.config().single_threaded_executor) RefuseDataflowOnlyOps(file_, plan.graph);
+  for (const ModelPort& input : interface.inputs) {
+    if (!input.is_superseded) plan.feed_types.push_back(input.spec.dtype);
   }
-  auto step = std::make_shared<Step>();
-  step->observer = observer;
-  const std::shared_ptr<Cancellation> cancellation(step, &step->cancellation);
-  const FollowCancellation follow_caller(cancellation);
-  const OperationDeadline deadline(timeout_, cancellation);
-  return program_->Run(std::move(step), std::move(inputs));
+  return plan;
 }
+
+LocalCall Model::Prepare(const ModelInterface& interface, std::vector<Tensor> inputs) {
+  for (size_t index = inputs.size(); index-- > 0;) {
+    CheckInput(interface.inputs[index], inputs[index]);
+    if (interface.inputs[index].is_superseded) inputs.erase(inputs.begin() + static_cast<ptrdiff_t>(index));
+  }
+  return {runner_.Plan(KeyOf(interface), [&] { return Import(interface, {}); }), std::move(inputs)};
+}
+
+Error ModelClosed() { return Cancelled("the model has been closed; load it again"); }
 
 }  // namespace runnel

@@ -1,49 +1,39 @@
 #pragma once
 
-#include <chrono>
-#include <memory>
+// A model file that is loaded in this process. Its variables are restored once, and all its signatures and
+// other steps share them. It imports each step by the model's own names, and leaves the rest to a
+// LocalRunner. Thread-safe.
+
+#include <span>
 #include <string>
 #include <vector>
 
-#include "compiler/program.h"
 #include "formats/model_file.h"
+#include "session/local_runner.h"
 #include "session/model_interface.h"
-#include "session/model_parts.h"
 
 namespace runnel {
 
-struct ModelOptions {
-  // Takes the place of a SavedModel's own.
-  std::string checkpoint;
-  RewriteConfig rewrites = RewriteConfig::Default();
-  // Prints `name: (Op): device` on stderr for each node that the outputs need.
-  bool log_placement = false;
-  // Refuses what TensorFlow's SINGLE_THREADED_EXECUTOR refuses.
-  bool single_threaded = false;
-  // A step that takes longer fails with DEADLINE_EXCEEDED. Zero means no limit.
-  std::chrono::milliseconds timeout{0};
-  // Takes the parts that it can run, if it is set.
-  std::shared_ptr<const Destination> destination;
-};
-
-// A model that is loaded to compute one set of outputs. It owns its variables. Thread-safe.
 class Model {
  public:
-  // Restores the checkpoint and runs the init ops. UNIMPLEMENTED lists the missing ops of all three parts.
-  Model(const ModelFile& file, ModelInterface interface, const ModelOptions& options);
+  // Restores `checkpoint`, or else the model's own, and runs the init ops. If `only_steps` has any, no other
+  // may be run, and the first is compiled now. UNIMPLEMENTED lists the missing ops of all these parts.
+  Model(ModelFile file, const std::string& checkpoint, SessionConfig config,
+        std::span<const ModelInterface> only_steps = {});
 
-  const ModelInterface& interface() const { return interface_; }
+  const ModelFile& file() const { return file_; }
+  LocalRunner& runner() { return runner_; }
 
-  // Inputs and outputs are in the order of the interface. The inputs' dtypes and shapes are checked.
-  // No resource is left holding an input's elements, though an output may.
-  std::vector<Tensor> Run(std::vector<Tensor> inputs, StepObserver* observer = nullptr) const;
+  // Checks the inputs, which are in the order of the interface, and compiles the step if need be.
+  LocalCall Prepare(const ModelInterface& interface, std::vector<Tensor> inputs);
 
  private:
-  ModelInterface interface_;
-  std::chrono::milliseconds timeout_;
-  bool may_keep_inputs_ = false;
-  LocalDevice local_;
-  std::unique_ptr<Program> program_;
+  LocalPlan Import(const ModelInterface& interface, MissingOps missing) const;
+
+  LocalRunner runner_;
+  ModelFile file_;
 };
+
+Error ModelClosed();
 
 }  // namespace runnel

@@ -22,16 +22,6 @@ std::vector<std::string_view> KeysOf(const Map& map) {
   return keys;
 }
 
-const ModelSignature* ChooseSignature(const ModelFile& file, const std::string& key) {
-  const auto found = file.signatures.find(key.empty() ? "serving_default" : key);
-  if (found != file.signatures.end()) return &found->second;
-  if (key.empty()) return file.signatures.size() == 1 ? &file.signatures.begin()->second : nullptr;
-  if (file.signatures.empty() && key == "serving_default") return nullptr;
-  throw NotFound("the model has no signature '", key, "'; ",
-                 file.signatures.empty() ? "it has none at all, so name tensors instead"
-                                         : SuggestNames(key, KeysOf(file.signatures)));
-}
-
 bool IsPlaceholder(const NodeSpec& node) { return node.op.starts_with("Placeholder"); }
 
 std::vector<PortType> OutputTypes(const NodeSpec& node, const Signature& signature) {
@@ -101,6 +91,16 @@ ModelPort ChoosePort(const GraphSpec& graph, const SignatureSide& side, std::str
 }
 
 }  // namespace
+
+const ModelSignature* ChooseSignature(const ModelFile& file, const std::string& key) {
+  const auto found = file.signatures.find(key.empty() ? "serving_default" : key);
+  if (found != file.signatures.end()) return &found->second;
+  if (key.empty()) return file.signatures.size() == 1 ? &file.signatures.begin()->second : nullptr;
+  if (file.signatures.empty() && key == "serving_default") return nullptr;
+  throw NotFound("the model has no signature '", key, "'; ",
+                 file.signatures.empty() ? "it has none at all, so name tensors instead"
+                                         : SuggestNames(key, KeysOf(file.signatures)));
+}
 
 ModelInterface ChooseInterface(const ModelFile& file, const std::string& signature,
                                const std::vector<std::string>& inputs,

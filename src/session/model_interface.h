@@ -1,5 +1,7 @@
 #pragma once
 
+// Resolves what a user calls a model's inputs and outputs, keys of a signature or tensor names, to tensors.
+
 #include <string>
 #include <vector>
 
@@ -25,6 +27,9 @@ struct ModelInterface {
   // The chosen signature's key for each of its input nodes, for messages.
   std::map<std::string, std::string> input_keys;
 };
+
+// With no `key` it is serving_default or the only one, or else null. An unknown key is NOT_FOUND.
+const ModelSignature* ChooseSignature(const ModelFile& file, const std::string& key);
 
 enum class Outputs : uint8_t { kTensors, kTensorsOrNodes, kNone };
 

@@ -2,11 +2,12 @@
 
 #include <set>
 
+#include "base/caller_cancellation.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "compiler/program.h"
 #include "graph/import.h"
 #include "ops/all_ops.h"
-#include "runtime/shared_functions.h"
 
 namespace runnel {
 namespace {
@@ -61,6 +62,10 @@ std::vector<SetupCall> ListSetupCalls(const ModelFile& file, const std::string& 
     calls.push_back({paths, {file.saver->restore_op}});
   }
   if (!file.init_ops.empty()) calls.push_back({file.assets, file.init_ops});
+  // A task has a working directory of its own, and a host may change this one.
+  for (SetupCall& call : calls) {
+    for (auto& path : call.paths) path.second = AbsolutePath(path.second);
+  }
   return calls;
 }
 
@@ -72,12 +77,11 @@ std::vector<SetupStep> ImportSetup(const ModelFile& file, const std::string& che
   return steps;
 }
 
-LocalDevice::~LocalDevice() { ReleaseKeptFunctions(*device, true); }
-
 void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>& device) {
   for (SetupStep& step : steps) {
-    Program(std::move(step.graph), device, {.first = Stage::kFreeze})
-        .Run(std::make_shared<Step>(), std::move(step.arguments));
+    const auto running = std::make_shared<Step>();
+    const FollowCancellation follow_caller({running, &running->cancellation});
+    Program(std::move(step.graph), device, {.first = Stage::kFreeze}).Run(running, std::move(step.arguments));
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The steps that a model file describes: its restore, its init ops, and the computation of some outputs.
+
 #include <vector>
 
 #include "formats/model_file.h"
@@ -10,7 +12,7 @@
 
 namespace runnel {
 
-// Nodes to run, and the paths to feed them by tensor name.
+// Nodes to run, and the absolute paths to feed them by tensor name.
 struct SetupCall {
   std::map<std::string, std::string> paths;
   std::vector<std::string> targets;
@@ -29,17 +31,6 @@ struct SetupStep {
 };
 
 std::vector<SetupStep> ImportSetup(const ModelFile& file, const std::string& checkpoint, MissingOps& missing);
-
-// A device that no other session shares. Its iterators keep functions that own it, and are let go
-// when this ends.
-struct LocalDevice {
-  LocalDevice() = default;
-  LocalDevice(const LocalDevice&) = delete;
-  LocalDevice& operator=(const LocalDevice&) = delete;
-  ~LocalDevice();
-
-  const std::shared_ptr<Device> device = std::make_shared<Device>();
-};
 
 void RunSetup(std::vector<SetupStep> steps, const std::shared_ptr<const Device>& device);
 

@@ -1,6 +1,5 @@
 #include "session/session.h"
 
-#include "base/files.h"
 #include "base/memory_limit.h"
 #include "session/model_parts.h"
 
@@ -12,7 +11,7 @@ void ClientSession::SetUp(const ModelFile& model, const std::string& checkpoint)
     std::vector<Tensor> feeds;
     for (const auto& [tensor, path] : call.paths) {
       request.feeds.push_back(tensor);
-      feeds.push_back(Tensor::Scalar(AbsolutePath(path)));
+      feeds.push_back(Tensor::Scalar(path));
     }
     Run(request, std::move(feeds));
   }

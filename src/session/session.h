@@ -1,5 +1,7 @@
 #pragma once
 
+// What the C and C++ APIs know of a session, whether it runs in this process or on a master.
+
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,8 +37,8 @@ class ClientSession {
   virtual void Close() = 0;
 
   // Restores `checkpoint`, or else the model's own, and runs its init ops. On a cluster the tasks read the
-  // files.
-  void SetUp(const ModelFile& model, const std::string& checkpoint);
+  // files. It comes before any step.
+  virtual void SetUp(const ModelFile& model, const std::string& checkpoint);
 };
 
 // The one device of a session in this process.

@@ -87,7 +87,7 @@ TEST_F(Master, WorkersDropTheGraphsOfEvictedStepsButNotOfCallables) {
     return fields;
   };
   for (int number = 0; number < 1100; ++number) ASSERT_EQ(Step(session, fetches(number)), -3);
-  EXPECT_TRUE(Eventually([&] { return peer.server->Describe().graphs() == 1024 + 2; }));
+  EXPECT_TRUE(Eventually([&] { return peer.server->Describe().sessions(0).graphs() == 1024 + 2; }));
   EXPECT_EQ(Step(session, fetches(0)), -3);
   master.Call("RunCallable", session + "handle: 1 feed { dtype: DT_FLOAT float_val: 2 }");
 }

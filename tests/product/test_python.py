@@ -3,6 +3,7 @@ import gc
 import locale
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,6 +66,44 @@ def test_a_saved_model_gives_stocks_answers(digits):
 
 def test_of_two_names_for_one_input_the_later_counts(digits):
     assert digits.run({"serving_default_images": IMAGES, "images": IMAGES[:1]})["digit"].tolist() == [3]
+
+
+def test_signatures_share_their_variables():
+    model = runnel.Model(ROOT / "tests/frontends/cpp/counter")
+    scalar = runnel.TensorSpec(np.dtype("float32"), ())
+    assert list(model.signatures) == ["add", "broken", "get", "wait"]
+    assert model.signatures["add"] == runnel.Signature({"delta": scalar}, {"count": scalar})
+    for count in [1, 3, 5]:
+        assert model.run({}, signature="get") == {"count": count}
+        assert model.run({"delta": 2}, signature="add") == {"count": count + 2}
+    assert model.run({}, ["get:0"]) == {"get:0": 7}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "INVALID_ARGUMENT: .*'get'"),
+        ({"signature": "other"}, "NOT_FOUND: .*'get'"),
+        ({"signature": "broken"}, "UNIMPLEMENTED: .*NoSuchOp"),
+        ({"signature": "wait", "timeout": 0.001}, "DEADLINE_EXCEEDED"),
+        ({"signature": "get", "timeout": 0}, "INVALID_ARGUMENT: .*timeout"),
+        ({"signature": "get", "timeout": float("nan")}, "INVALID_ARGUMENT: .*timeout"),
+    ],
+)
+def test_a_failed_run_leaves_the_model_usable(options, message):
+    model = runnel.Model(ROOT / "tests/frontends/cpp/counter")
+    with pytest.raises(runnel.Error, match=message):
+        model.run({}, **options)
+    assert model.run({}, signature="get", timeout=float("inf")) == {"count": 1}
+
+
+def test_closing_cancels_a_run():
+    model = runnel.Model(ROOT / "tests/frontends/cpp/counter")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(model.run, {}, signature="wait", timeout=30)
+        time.sleep(0.05)
+        model.close()
+    assert waiting.exception().code == "CANCELLED"
 
 
 def test_threads_share_a_model(digits):

@@ -85,11 +85,11 @@ Roster MakeRoster(const MasterHost& host, const proto::ConfigProto& config, cons
 }
 
 std::string KeyOf(const StepRequest& request, const proto::DebugOptions& debug) {
-  std::string key = request.is_partial ? "partial" : "";
-  absl::StrAppend(&key, request.collective_graph_key, ";");
-  for (const auto* names : {&request.feeds, &request.fetches, &request.targets}) AppendToKey(key, *names);
-  for (const auto& [from, to] : request.connections) AppendToKey(key, {from, to});
-  for (const auto& watch : debug.debug_tensor_watch_opts()) AppendToKey(key, {watch.SerializeAsString()});
+  std::string key = PlanKey(request.is_partial ? "partial" : "", std::to_string(request.collective_graph_key),
+                            request.feeds, request.fetches, request.targets);
+  for (const auto& [from, to] : request.connections) key += PlanKey(from, to);
+  key += ';';
+  for (const auto& watch : debug.debug_tensor_watch_opts()) AppendToKey(key, watch.SerializeAsString());
   return key;
 }
 

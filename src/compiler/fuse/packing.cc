@@ -1,7 +1,8 @@
-// Rearranges a convolution's constant filter, where it lies, into the layout that its kernel reads. The
-// kernel would otherwise keep a packed copy beside it.
+#include "compiler/fuse/packing.h"
+
 #include "compiler/fuse/fusions.h"
 #include "kernels/dnn/matmul.h"
+#include "tensor/constant_pool.h"
 
 namespace runnel {
 namespace {
@@ -10,20 +11,36 @@ constexpr int64_t kFewestElements = 16 << 10;
 
 bool CanPack(const Tensor& filter) {
   return filter.dtype() == DType::kFloat && filter.rank() == 4 && filter.elements() >= kFewestElements &&
-         filter.IsExclusive() && filter.dim(2) > 1 && CanPackInPlace(filter.dim(3));
+         filter.dim(2) > 1 && CanPackInPlace(filter.dim(3));
 }
 
 }  // namespace
 
-void PackFilters(Graph& graph) {
+void PackFilters(Graph& graph, absl::FunctionRef<Tensor(const Tensor& filter)> exchange) {
   const std::vector<std::vector<Use>> uses = FindUses(graph);
   for (Node* node : graph.nodes()) {
     if (node->op != "_RunnelConv2D" || node->attrs.Has("_is_packed")) continue;
-    const Tensor* const constant = ConstantValue(node->inputs[1]);
-    if (constant == nullptr || uses[node->inputs[1].node->id].size() != 1 || !CanPack(*constant)) continue;
-    Tensor filter = *constant;
-    PackInPlace(filter);
+    const Tensor* const filter = ConstantValue(node->inputs[1]);
+    if (filter == nullptr || uses[node->inputs[1].node->id].size() != 1 || !CanPack(*filter)) continue;
+    Tensor packed = exchange(*filter);
+    if (!packed.has_value()) continue;
+    node->inputs[1].node->attrs.Set("value", std::move(packed));
     node->attrs.Set("_is_packed", true);
+  }
+}
+
+// A filter that nothing else holds is packed in its own memory. The kernel would keep a copy beside it.
+void PackFilters(Graph& graph) {
+  PackFilters(graph, [](const Tensor& filter) {
+    Tensor packed = filter.IsExclusive() ? filter : Tensor();
+    if (packed.has_value()) PackInPlace(packed);
+    return packed;
+  });
+}
+
+void ShareConstants(Graph& graph) {
+  for (Node* node : graph.nodes()) {
+    if (const Tensor* value = ConstantValue({node, 0})) node->attrs.Set("value", ShareConstant(*value));
   }
 }
 

@@ -1,14 +1,15 @@
 #include "runnel/model.h"
 
-#include <mutex>
+#include <utility>
 
-#include "backends/hexagon/destinations/table_destination.h"
-#include "base/allocator.h"
+#include "base/log.h"
 #include "base/scheduler.h"
 #include "formats/trace/step_stats.h"
 #include "frontends/cpp/boundary.h"
 #include "frontends/cpp/options.h"
 #include "frontends/cpp/ports.h"
+#include "proto/config.pb.h"
+#include "session/closable.h"
 #include "session/model.h"
 #include "session/threads.h"
 
@@ -37,41 +38,128 @@ ModelInterface InterfaceFor(const ModelFile& file, const ModelOptions& options) 
   names.reserve(inputs.size());
   for (const TensorSpec& input : inputs) names.push_back(input.name);
   ModelInterface interface = ChooseInterface(file, options.signature, names, options.outputs);
-  for (size_t index = 0; index < inputs.size(); ++index) Narrow(interface.inputs[index], inputs[index]);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    ModelPort& input = interface.inputs[index];
+    Narrow(input, inputs[index]);
+    if (input.is_superseded)
+      LogWarning(Cat("input '", input.name, "' is ignored, because a later one feeds the same tensor, '",
+                     input.tensor, "'"));
+  }
   return interface;
 }
 
-runnel::ModelOptions InnerOptions(const ModelOptions& options) {
+SessionConfig ConfigOf(const ModelOptions& options) {
   SessionConfig config = SessionConfigFromProto(ParseConfig(options.config));
   Require(options.device == "cpu" || options.device == "hexagon", "there is no device '", options.device,
           "'; use cpu or hexagon");
   config.uses_hexagon |= options.device == "hexagon";
-  ConfigureThreads(config);
-  return {.checkpoint = options.checkpoint,
-          .rewrites = config.rewrites,
-          .log_placement = config.log_device_placement,
-          .single_threaded = config.single_threaded_executor,
-          .timeout = std::chrono::milliseconds(config.operation_timeout_ms),
-          .destination = OpenDestination(config)};
+  return config;
 }
 
-void DestroyModel(const runnel::Model* model) {
-  delete model;
-  ReleaseCachedBlocks();
-}
+// A model, with the steps that runs may name.
+class LoadedModel {
+ public:
+  LoadedModel(ModelFile file, const ModelOptions& options, SessionConfig config) {
+    const bool is_whole = !options.inputs && options.outputs.empty();
+    const ModelSignature* const chosen = ChooseSignature(file, options.signature);
+    const bool has_default = !is_whole || chosen != nullptr || file.signatures.empty();
+    Offer("", file, options);
+    if (has_default) signature = SignatureOf(Find(""));
+    for (const auto& [key, declared] : file.signatures) {
+      if (!is_whole) break;
+      signatures.emplace(key, SignatureOf(declared));
+      if (&declared == chosen) {
+        positions_.emplace(key, 0);
+      } else {
+        Offer(key, file, {.signature = key});
+      }
+    }
+    model.emplace(std::move(file), options.checkpoint, std::move(config),
+                  std::span(steps_).first(has_default ? steps_.size() : 0));
+  }
+
+  const ModelInterface& Find(const std::string& key) const {
+    if (const auto found = positions_.find(key); found != positions_.end()) return steps_[found->second];
+    if (const auto found = refusals_.find(key); found != refusals_.end()) throw Error(found->second);
+    std::vector<std::string_view> keys;
+    keys.reserve(signatures.size());
+    for (const auto& offered : signatures) keys.push_back(offered.first);
+    throw NotFound("the model has no signature '", key, "'; ",
+                   keys.empty() ? "load it without `inputs` and `outputs`" : SuggestNames(key, keys));
+  }
+
+  Signature signature;
+  std::map<std::string, Signature> signatures;
+  std::optional<runnel::Model> model;
+
+ private:
+  // A signature that Runnel cannot feed, such as a sparse one, fails only the runs that name it.
+  void Offer(const std::string& key, const ModelFile& file, const ModelOptions& options) {
+    const runnel::Status status = Capture([&] {
+      steps_.push_back(InterfaceFor(file, options));
+      positions_.emplace(key, steps_.size() - 1);
+    });
+    if (!status.ok()) refusals_.emplace(key, status);
+  }
+
+  std::vector<ModelInterface> steps_;
+  std::map<std::string, size_t> positions_;
+  std::map<std::string, runnel::Status> refusals_;
+};
+
+// One run, from its named inputs to its named outputs.
+class ModelRun {
+ public:
+  ModelRun(std::shared_ptr<LoadedModel> loaded, const RunOptions& options)
+      : loaded_(std::move(loaded)),
+        interface_(loaded_->Find(options.signature)),
+        timeout_(options.timeout),
+        stop_(options.stop) {
+    Require(timeout_.count() >= 0, "the timeout is negative; give zero for none");
+  }
+
+  LocalRunner& runner() const { return loaded_->model->runner(); }
+
+  LocalCall Prepare(const Tensors& inputs) {
+    LocalCall call = loaded_->model->Prepare(interface_, tensors_.Order(inputs));
+    call.timeout = timeout_;
+    if (stop_.stop_possible()) on_stop_.emplace(stop_, CancelStep{call.step});
+    return call;
+  }
+
+  Tensors Finish(std::vector<runnel::Tensor> outputs) const { return tensors_.Name(std::move(outputs)); }
+
+ private:
+  struct CancelStep {
+    void operator()() const {
+      if (const auto held = step.lock())
+        held->cancellation.Cancel(Cancelled("the caller has cancelled the step").status());
+    }
+    std::weak_ptr<Step> step;
+  };
+
+  const std::shared_ptr<LoadedModel> loaded_;
+  const ModelInterface& interface_;
+  const std::chrono::milliseconds timeout_;
+  const std::stop_token stop_;
+  StepTensors tensors_{interface_, true};
+  std::optional<std::stop_callback<CancelStep>> on_stop_;
+};
 
 }  // namespace
 
 struct Model::State {
-  std::shared_ptr<const runnel::Model> Borrow() {
-    const std::lock_guard lock(mutex);
-    return model;
+  explicit State(const std::shared_ptr<LoadedModel>& model)
+      : signature(model->signature), signatures(model->signatures), loaded(model, ModelClosed) {}
+
+  static std::shared_ptr<LoadedModel> Borrow(const State* state) {
+    if (state == nullptr) throw ModelClosed();
+    return state->loaded.Borrow();
   }
 
-  Signature signature;
-  std::mutex mutex;
-  // Null once it is closed.
-  std::shared_ptr<const runnel::Model> model;
+  const Signature signature;
+  const std::map<std::string, Signature> signatures;
+  Closable<LoadedModel> loaded;
 };
 
 Model::Model(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -81,18 +169,12 @@ Model::~Model() = default;
 
 Result<Model> Model::Load(const std::string& path, const ModelOptions& options) noexcept {
   return Guard([&] {
-    const runnel::ModelOptions inner = InnerOptions(options);
+    const SessionConfig config = ConfigOf(options);
+    ConfigureThreads(config);
     const BackgroundScope loading;
-    const ModelFile file = ReadModelFile(path, options.tags);
-    auto state = std::make_unique<State>();
-    InContext(
-        [&] {
-          auto model = std::make_unique<runnel::Model>(file, InterfaceFor(file, options), inner);
-          state->model.reset(model.release(), DestroyModel);
-        },
-        path);
-    state->signature = SignatureOf(state->model->interface());
-    return Model(std::move(state));
+    ModelFile file = ReadModelFile(path, options.tags);
+    const auto load = [&] { return std::make_shared<LoadedModel>(std::move(file), options, config); };
+    return Model(std::make_unique<State>(InContext(load, path)));
   });
 }
 
@@ -101,26 +183,48 @@ const Signature& Model::signature() const noexcept {
   return state_ != nullptr ? state_->signature : none;
 }
 
+const std::map<std::string, Signature>& Model::signatures() const noexcept {
+  static const std::map<std::string, Signature> none;
+  return state_ != nullptr ? state_->signatures : none;
+}
+
 Result<Tensors> Model::Run(const Tensors& inputs, std::string* step_stats) const noexcept {
+  return Run(inputs, RunOptions(), step_stats);
+}
+
+Result<Tensors> Model::Run(const Tensors& inputs, const RunOptions& options,
+                           std::string* step_stats) const noexcept {
   return Guard([&] {
-    const std::shared_ptr<const runnel::Model> model = state_ != nullptr ? state_->Borrow() : nullptr;
-    if (model == nullptr) throw Cancelled("the model has been closed; load it again");
-    StepTensors tensors(model->interface(), true);
-    if (step_stats == nullptr) return tensors.Name(model->Run(tensors.Order(inputs)));
-    StepRecorder recorder;
-    Tensors outputs = tensors.Name(model->Run(tensors.Order(inputs), &recorder));
-    proto::StepStats stats;
-    AddTimeline(recorder.calls(), {}, false, stats);
-    stats.SerializeToString(step_stats);
+    ModelRun run(State::Borrow(state_.get()), options);
+    if (step_stats == nullptr) return run.Finish(run.runner().Run(run.Prepare(inputs)));
+    proto::StepStats trace;
+    Tensors outputs = run.Finish(run.runner().Run(run.Prepare(inputs), &trace));
+    trace.SerializeToString(step_stats);
     return outputs;
   });
 }
 
+Status Model::Start(Tensors inputs, std::function<void(Result<Tensors> outputs)> done,
+                    const RunOptions& options) const noexcept {
+  return Guard([&] {
+    Require(done != nullptr, "the run has no callback; give one that takes its outputs");
+    auto run = std::make_shared<ModelRun>(State::Borrow(state_.get()), options);
+    auto finish = [run, done = std::move(done)](const runnel::Status& status,
+                                                std::vector<runnel::Tensor> outputs) {
+      done(Guard([&] {
+        ThrowIfError(status);
+        return run->Finish(std::move(outputs));
+      }));
+    };
+    RunSoon([run, inputs = std::move(inputs), finish = std::move(finish)] {
+      const runnel::Status status = Capture([&] { run->runner().Start(run->Prepare(inputs), finish); });
+      if (!status.ok()) finish(status, {});
+    });
+  });
+}
+
 void Model::Close() noexcept {
-  if (state_ == nullptr) return;
-  std::shared_ptr<const runnel::Model> freed_unlocked;
-  const std::lock_guard lock(state_->mutex);
-  freed_unlocked.swap(state_->model);
+  if (state_ != nullptr) state_->loaded.Close();
 }
 
 }  // namespace runnel::v1

@@ -35,15 +35,19 @@ Signature SignatureOf(const ModelInterface& interface) {
   return signature;
 }
 
+Signature SignatureOf(const ModelSignature& declared) {
+  Signature signature;
+  for (const auto& [name, input] : declared.inputs) signature.inputs.push_back(SpecOf(name, input.spec));
+  for (const auto& [name, output] : declared.outputs) signature.outputs.push_back(SpecOf(name, output.spec));
+  return signature;
+}
+
 Result<std::map<std::string, Signature>> ReadSignatures(const std::string& path,
                                                         const std::vector<std::string>& tags) noexcept {
   return Guard([&] {
     std::map<std::string, Signature> signatures;
-    for (const auto& [key, read] : ReadModelFile(path, tags).signatures) {
-      Signature& signature = signatures[key];
-      for (const auto& [name, input] : read.inputs) signature.inputs.push_back(SpecOf(name, input.spec));
-      for (const auto& [name, output] : read.outputs) signature.outputs.push_back(SpecOf(name, output.spec));
-    }
+    for (const auto& [key, declared] : ReadModelFile(path, tags).signatures)
+      signatures[key] = SignatureOf(declared);
     return signatures;
   });
 }

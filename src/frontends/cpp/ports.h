@@ -9,6 +9,7 @@ namespace runnel::v1 {
 // Between the API's named tensors and a step's ordered ones.
 
 Signature SignatureOf(const ModelInterface& interface);
+Signature SignatureOf(const ModelSignature& declared);
 
 // Throws unless `value` has the declared dtype and shape.
 void CheckInput(const TensorSpec& input, const runnel::Tensor& value);

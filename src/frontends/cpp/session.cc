@@ -1,55 +1,48 @@
 #include "runnel/session.h"
 
-#include <mutex>
-
 #include "base/files.h"
 #include "cluster/client/open_session.h"
+#include "compiler/plan_cache.h"
 #include "frontends/cpp/boundary.h"
 #include "frontends/cpp/options.h"
 #include "frontends/cpp/ports.h"
+#include "session/closable.h"
 #include "session/model_parts.h"
 #include "session/session.h"
 
 namespace runnel::v1 {
+namespace {
+
+// What a step needs of the model, which outlives a Close that comes during the step.
+struct OpenedModel {
+  // With no `outputs`, there are none.
+  std::shared_ptr<const ModelInterface> InterfaceOf(const std::vector<std::string>& inputs,
+                                                    const std::vector<std::string>& outputs) {
+    return interfaces.Get(PlanKey(inputs, outputs), [&] {
+      const Outputs kind = outputs.empty() ? Outputs::kNone : Outputs::kTensors;
+      return std::make_shared<ModelInterface>(ChooseInterface(file, signature, inputs, outputs, kind));
+    });
+  }
+
+  ModelFile file;
+  std::string signature;
+  std::unique_ptr<ClientSession> session;
+  PlanCache<ModelInterface> interfaces;
+};
+
+}  // namespace
 
 struct Session::State {
-  using Names = std::vector<std::string>;
-
-  // What a step needs of the model, which outlives a Close that comes during the step.
-  struct Opened {
-    // With no `outputs`, there are none.
-    const ModelInterface& InterfaceOf(const Names& inputs, const Names& outputs);
-
-    ModelFile file;
-    std::string signature;
-    std::unique_ptr<ClientSession> session;
-    std::mutex mutex;
-    std::map<std::pair<Names, Names>, ModelInterface> interfaces;
-  };
-
-  static std::shared_ptr<Opened> Borrow(State* state) {
+  static std::shared_ptr<OpenedModel> Borrow(const State* state) {
     if (state == nullptr) throw SessionClosed();
-    const std::lock_guard lock(state->mutex);
-    if (state->opened == nullptr) throw SessionClosed();
-    return state->opened;
+    return state->opened.Borrow();
   }
 
   std::string path;
   bool is_remote = false;
   bool can_save = false;
-  std::mutex mutex;
-  std::shared_ptr<Opened> opened;
+  Closable<OpenedModel> opened;
 };
-
-const ModelInterface& Session::State::Opened::InterfaceOf(const Names& inputs, const Names& outputs) {
-  std::pair key(inputs, outputs);
-  const std::lock_guard lock(mutex);
-  const auto found = interfaces.find(key);
-  if (found != interfaces.end()) return found->second;
-  const Outputs kind = outputs.empty() ? Outputs::kNone : Outputs::kTensors;
-  return interfaces.emplace(std::move(key), ChooseInterface(file, signature, inputs, outputs, kind))
-      .first->second;
-}
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Session::Session(Session&& other) noexcept = default;
@@ -61,7 +54,7 @@ Result<Session> Session::Open(const std::string& path, const SessionOptions& opt
     proto::ConfigProto config = ParseConfig(options.config);
     if (!options.config) config.set_allow_soft_placement(true);
     Access access = ReadAccess(options.tls);
-    auto opened = std::make_shared<State::Opened>();
+    auto opened = std::make_shared<OpenedModel>();
     opened->file = ReadModelFile(path, options.tags);
     opened->signature = options.signature;
     InContext(
@@ -74,12 +67,8 @@ Result<Session> Session::Open(const std::string& path, const SessionOptions& opt
           opened->session->SetUp(opened->file, options.checkpoint);
         },
         path);
-    auto state = std::make_unique<State>();
-    state->path = path;
-    state->is_remote = !options.target.empty();
-    state->can_save = opened->file.saver.has_value();
-    state->opened = std::move(opened);
-    return Session(std::move(state));
+    return Session(std::unique_ptr<State>(
+        new State{path, !options.target.empty(), opened->file.saver.has_value(), {opened, SessionClosed}}));
   });
 }
 
@@ -87,24 +76,24 @@ Result<Tensors> Session::Run(const Tensors& inputs, const std::vector<std::strin
                              const std::vector<std::string>& targets,
                              std::string* step_stats) const noexcept {
   return Guard([&] {
-    const std::shared_ptr<State::Opened> opened = State::Borrow(state_.get());
-    State::Names names;
+    const std::shared_ptr<OpenedModel> opened = State::Borrow(state_.get());
+    std::vector<std::string> names;
     for (const auto& input : inputs) names.push_back(input.first);
-    const ModelInterface& interface = opened->InterfaceOf(names, outputs);
+    const std::shared_ptr<const ModelInterface> interface = opened->InterfaceOf(names, outputs);
     // gRPC may still be sending a feed when its call has failed.
-    StepTensors tensors(interface, !state_->is_remote);
+    StepTensors tensors(*interface, !state_->is_remote);
     std::vector<runnel::Tensor> values = tensors.Order(inputs);
 
     StepRequest request{.targets = targets};
     std::vector<runnel::Tensor> feeds;
     for (size_t index = 0; index < values.size(); ++index) {
-      const ModelPort& port = interface.inputs[index];
+      const ModelPort& port = interface->inputs[index];
       if (port.spec.dtype != runnel::DType::kInvalid) runnel::CheckInput(port, values[index]);
       if (port.is_superseded) continue;
       request.feeds.push_back(port.tensor);
       feeds.push_back(std::move(values[index]));
     }
-    for (const ModelPort& port : interface.outputs) request.fetches.push_back(port.tensor);
+    for (const ModelPort& port : interface->outputs) request.fetches.push_back(port.tensor);
     if (step_stats == nullptr) return tensors.Name(opened->session->Run(request, std::move(feeds)));
     proto::RunOptions options;
     options.set_trace_level(proto::RunOptions::FULL_TRACE);
@@ -118,7 +107,7 @@ Result<Tensors> Session::Run(const Tensors& inputs, const std::vector<std::strin
 Result<Signature> Session::Describe(const std::vector<std::string>& inputs,
                                     const std::vector<std::string>& outputs) const noexcept {
   return Guard([&] {
-    const std::shared_ptr<State::Opened> opened = State::Borrow(state_.get());
+    const std::shared_ptr<OpenedModel> opened = State::Borrow(state_.get());
     return InContext(
         [&] { return SignatureOf(ChooseInterface(opened->file, opened->signature, inputs, outputs)); },
         state_->path);
@@ -129,7 +118,7 @@ bool Session::can_save() const noexcept { return state_ != nullptr && state_->ca
 
 Status Session::Save(const std::string& prefix) const noexcept {
   return Guard([&] {
-    const std::shared_ptr<State::Opened> opened = State::Borrow(state_.get());
+    const std::shared_ptr<OpenedModel> opened = State::Borrow(state_.get());
     const std::optional<ModelSaver>& saver = opened->file.saver;
     if (!saver)
       throw FailedPrecondition(state_->path,
@@ -142,10 +131,7 @@ Status Session::Save(const std::string& prefix) const noexcept {
 Status Session::Close() noexcept {
   if (state_ == nullptr) return {};
   return Guard([&] {
-    std::unique_lock lock(state_->mutex);
-    const std::shared_ptr<State::Opened> opened = std::move(state_->opened);
-    lock.unlock();
-    if (opened != nullptr) opened->session->Close();
+    if (const std::shared_ptr<OpenedModel> opened = state_->opened.Close()) opened->session->Close();
   });
 }
 

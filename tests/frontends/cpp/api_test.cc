@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <future>
 #include <thread>
 
 #include "runnel/runnel.h"
@@ -26,6 +27,13 @@ std::vector<T> Elements(const Result<Tensors>& outputs, const std::string& name)
   if (!outputs) return {};
   const Result<std::span<const T>> values = outputs->at(name).values<T>();
   return values ? std::vector<T>(values->begin(), values->end()) : std::vector<T>();
+}
+
+std::future<Result<Tensors>> Start(const Model& model, Tensors inputs, const RunOptions& options) {
+  const auto promise = std::make_shared<std::promise<Result<Tensors>>>();
+  const auto done = [promise](Result<Tensors> outputs) { promise->set_value(std::move(outputs)); };
+  EXPECT_TRUE(model.Start(std::move(inputs), done, options).ok());
+  return promise->get_future();
 }
 
 class Api : public ::testing::Test {
@@ -133,6 +141,47 @@ TEST_F(Api, ThreadsRunAModelUntilItIsClosed) {
       ADD_FAILURE() << "the model was never closed";
     });
   }
+}
+
+TEST_F(Api, SignaturesShareTheirVariables) {
+  const Tensors two = {{"delta", Tensor::Copy(std::vector<float>{2}, {})}};
+  for (const char* chosen : {"", "get", "add"}) {
+    const Result<Model> model = Model::Load(RUNNEL_COUNTER, {.signature = chosen});
+    ASSERT_TRUE(model) << model.status().ToString();
+    EXPECT_EQ(model->signatures().size(), 4);
+    EXPECT_EQ(model->signatures().at("add").inputs.at(0).name, "delta");
+    for (const float count : {1.0F, 3.0F, 5.0F}) {
+      EXPECT_THAT(Elements<float>(model->Run({}, {.signature = "get"}), "count"), ElementsAre(count));
+      EXPECT_THAT(Elements<float>(model->Run(two, {.signature = "add"}), "count"), ElementsAre(count + 2));
+    }
+    EXPECT_TRUE(Failed(model->Run({}, {.signature = "broken"}).status(), Code::kUnimplemented, "NoSuchOp"));
+    EXPECT_TRUE(Failed(model->Run({}, {.signature = "gett"}).status(), Code::kNotFound, "'get'"));
+  }
+  EXPECT_TRUE(Failed(Model::Load(RUNNEL_COUNTER)->Run({}).status(), Code::kInvalidArgument, "no default"));
+  const Result<Model> narrowed = Model::Load(RUNNEL_COUNTER, {.outputs = {"get"}});
+  EXPECT_TRUE(Failed(narrowed->Run(two, {.signature = "add"}).status(), Code::kNotFound, "`outputs`"));
+}
+
+TEST_F(Api, AStartedRunHoldsNoThreadAndEndsWhenItIsStoppedOrLate) {
+  Result<Model> model = Model::Load(RUNNEL_COUNTER);
+  ASSERT_TRUE(model);
+  const std::stop_source source;
+  std::vector<std::future<Result<Tensors>>> waiting(200);
+  for (auto& run : waiting) run = Start(*model, {}, {.signature = "wait", .stop = source.get_token()});
+  EXPECT_THAT(Elements<float>(Start(*model, {}, {.signature = "get"}).get(), "count"), ElementsAre(1));
+  EXPECT_TRUE(
+      Failed(Start(*model, {}, {.signature = "add"}).get().status(), Code::kInvalidArgument, "delta"));
+  const RunOptions brief{.signature = "wait", .timeout = std::chrono::milliseconds(5)};
+  EXPECT_EQ(Start(*model, {}, brief).get().status().code(), Code::kDeadlineExceeded);
+  EXPECT_EQ(model->Run({}, brief).status().code(), Code::kDeadlineExceeded);
+  EXPECT_EQ(waiting[0].wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+
+  model->Close();
+  EXPECT_EQ(model->Start({}, [](const auto& /*outputs*/) { ADD_FAILURE(); }).code(), Code::kCancelled);
+  source.request_stop();
+  for (auto& run : waiting) EXPECT_TRUE(Failed(run.get().status(), Code::kCancelled, "caller"));
+  EXPECT_EQ(Model::Load(kModel)->Run(images, {.stop = source.get_token()}).status().code(), Code::kCancelled);
+  ExpectDigits(Start(*Model::Load(kModel), images, {}).get());
 }
 
 TEST_F(Api, AViewIsReadAnewAndNeverKept) {

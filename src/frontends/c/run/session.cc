@@ -68,7 +68,7 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const
     InContext(
         [&] {
           auto lock = Lock(graph);
-          ImportInto(*graph, std::move(model.graph), {.checks_colocation = false});
+          ImportInto(*graph, model.graph, {.checks_colocation = false});
           lock.unlock();
           session->UpToDate().SetUp(model, "");
         },

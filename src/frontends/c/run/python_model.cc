@@ -1,0 +1,136 @@
+// The functions through which the Python package runs a Model. They are no public API: the package and the
+// library are released together. python/runnel/_library.py declares them.
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/caller_cancellation.h"
+#include "base/scheduler.h"
+#include "frontends/c/values/tensor.h"
+#include "proto/config.pb.h"
+#include "session/closable.h"
+#include "session/model.h"
+#include "session/threads.h"
+
+using namespace runnel;
+using namespace runnel::c_api;
+
+// An input or an output. A negative rank or size may vary.
+struct Runnel_Port {
+  const char* signature;
+  const char* name;
+  int is_output;
+  int dtype;
+  int rank;
+  const int64_t* dims;
+};
+
+struct Runnel_Model {
+  explicit Runnel_Model(std::shared_ptr<Model> loaded)
+      : signatures(loaded->file().signatures), model(std::move(loaded), ModelClosed) {}
+
+  // For a bare graph, its placeholders are the inputs of a signature with an empty key.
+  std::map<std::string, ModelSignature> signatures;
+  // They point into `signatures`.
+  std::vector<Runnel_Port> ports;
+  PlanCache<ModelInterface> interfaces;
+  Cancellation closing;
+  Closable<Model> model;
+};
+
+namespace {
+
+void ListPorts(Runnel_Model& model, const ModelFile& file) {
+  if (file.kind != ModelFile::Kind::kSavedModel && file.signatures.empty()) {
+    for (const ModelPort& input : GuessInterface(file.graph).inputs)
+      model.signatures[""].inputs[std::string(ParseTensorName(input.tensor).node)].spec = input.spec;
+  }
+  for (const auto& [key, signature] : model.signatures) {
+    for (const auto* side : {&signature.inputs, &signature.outputs}) {
+      for (const auto& [name, tensor] : *side) {
+        const PartialShape& shape = tensor.spec.shape;
+        model.ports.push_back({key.c_str(), name.c_str(), side == &signature.outputs ? 1 : 0,
+                               static_cast<int>(tensor.spec.dtype),
+                               shape.known_rank ? static_cast<int>(shape.dims.size()) : -1,
+                               shape.dims.data()});
+      }
+    }
+  }
+}
+
+// Of two names for one tensor the later counts, whether they are keys of the signature or not.
+ModelInterface WithLastFeeds(ModelInterface interface) {
+  std::set<std::string> fed;
+  for (auto input = interface.inputs.rbegin(); input != interface.inputs.rend(); ++input)
+    input->is_superseded = !fed.insert(input->tensor).second;
+  return interface;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+Runnel_Model* Runnel_LoadModel(const char* path, const char* const* tags, int num_tags, TF_Status* status) {
+  return Report(status, [&] {
+    const SessionConfig config = SessionConfigFromProto({});
+    ConfigureThreads(config);
+    const BackgroundScope loading;
+    ModelFile file = ReadModelFile(path, Texts(tags, num_tags, "tags", "a tag"));
+    const auto loaded = InContext([&] { return std::make_shared<Model>(std::move(file), "", config); }, path);
+    auto model = std::make_unique<Runnel_Model>(loaded);
+    ListPorts(*model, loaded->file());
+    return model.release();
+  });
+}
+
+// Null past the last.
+const Runnel_Port* Runnel_ModelPort(const Runnel_Model* model, size_t index) {
+  return index < model->ports.size() ? &model->ports[index] : nullptr;
+}
+
+int Runnel_InputType(const Runnel_Model* model, const char* signature, const char* name, TF_Status* status) {
+  return Report(status, [&] {
+    const ModelInterface interface =
+        ChooseInterface(model->model.Borrow()->file(), signature, {name}, {}, Outputs::kNone);
+    return static_cast<int>(interface.inputs[0].spec.dtype);
+  });
+}
+
+void Runnel_RunModel(Runnel_Model* model, const char* signature, const char* const* input_names,
+                     TF_Tensor* const* inputs, int num_inputs, const char* const* output_names,
+                     TF_Tensor** outputs, int num_outputs, int64_t timeout_ms, TF_Status* status) {
+  Report(status, [&] {
+    const std::shared_ptr<Model> loaded = model->model.Borrow();
+    const std::vector<std::string> fed = Texts(input_names, num_inputs, "inputs", "a name");
+    const std::vector<std::string> fetched = Texts(output_names, num_outputs, "outputs", "a name");
+    const auto interface = model->interfaces.Get(PlanKey(signature, fed, fetched), [&] {
+      return std::make_shared<ModelInterface>(
+          WithLastFeeds(ChooseInterface(loaded->file(), signature, fed, fetched)));
+    });
+    std::vector<Tensor> values(fed.size());
+    std::ranges::transform(Array(inputs, num_inputs, "inputs"), values.begin(), ViewOf);
+    LocalCall call = loaded->Prepare(*interface, std::move(values));
+    call.timeout = std::chrono::milliseconds(timeout_ms);
+    const FollowCancellation follow_close(call.cancellation(), &model->closing);
+    GiveTensors(loaded->runner().Run(std::move(call)), {outputs, fetched.size()});
+  });
+}
+
+void Runnel_CloseModel(Runnel_Model* model) {
+  Logged([&] {
+    model->closing.Cancel(ModelClosed().status());
+    model->model.Close();
+  });
+}
+
+void Runnel_DeleteModel(Runnel_Model* model) { delete model; }
+
+}  // extern "C"
+#pragma GCC visibility pop
