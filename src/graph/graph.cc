@@ -22,6 +22,8 @@ bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops) {
   return std::find(ops.begin(), ops.end(), op) != ops.end();
 }
 
+bool IsSwitch(const Node& node) { return IsOp(node, "Switch") || node.op == "_SwitchN"; }
+
 bool IsTransfer(const Node& node) {
   std::string_view op = node.op;
   if (op.starts_with('_')) op.remove_prefix(op.starts_with("_Host") ? 5 : 1);

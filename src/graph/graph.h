@@ -1,5 +1,9 @@
 #pragma once
 
+// The graph that the compiler rewrites and the planner reads: nodes that point at their producers. A node
+// keeps its address until Graph::Keep drops it. Nothing here is thread-safe, and nothing needs the ops'
+// definitions; check.h tests a graph against those.
+
 #include <memory>
 #include <string>
 #include <string_view>
@@ -44,7 +48,11 @@ void MakeConstant(Node& node, Tensor value);
 // Whether `node` is `op` or its twin for refs, such as Switch or RefSwitch.
 bool IsOp(const Node& node, std::string_view op);
 
+// For the pattern of a rewrite. To ask what kind of op a node is, use its OpTraits.
 bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops);
+
+// Whether `node` has several outputs, of which only one is live in a step.
+bool IsSwitch(const Node& node);
 
 // Whether `node` sends a tensor to another partition or receives one.
 bool IsTransfer(const Node& node);

@@ -78,7 +78,7 @@ class Importer {
     Require(feeds_.try_emplace({entry.spec, name.port}, argument).second, "tensor '", tensor,
             "' is fed twice; feed it once");
     // A fed placeholder must not run even when a control edge leaves it.
-    if (name.port == 0 && entry.spec->op.starts_with("Placeholder")) entry.node = argument;
+    if (name.port == 0 && ops_.TraitsOf(entry.spec->op).placeholder) entry.node = argument;
   }
 
   Node* NodeNamed(std::string_view name) {

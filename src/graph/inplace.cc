@@ -8,11 +8,6 @@
 namespace runnel {
 namespace {
 
-bool SharesFirstInput(const Node& node) {
-  return !node.inputs.empty() &&
-         (WritesItsInput(node) || IsOneOf(node.op, {"Identity", "Reshape", "Switch", "Enter"}));
-}
-
 // The tensor that first holds a buffer, and the nodes that write into that.
 struct WrittenBuffer {
   Endpoint source;
@@ -32,14 +27,15 @@ class InplaceWrites {
   void Expose() {
     std::map<std::pair<int, int>, WrittenBuffer> buffers;
     for (Node* node : order_) {
-      if (!SharesFirstInput(*node)) continue;
+      const OpTraits& op = ops_.TraitsOf(node->op);
+      if (node->inputs.empty() || !(op.writes_input || op.forwards || op.reshapes)) continue;
       Passage& passage = passages_[node->id] = PassageTo(node->inputs[0]);
-      passage.writes += WritesItsInput(*node) ? 1 : 0;
-      passage.enters_loop |= node->op == "Enter";
+      passage.writes += op.writes_input ? 1 : 0;
+      passage.enters_loop |= IsOp(*node, "Enter");
       WrittenBuffer& buffer = buffers[{passage.source.node->id, passage.source.port}];
       buffer.source = passage.source;
       buffer.has_other_readers |= CountReaders(*node->inputs[0].node) > 1;
-      if (WritesItsInput(*node)) buffer.writers.push_back(node);
+      if (op.writes_input) buffer.writers.push_back(node);
     }
     std::erase_if(buffers, [&](const auto& entry) { return !NeedsExposing(entry.second); });
     for (const auto& entry : buffers) MoveToVariable(entry.second);
@@ -91,7 +87,8 @@ class InplaceWrites {
     for (const Node* node : order_) {
       int& writes = writes_before[node->id];
       const auto follow = [&](const Node* earlier) {
-        const bool has_written = WritesItsInput(*earlier) && passages_[earlier->id].source == buffer.source;
+        const bool has_written =
+            passages_[earlier->id].source == buffer.source && ops_.TraitsOf(earlier->op).writes_input;
         writes = std::max(writes, writes_before[earlier->id] + (has_written ? 1 : 0));
       };
       for (const Endpoint input : node->inputs) follow(input.node);
@@ -156,7 +153,8 @@ class InplaceWrites {
 bool WritesItsInput(const Node& node) { return node.op.starts_with("Inplace"); }
 
 void ExposeInplaceWrites(Graph& graph, const SignatureSource& ops) {
-  if (std::ranges::any_of(graph.nodes(), [](const Node* node) { return WritesItsInput(*node); }))
+  if (std::ranges::any_of(graph.nodes(),
+                          [&](const Node* node) { return ops.TraitsOf(node->op).writes_input; }))
     InplaceWrites(graph, ops).Expose();
 }
 

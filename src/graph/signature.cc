@@ -46,4 +46,10 @@ void CheckAttrs(const Signature& signature, const Attrs& attrs) {
   }
 }
 
+const OpTraits& SignatureSource::TraitsOf(std::string_view op) const {
+  static constexpr OpTraits kNoTraits;
+  const Signature* signature = FindSignature(op);
+  return signature != nullptr ? signature->traits : kNoTraits;
+}
+
 }  // namespace runnel

@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "graph/signature.h"
@@ -10,14 +11,52 @@
 namespace runnel {
 namespace {
 
+constexpr std::pair<std::string_view, bool OpTraits::*> kTraitNames[] = {
+    {"identity", &OpTraits::identity},
+    {"forwards", &OpTraits::forwards},
+    {"reshapes", &OpTraits::reshapes},
+    {"routes", &OpTraits::routes},
+    {"shares_input", &OpTraits::shares_input},
+    {"constant", &OpTraits::constant},
+    {"reads_shape", &OpTraits::reads_shape},
+    {"expands", &OpTraits::expands},
+    {"elementwise", &OpTraits::elementwise},
+    {"broadcasts", &OpTraits::broadcasts},
+    {"partial", &OpTraits::partial},
+    {"commutative", &OpTraits::commutative},
+    {"involution", &OpTraits::involution},
+    {"idempotent", &OpTraits::idempotent},
+    {"cheap", &OpTraits::cheap},
+    {"fake_quantization", &OpTraits::fake_quantization},
+    {"placeholder", &OpTraits::placeholder},
+    {"variable", &OpTraits::variable},
+    {"declares_shape", &OpTraits::declares_shape},
+    {"hides_state", &OpTraits::hides_state},
+    {"reads_state", &OpTraits::reads_state},
+    {"transient", &OpTraits::transient},
+    {"updates_state", &OpTraits::updates_state},
+    {"writes_input", &OpTraits::writes_input},
+    {"collective", &OpTraits::collective}};
+
+void AddImpliedTraits(OpTraits& op) {
+  op.shares_input |= op.identity || op.forwards || op.reshapes || op.routes;
+  op.elementwise |= op.broadcasts;
+  op.cheap |= op.elementwise || op.identity || op.reshapes;
+  op.declares_shape |= op.placeholder || op.variable;
+  op.hides_state |= op.writes_input;
+  op.reads_state |= op.variable;
+  op.transient |= op.reads_state;
+}
+
 class SignatureParser {
  public:
   explicit SignatureParser(std::string_view text) : text_(text), rest_(text) {}
 
   Signature Parse() {
     Signature signature;
-    signature.is_stateful = Accept("stateful ");
-    signature.name = Word();
+    for (signature.name = Word(); rest_.starts_with(' '); signature.name = Word())
+      Flag(signature, signature.name) = true;
+    AddImpliedTraits(signature.traits);
     Sequence("(", ")", [&] { signature.inputs.push_back(Arg()); });
     Expect("->");
     Sequence("(", ")", [&] { signature.outputs.push_back(Arg()); });
@@ -26,7 +65,8 @@ class SignatureParser {
         signature.attrs.push_back(Attribute());
       } while (Accept(","));
     }
-    SkipSpaces();
+    if (signature.traits.elementwise) signature.shape_formula = signature.traits.broadcasts ? "{a|b}" : "{a}";
+    if (Accept("=> ")) signature.shape_formula = std::exchange(rest_, "");
     if (!rest_.empty()) Fail("the end");
     for (ArgSpec& arg : signature.inputs) ResolveType(arg, signature.attrs);
     for (ArgSpec& arg : signature.outputs) ResolveType(arg, signature.attrs);
@@ -71,6 +111,14 @@ class SignatureParser {
     return word;
   }
 
+  bool& Flag(Signature& signature, std::string_view word) const {
+    if (word == "stateful") return signature.is_stateful;
+    for (const auto& [name, trait] : kTraitNames) {
+      if (name == word) return signature.traits.*trait;
+    }
+    Fail(Cat("a trait in place of '", word, "'"));
+  }
+
   // The type is left in type_attr until the attributes are known.
   ArgSpec Arg() {
     ArgSpec arg;
@@ -99,7 +147,7 @@ class SignatureParser {
     const std::string kind = Word();
     if (is_list) Expect(")");
     attr.kind = is_list ? Cat("list(", kind, ")") : kind;
-    if (Accept("=")) attr.default_value = is_list ? ListValue(kind) : Value(kind);
+    if (Accept("= ")) attr.default_value = is_list ? ListValue(kind) : Value(kind);
     return attr;
   }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "graph/op_traits.h"
 #include "runtime/plan.h"
 
 namespace runnel {
@@ -38,6 +39,7 @@ struct DraftInstruction {
   int token = kNone;
   // Its kernel has no state and cannot wait, so the order in which it runs shows in nothing but memory.
   bool may_run_early = false;
+  OpTraits op;
   // It may wait, or change state. A kLoop's own instructions say that for it.
   bool has_effects = false;
 };

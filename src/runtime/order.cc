@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "graph/graph.h"
 #include "runtime/draft.h"
 
 namespace runnel {
@@ -55,11 +54,10 @@ class Ordering {
   bool IsUrgent(int id) const {
     const DraftInstruction& instruction = draft_.instructions[id];
     if (!instruction.may_run_early || waits_[id] > 0) return false;
-    if (IsOneOf(instruction.info.op, {"Shape", "ShapeN", "Size", "Rank"})) return true;
+    if (instruction.op.reads_shape) return true;
     // A lone reader has no rival for the tensor, and is where the graph's own order put it for a reason.
     const auto frees = [&](int value) { return readers_left_[value] == 1 && readers_[value].size() > 1; };
-    return std::ranges::any_of(instruction.inputs, frees) &&
-           !IsOneOf(instruction.info.op, {"Tile", "BroadcastTo", "Fill"});
+    return std::ranges::any_of(instruction.inputs, frees) && !instruction.op.expands;
   }
 
   void Place(int id, std::vector<int>& urgent) {

@@ -6,7 +6,6 @@
 
 #include "base/hash.h"
 #include "graph/check.h"
-#include "graph/effects.h"
 #include "runtime/frames.h"
 #include "runtime/variable.h"
 
@@ -37,11 +36,6 @@ void Append(std::vector<int>& to, const std::vector<int>& more) {
 }
 
 DType Carried(PortType type) { return type.is_ref ? DType::kResource : type.dtype; }
-
-bool IsAlias(const Node& node) {
-  return IsOp(node, "Identity") || node.op == "IdentityN" || node.op == "NoOp" || node.op == "StopGradient" ||
-         node.op == "PreventGradient" || node.op == "LoopCond";
-}
 
 void ReadRef(KernelContext& c) { c.SetOutput(0, c.Lookup<Variable>(0)->Read(c.handle(0))); }
 
@@ -85,10 +79,11 @@ class Planner {
     const Node& node = *node_;
     if (node.op == kLoopOp) return PlanLoop();
     if (node.op == "_Arg") return PlanArgumentNode();
+    const Signature& signature = *ops_.FindSignature(node.op);
     std::vector<int> controls;
     for (const Node* control : node.controls) Append(controls, Done(*control));
     Tidy(controls);
-    if (node.op == "Const" || node.op == "HostConst") {
+    if (signature.traits.constant) {
       const int value = Constant(node.attrs.TensorValue("value"));
       ShowFreeNode({value}, controls);
       return {{{value, controls}}, controls};
@@ -104,20 +99,18 @@ class Planner {
     }
     Tidy(conditions);
 
-    if (IsAlias(node)) {
+    if (signature.traits.identity) {
       ShowFreeNode(values, conditions);
       return PlanAlias(values, std::move(conditions));
     }
     if (node.op == "ControlTrigger") return {.instruction = Emit(Opcode::kGate, {}, conditions, false)};
-    if (IsOp(node, "Switch") || node.op == "_SwitchN") {
-      return WithOutputs(Emit(Opcode::kSwitch, values, conditions), true);
-    }
+    if (IsSwitch(node)) return WithOutputs(Emit(Opcode::kSwitch, values, conditions), true);
     if (IsOp(node, "Enter")) return PlanEnter({values[0], conditions});
     if (IsOp(node, "Exit")) return PlanExit({values[0], conditions});
     if (IsOp(node, "NextIteration")) return PlanNextIteration({values[0], conditions});
     if (node.op == "_Retval") return PlanResultNode({values[0], conditions});
-    if (IsTransfer(node)) return PlanTransfer(values, conditions);
-    return WithOutputs(EmitKernel(values, conditions), false);
+    if (IsTransfer(node)) return PlanTransfer(signature, values, conditions);
+    return WithOutputs(EmitKernel(signature, values, conditions), false);
   }
 
   const NodeTypes& types() const { return types_[node_->id]; }
@@ -270,12 +263,13 @@ class Planner {
   }
 
   // These run even when they are dead, because the other task waits to hear of it.
-  PlannedNode PlanTransfer(const std::vector<int>& values, const std::vector<int>& conditions) {
+  PlannedNode PlanTransfer(const Signature& signature, const std::vector<int>& values,
+                           const std::vector<int>& conditions) {
     if (!values.empty()) {
       const int value = Materialize({values[0], conditions});
-      return {.done = {value}, .instruction = EmitKernel({value}, {}, false)};
+      return {.done = {value}, .instruction = EmitKernel(signature, {value}, {}, false)};
     }
-    const int receive = EmitKernel({}, conditions, false);
+    const int receive = EmitKernel(signature, {}, conditions, false);
     draft_.instructions[receive].code.may_yield_dead = true;
     return PlanAlias({AddOutput(receive, types().outputs[0].dtype, true)}, conditions);
   }
@@ -293,7 +287,8 @@ class Planner {
     return move;
   }
 
-  int EmitKernel(const std::vector<int>& inputs, const std::vector<int>& conditions, bool may_skip = true) {
+  int EmitKernel(const Signature& signature, const std::vector<int>& inputs,
+                 const std::vector<int>& conditions, bool may_skip = true) {
     KernelSetup setup{node_->name,     node_->op, node_->attrs, types().inputs,
                       types().outputs, {},        device(),     functions_};
     for (const int input : inputs) {
@@ -305,10 +300,12 @@ class Planner {
     const int index = Emit(is_async ? Opcode::kAsyncKernel : Opcode::kKernel, inputs, conditions, may_skip);
     SetKernel(index, std::move(kernel));
     const auto is_state = [](PortType type) { return Carried(type) == DType::kResource; };
-    draft_.instructions[index].may_run_early = !is_async && !ops_.FindSignature(node_->op)->is_stateful &&
-                                               std::ranges::none_of(types().inputs, is_state);
-    const bool is_pure = draft_.instructions[index].may_run_early && !HidesState(*node_);
-    draft_.instructions[index].has_effects = is_async || !(is_pure || OnlyReadsState(*node_));
+    DraftInstruction& instruction = draft_.instructions[index];
+    instruction.op = signature.traits;
+    instruction.may_run_early =
+        !is_async && !signature.is_stateful && std::ranges::none_of(types().inputs, is_state);
+    const bool is_pure = instruction.may_run_early && !signature.traits.hides_state;
+    instruction.has_effects = is_async || !(is_pure || signature.traits.reads_state);
     return index;
   }
 

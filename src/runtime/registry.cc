@@ -28,6 +28,8 @@ struct OpRegistry::Entry {
   std::string text;
   Factory factory = nullptr;
   RunFunction run = nullptr;
+  ShapeFunction shapes = nullptr;
+  VectorCode code;
   std::once_flag parsed;
   Signature signature;
 };
@@ -40,22 +42,34 @@ OpRegistry::OpRegistry() : table_(std::make_unique<Table>()) {}
 OpRegistry::OpRegistry(OpRegistry&&) noexcept = default;
 OpRegistry::~OpRegistry() = default;
 
-OpRegistry::Entry& OpRegistry::AddEntry(std::string_view signature) {
+OpRegistry::Entry& OpRegistry::AddEntry(std::string_view signature, ShapeFunction shapes) {
   const auto [entry, is_new] = table_->entries.try_emplace(std::string(OpName(signature)));
   if (!is_new) throw Internal("op ", entry->first, " is registered twice");
   entry->second.text = signature;
+  entry->second.shapes = shapes;
   return entry->second;
 }
 
-void OpRegistry::Add(std::string_view signature, Factory factory) { AddEntry(signature).factory = factory; }
-void OpRegistry::Add(std::string_view signature, RunFunction run) { AddEntry(signature).run = run; }
-void OpRegistry::Declare(std::string_view signature) { AddEntry(signature); }
+void OpRegistry::Add(std::string_view signature, Factory factory, ShapeFunction shapes, VectorCode code) {
+  Entry& entry = AddEntry(signature, shapes);
+  entry.factory = factory;
+  entry.code = code;
+}
+
+void OpRegistry::Add(std::string_view signature, RunFunction run, ShapeFunction shapes) {
+  AddEntry(signature, shapes).run = run;
+}
+
+void OpRegistry::Declare(std::string_view signature, ShapeFunction shapes) { AddEntry(signature, shapes); }
 
 const Signature* OpRegistry::FindSignature(std::string_view op) const {
   const auto found = table_->entries.find(ToAbsl(op));
   if (found == table_->entries.end()) return nullptr;
   Entry& entry = found->second;
-  std::call_once(entry.parsed, [&] { entry.signature = ParseSignature(entry.text); });
+  std::call_once(entry.parsed, [&] {
+    entry.signature = ParseSignature(entry.text);
+    entry.signature.shape_function = entry.shapes;
+  });
   return &entry.signature;
 }
 
@@ -65,6 +79,11 @@ std::unique_ptr<Kernel> OpRegistry::MakeKernel(const KernelSetup& setup) const {
     if (found->second.run != nullptr) return MakeFunctionKernel(found->second.run);
   }
   throw Unimplemented("Runnel has no kernel for ", setup.op, " in this form");
+}
+
+VectorCode OpRegistry::VectorCodeOf(std::string_view op) const {
+  const auto found = table_->entries.find(ToAbsl(op));
+  return found != table_->entries.end() ? found->second.code : VectorCode();
 }
 
 std::vector<std::string_view> OpRegistry::SignatureTexts() const {

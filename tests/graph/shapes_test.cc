@@ -1,4 +1,5 @@
 #include "graph/shapes/infer.h"
+#include "graph/shapes/rule.h"
 #include "ops/all_ops.h"
 #include "support/program_generator.h"
 

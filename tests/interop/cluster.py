@@ -29,7 +29,7 @@ def signatures():
 
 
 def registered_ops():
-    return [text.removeprefix("stateful ").partition("(")[0] for text in signatures()]
+    return [text.partition("(")[0].split()[-1] for text in signatures()]
 
 
 def free_addresses(count):

@@ -55,8 +55,8 @@ def parse_value(text, kind):
 
 
 def differences(text):
-    head, _, attrs = text.partition(" where ")
-    name = head.removeprefix("stateful ").partition("(")[0]
+    head, _, attrs = text.partition(" => ")[0].partition(" where ")
+    *traits, name = head.partition("(")[0].split()
     stock = op_def_registry.get(name)
     if stock is None:
         # Runnel's own fused ops begin so.
@@ -64,7 +64,7 @@ def differences(text):
     expected = f"{name}({stock_arguments(stock.input_arg)}) -> ({stock_arguments(stock.output_arg)})"
     found = []
     # Runnel may call more ops stateful than stock does, which only keeps them from being folded.
-    if head.removeprefix("stateful ") != expected or (stock.is_stateful and head == expected):
+    if name + head[head.index("(") :] != expected or (stock.is_stateful and "stateful" not in traits):
         found.append(f"{head}\n    should be {'stateful ' * stock.is_stateful}{expected}")
     pattern = r"(\w+): ([\w()]+)(?: = ('[^']*'|\[[^]]*]|[^,]+))?"
     ours = {m[1]: (m[2], parse_value(m[3], m[2])) for m in re.finditer(pattern, attrs)}

@@ -17,7 +17,7 @@ const OpRegistry& BranchOps() {
   static const OpRegistry ops = [] {
     OpRegistry made;
     for (const std::string_view text : AllOps().SignatureTexts()) {
-      if (text.starts_with("stateful _Arg(") || text.starts_with("stateful _Retval(")) made.Declare(text);
+      if (IsOneOf(ParseSignature(text).name, {"_Arg", "_Retval"})) made.Declare(text);
     }
     const auto meet = +[](KernelContext& c) {
       Require(meeting->Attend(), "the branches ran one after another");

@@ -18,9 +18,8 @@ class Rules {
 
   bool Apply() {
     const std::string& op = node_.op;
-    if (IsOneOf(op, {"Neg", "LogicalNot", "Invert", "Conj", "Reciprocal"}))
-      return CancelPair() || InvertComparison();
-    if (IsOneOf(op, {"Abs", "Relu", "Relu6", "Floor", "Ceil", "Round", "Sign"})) return DropRepeat();
+    if (editor_.traits(node_).op.involution) return CancelPair() || InvertComparison();
+    if (editor_.traits(node_).op.idempotent) return DropRepeat();
     if (op == "Transpose") return JoinTransposes();
     if (op == "Reshape") return JoinReshapes();
     if (op == "Cast") return JoinCasts();

@@ -25,13 +25,6 @@ int InputNamed(const Signature& signature, std::initializer_list<std::string_vie
   return found != signature.inputs.end() ? static_cast<int>(found - signature.inputs.begin()) : -1;
 }
 
-bool WritesVariable(const Node& node) {
-  const auto mentions = [&](const char* word) { return node.op.find(word) != std::string::npos; };
-  return node.op.starts_with("Assign") || mentions("Apply") || node.op.starts_with("ResourceScatter") ||
-         mentions("CountUpTo") ||
-         (node.op.starts_with("Scatter") && node.op != "ScatterNd" && node.op != "ScatterNdNonAliasingAdd");
-}
-
 class Replicator {
  public:
   Replicator(Graph& graph, const OpRegistry& ops, const std::vector<bool>& is_shared, int replicas)
@@ -148,11 +141,11 @@ void Parallelize(Editor& editor, const PassOptions& options) {
   editor.Sweep([&](Node& node) {
     const Traits& traits = editor.traits(node);
     const bool holds_state = node.inputs.empty() && !traits.is_pure;
-    is_shared[node.id] = traits.loop_depth == 0 && (holds_state || WritesVariable(node));
+    is_shared[node.id] = traits.loop_depth == 0 && (holds_state || traits.op.updates_state);
     follows_gradient[node.id] =
         IsInScope(node.name, options.run.config.gradient_scope) ||
         std::ranges::any_of(node.inputs, [&](Endpoint input) { return follows_gradient[input.node->id]; });
-    if (!WritesVariable(node) || traits.loop_depth > 0) return;
+    if (!traits.op.updates_state || traits.loop_depth > 0) return;
     // Plain gradient descent applies a sparse gradient with a scatter.
     const bool scatters = follows_gradient[node.id] &&
                           IsOneOf(node.op, {"ScatterSub", "ResourceScatterAdd", "ResourceScatterSub"});

@@ -16,10 +16,8 @@ bool CanMerge(const Editor& editor, const Node& node) {
          (node.op == "Enter" && node.attrs.Bool("is_constant"));
 }
 
-bool Commutes(const Node& node) {
-  return IsOneOf(node.op, {"AddV2", "Mul", "Equal", "NotEqual", "LogicalAnd", "LogicalOr", "BitwiseAnd",
-                           "BitwiseOr", "BitwiseXor"}) ||
-         (node.op == "Add" && node.attrs.Type("T") != DType::kString);
+bool Commutes(const Traits& traits) {
+  return traits.op.commutative && traits.types.outputs[0].dtype != DType::kString;
 }
 
 const Tensor* LargeConstant(Node& node) {
@@ -27,10 +25,10 @@ const Tensor* LargeConstant(Node& node) {
   return value != nullptr && IsPlain(value->dtype()) && value->byte_size() > kKeyBytes ? value : nullptr;
 }
 
-std::string KeyOf(Node& node) {
+std::string KeyOf(Node& node, const Traits& traits) {
   absl::InlinedVector<std::array<int32_t, 2>, 4> edges;
   ForEachEdge(node, [&](Endpoint edge) { edges.push_back({edge.node->id, edge.port}); });
-  std::sort(edges.begin() + (Commutes(node) ? 0 : std::ssize(node.inputs)), edges.end());
+  std::sort(edges.begin() + (Commutes(traits) ? 0 : std::ssize(node.inputs)), edges.end());
   std::string key = Cat(node.op, " ", edges.size(), " ", node.device.size(), " ", node.device);
   key.append(reinterpret_cast<const char*>(edges.data()), edges.size() * sizeof(edges[0]));
   if (const Tensor* large = LargeConstant(node)) {
@@ -49,7 +47,7 @@ void MergeCommonSubgraphs(Editor& editor, const PassOptions& /*options*/) {
   absl::flat_hash_map<std::string, absl::InlinedVector<Node*, 1>> seen;
   editor.Sweep([&](Node& node) {
     if (!CanMerge(editor, node)) return;
-    auto& lookalikes = seen[KeyOf(node)];
+    auto& lookalikes = seen[KeyOf(node, editor.traits(node))];
     const Tensor* large = LargeConstant(node);
     for (Node* other : lookalikes) {
       if (!editor.IsNeeded(*other)) continue;

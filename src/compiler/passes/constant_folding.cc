@@ -75,12 +75,10 @@ class Folder {
 
   bool IsFoldable(const Node& node) const {
     const auto is_data = [](PortType type) { return IsPlain(type.dtype) || type.dtype == DType::kString; };
-    const bool emulates_quantization =
-        node.op.starts_with("FakeQuant") || node.op.starts_with("QuantizeAndDequantize");
     return std::ranges::all_of(node.inputs,
                                [&](Endpoint input) { return editor_.Value(input) != nullptr; }) &&
            std::ranges::all_of(editor_.traits(node).types.outputs, is_data) &&
-           (options_.run.config.folds_fake_quantization || !emulates_quantization);
+           (options_.run.config.folds_fake_quantization || !editor_.traits(node).op.fake_quantization);
   }
 
   // A node that fails is left to fail in a step that reaches it.

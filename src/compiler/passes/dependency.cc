@@ -52,8 +52,9 @@ class Rewiring {
   }
 
   void Await(Node* control) {
-    if (control->op == "_Arg" && editor_.traits(*control).is_free) return;
-    const bool does_no_work = control->op == "NoOp" || control->op == "Const";
+    const Traits& traits = editor_.traits(*control);
+    if (control->op == "_Arg" && traits.is_free) return;
+    const bool does_no_work = control->inputs.empty() && (traits.op.identity || traits.op.constant);
     // One edge between two devices is cheaper than those that it stands for.
     const bool gathers = control->device != node_.device && control->controls.size() > 1;
     if (does_no_work && !gathers && IsWorthSkipping(*control)) {

@@ -21,13 +21,14 @@ Node* ConstantEnter(const Editor& editor, Endpoint value) {
 
 // The loop may not turn at all, or never take the node's branch, so the node must not be able to fail.
 bool CannotFail(const Editor& editor, const Node& node) {
-  if (IsUnaryElementwise(node.op)) return node.op != "Cast" || IsPlain(node.attrs.Type("SrcT"));
-  if (IsOneOf(node.op, {"Shape", "Size", "Rank"})) return true;
+  const OpTraits& op = editor.traits(node).op;
+  if (op.reads_shape) return true;
+  if (op.elementwise && node.inputs.size() == 1) return node.op != "Cast" || IsPlain(node.attrs.Type("SrcT"));
   if (node.inputs.size() != 2) return false;
   const PartialShape& a = editor.ShapeOf(node.inputs[0]);
   const PartialShape& b = editor.ShapeOf(node.inputs[1]);
-  if (IsBinaryElementwise(node.op))
-    return (node.op != "RealDiv" || IsRealFloat(node.attrs.Type("T"))) &&
+  if (op.broadcasts)
+    return (!op.partial || IsRealFloat(node.attrs.Type("T"))) &&
            (BroadcastsInto(a, b) || BroadcastsInto(b, a));
   if (node.op == "MatMul") {
     return a.dims.size() == 2 && b.dims.size() == 2 &&

@@ -49,8 +49,7 @@ class Converter {
     const auto* image_op = std::ranges::find(kImageOps, node.op, &ImageOp::op);
     if (image_op != std::end(kImageOps)) return ConvertImageOp(node, *image_op);
     if (!has_converted_) return;
-    if (IsUnaryElementwise(node.op) || IsBinaryElementwise(node.op) ||
-        IsOneOf(node.op, {"AddN", "ReluGrad", "Relu6Grad"})) {
+    if (editor_.traits(node).op.elementwise) {
       PushThrough(node, node.inputs.size());
     } else if (node.op == "ConcatV2" || node.op == "Pad") {
       PushThrough(node, node.inputs.size() - 1);
@@ -129,7 +128,7 @@ class Converter {
     bool has_converted_input = false;
     for (size_t index = 0; index < images; ++index) {
       const PartialShape& shape = editor_.ShapeOf(node.inputs[index]);
-      const bool broadcasts = IsBinaryElementwise(node.op) && shape.known_rank;
+      const bool broadcasts = editor_.traits(node).op.broadcasts && shape.known_rank;
       const bool is_constant_image = editor_.Value(node.inputs[index]) != nullptr && shape.dims.size() == 4;
       if (Converted(node, index)) {
         has_converted_input = true;

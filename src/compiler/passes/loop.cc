@@ -16,7 +16,7 @@ std::vector<Node*> UnpoppedPushes(const Editor& editor, const Node& stack,
       if (use.input == Use::kControl || !editor.IsNeeded(*use.consumer)) continue;
       if (use.consumer->op == "StackPushV2" && use.input == 0) {
         pushes.push_back(use.consumer);
-      } else if (IsOneOf(use.consumer->op, {"Enter", "Switch", "Identity"})) {
+      } else if (editor.traits(*use.consumer).op.forwards) {
         carriers.push_back(use.consumer);
       } else {
         return {};

@@ -11,13 +11,6 @@ namespace {
 
 constexpr double kHugeSumBytes = 1 << 30;
 
-bool IsCheap(const Node& node) {
-  return IsUnaryElementwise(node.op) || IsBinaryElementwise(node.op) ||
-         node.op.starts_with("FusedBatchNorm") ||
-         IsOneOf(node.op, {"AddN", "BiasAdd", "Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose",
-                           "Tile", "Pad", "Pow", "Select", "SelectV2"});
-}
-
 // Gives the gradient its own copies of forward nodes, so that their results need not be kept until then.
 class Recomputer {
  public:
@@ -46,8 +39,8 @@ class Recomputer {
 
   // The planner reads a shape as soon as its tensor is there.
   bool ReadsLate(const Node& node) const {
-    return InGradient(node) && AlwaysRunsOnce(node) &&
-           !IsOneOf(node.op, {"Shape", "ShapeN", "Size", "Rank", "_Retval"});
+    return InGradient(node) && AlwaysRunsOnce(node) && !editor_.traits(node).op.reads_shape &&
+           node.op != "_Retval";
   }
 
   static bool IsHinted(const Node& node) { return node.attrs.Has("_recompute_hint"); }
@@ -57,7 +50,7 @@ class Recomputer {
     const Traits& traits = editor_.traits(node);
     const bool is_wanted =
         IsHinted(node) ||
-        (config_.recomputing == RewriteConfig::Recomputing::kHintedAndCheap && IsCheap(node));
+        (config_.recomputing == RewriteConfig::Recomputing::kHintedAndCheap && traits.op.cheap);
     return is_wanted && traits.is_pure && !node.inputs.empty() && AlwaysRunsOnce(node) && !InGradient(node) &&
            (IsHinted(node) || !traits.reads_volatile);
   }

@@ -18,12 +18,12 @@ bool CountWithSize(Editor& editor, Node& node) {
 // The tensor whose shape is read may then not be needed at all, or not for so long.
 bool MeasureEarlier(Editor& editor, Node& node) {
   constexpr int kMostHops = 8;
-  if (!IsOneOf(node.op, {"Shape", "Size", "Rank"})) return false;
+  if (!editor.traits(node).op.reads_shape || node.inputs.size() != 1) return false;
   Endpoint source = node.inputs[0];
   for (int hops = 0; hops < kMostHops; ++hops) {
     const Node& producer = *source.node;
     const Traits& traits = editor.traits(producer);
-    if (!IsUnaryElementwise(producer.op) || !traits.is_pure || traits.reads_volatile ||
+    if (!traits.op.elementwise || producer.inputs.size() != 1 || !traits.is_pure || traits.reads_volatile ||
         producer.device != node.device || producer.inputs[0].node->device != node.device ||
         !editor.HasOneUse(producer)) {
       break;

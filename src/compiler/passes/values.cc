@@ -36,22 +36,6 @@ std::vector<int64_t> AxesInOrder(size_t rank) {
   return axes;
 }
 
-bool IsUnaryElementwise(std::string_view op) {
-  return IsOneOf(
-      op,
-      {"Abs",   "Acos",     "Acosh",     "Asin",  "Asinh",  "Atan",       "Atanh",   "Cast",     "Ceil",
-       "Cos",   "Cosh",     "Elu",       "Erf",   "Erfc",   "Exp",        "Expm1",   "Floor",    "IsFinite",
-       "IsInf", "IsNan",    "LeakyRelu", "Log",   "Log1p",  "LogicalNot", "Neg",     "OnesLike", "Reciprocal",
-       "Relu",  "Relu6",    "Rint",      "Round", "Rsqrt",  "Selu",       "Sigmoid", "Sign",     "Sin",
-       "Sinh",  "Softplus", "Softsign",  "Sqrt",  "Square", "Tan",        "Tanh",    "ZerosLike"});
-}
-
-bool IsBinaryElementwise(std::string_view op) {
-  return IsOneOf(
-      op, {"Add", "AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Maximum", "Minimum", "SquaredDifference",
-           "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr"});
-}
-
 bool IsInScope(std::string_view name, std::string_view scope) {
   for (size_t at = name.find(scope); at != std::string_view::npos; at = name.find(scope, at + 1)) {
     if (at == 0 || name[at - 1] == '/') return true;

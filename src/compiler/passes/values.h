@@ -8,7 +8,7 @@
 
 namespace runnel {
 
-// What the passes ask about constants, dtypes and kinds of ops.
+// What the passes ask about constants, dtypes and names.
 
 bool IsInteger(DType dtype);
 bool IsRealFloat(DType dtype);
@@ -22,10 +22,6 @@ Tensor IntTensor(DType dtype, const Shape& shape, const std::vector<int64_t>& va
 
 // 0, 1, 2...
 std::vector<int64_t> AxesInOrder(size_t rank);
-
-// Each element of the result depends only on the same element of the input, or of the broadcast inputs.
-bool IsUnaryElementwise(std::string_view op);
-bool IsBinaryElementwise(std::string_view op);
 
 // Whether `scope` opens the name, or follows a slash in it.
 bool IsInScope(std::string_view name, std::string_view scope);

@@ -3,27 +3,13 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "graph/effects.h"
 
 namespace runnel {
 namespace {
 
-bool RoutesValues(const Node& node) {
-  return IsSwitch(node) || IsOp(node, "Merge") || IsOp(node, "Enter") || IsOp(node, "Exit") ||
-         IsOp(node, "NextIteration") || IsOneOf(node.op, {"LoopCond", "ControlTrigger", "RefSelect"});
-}
-
-bool MayShareInput(const Node& node) {
-  return RoutesValues(node) || IsOneOf(node.op, {"Identity", "IdentityN", "StopGradient", "PreventGradient",
-                                                 "Reshape", "Squeeze", "ExpandDims", "Bitcast", "EnsureShape",
-                                                 "CheckNumerics", "Print", "PlaceholderWithDefault"});
-}
-
 bool IsValue(PortType type) { return !type.is_ref && type.dtype != DType::kResource; }
 
 }  // namespace
-
-bool IsSwitch(const Node& node) { return IsOp(node, "Switch") || node.op == "_SwitchN"; }
 
 bool NeedsAllEdges(const Node& node) {
   return !IsOp(node, "Merge") && node.op != "ControlTrigger" && !IsTransfer(node);
@@ -46,12 +32,13 @@ void DescribeAlone(const Node& node, const SignatureSource& ops, Traits& traits)
     traits = {.has_effect = true};
     return;
   }
+  traits.op = signature->traits;
   const bool has_only_values =
       std::ranges::all_of(traits.types.inputs, IsValue) && std::ranges::all_of(traits.types.outputs, IsValue);
-  traits.is_pure = !signature->is_stateful && !RoutesValues(node) && !HidesState(node) &&
+  traits.is_pure = !signature->is_stateful && !traits.op.routes && !traits.op.hides_state &&
                    (has_only_values || node.op == "Identity") &&
-                   (!traits.types.outputs.empty() || node.op == "NoOp");
-  traits.has_effect = !traits.is_pure && !RoutesValues(node) && !OnlyReadsState(node);
+                   (!traits.types.outputs.empty() || traits.op.identity);
+  traits.has_effect = !traits.is_pure && !traits.op.routes && !traits.op.reads_state;
 }
 
 void DescribeInGraph(Node& node, const GraphTraits& graph, TraitsOf traits_of, Traits& traits) {
@@ -86,7 +73,7 @@ void DescribeInGraph(Node& node, const GraphTraits& graph, TraitsOf traits_of, T
     if (traits.is_pure) traits.frame_anchor = source.frame_anchor;
   });
   traits.loop_depth += IsOp(node, "Enter") ? 1 : IsOp(node, "Exit") ? -1 : 0;
-  traits.is_volatile = !traits.is_known || (traits.reads_volatile && MayShareInput(node)) ||
+  traits.is_volatile = !traits.is_known || (traits.reads_volatile && traits.op.shares_input) ||
                        std::ranges::any_of(traits.types.outputs, &PortType::is_ref);
 }
 

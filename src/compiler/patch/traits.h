@@ -1,5 +1,9 @@
 #pragma once
 
+// What a rewrite must respect of each node: whether it is pure, whether it may be dead, and what it is
+// ordered after. It follows from the op's own traits, the node's types and its ancestors, and errs on the
+// safe side.
+
 #include <absl/functional/function_ref.h>
 
 #include "graph/check.h"
@@ -15,17 +19,17 @@ void ForEachEdge(const Node& node, const Visit& visit) {
   for (Node* control : node.controls) visit(Endpoint{control, kControlPort});
 }
 
-// What the optimiser must respect of a node.
 struct Traits {
   // These follow from the node alone. An unknown or malformed node has no types, and is left as it is.
   NodeTypes types;
+  OpTraits op;
   bool is_known = false;
   // Its outputs depend on its inputs alone, and running it has no other purpose.
   bool is_pure = false;
   bool has_effect = false;
 
   // These also follow from its ancestors.
-  // It and they are pure or feeds, so it is never dead and nothing is ordered through it.
+  // The node and all its ancestors are pure or feeds, so it is never dead and nothing is ordered through it.
   bool is_free = false;
   bool follows_effect = false;
   bool may_be_dead = false;
@@ -33,7 +37,7 @@ struct Traits {
   bool is_volatile = false;
   bool reads_volatile = false;
   int loop_depth = 0;  // Of its outputs.
-  // It or an ancestor: a control edge from this puts a constant in the frame of the node's outputs.
+  // The node or an ancestor, from which a control edge puts a constant in the frame of the node's outputs.
   Node* frame_anchor = nullptr;
 };
 
@@ -52,8 +56,6 @@ void DescribeAlone(const Node& node, const SignatureSource& ops, Traits& traits)
 // Sets the second, and makes a node unknown whose inputs do not fit it.
 void DescribeInGraph(Node& node, const GraphTraits& graph, TraitsOf traits_of, Traits& traits);
 
-// A node with several outputs, of which only one is live.
-bool IsSwitch(const Node& node);
 // Whether the node runs only once all its edges have arrived, and is dead if any of them is.
 bool NeedsAllEdges(const Node& node);
 

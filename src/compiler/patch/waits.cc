@@ -34,7 +34,7 @@ class Unfolding {
       std::vector<Endpoint> inner;
       ForEachEdge(node, [&](Endpoint further) { Add(further, is_unread, inner); });
       RemoveRepeats(inner);
-      const bool does_no_work = IsOneOf(node.op, {"Const", "Identity", "NoOp"});
+      const bool does_no_work = traits.op.constant || traits.op.identity;
       if (is_unread || inner.size() <= (does_no_work ? kMostInheritedWaits : 1)) {
         waits.insert(waits.end(), inner.begin(), inner.end());
         return;

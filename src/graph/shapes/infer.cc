@@ -34,11 +34,6 @@ PartialShape Either(PartialShape a, const PartialShape& b) {
 
 bool ComesRoundLoop(Endpoint value) { return IsOp(*value.node, "NextIteration"); }
 
-bool RestsOnDeclaration(const Node& node) {
-  return node.op.starts_with("Placeholder") ||
-         (node.inputs.empty() && node.op.find("Var") != std::string::npos);
-}
-
 // The symbols are the same in each pass, or loops would never settle.
 void NameUnknownSizes(const Node& node, NodeFacts& outputs) {
   constexpr int64_t kMostPorts = 1 << 16;
@@ -113,7 +108,7 @@ NodeFacts ShapeInference::Infer(const Node& node) const {
     if (node.op == "_Arg") {
       const auto index = static_cast<size_t>(node.attrs.Int("index"));
       if (index < assumptions_.arguments.size()) c.outputs[0].shape = Declared(assumptions_.arguments[index]);
-    } else if (assumptions_.trusts_declarations || !RestsOnDeclaration(node)) {
+    } else if (assumptions_.trusts_declarations || !signature->traits.declares_shape) {
       AllRules().Apply(c);
     }
   } catch (const NotKnown&) {

@@ -1,7 +1,10 @@
 #pragma once
 
+// Shape inference: what is known of each tensor before a step runs. It applies the ops' own rules (rule.h) in
+// topological order, and repeats that until loops settle. It never throws for a bad node, and every fact
+// holds in every step that succeeds.
+
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -31,8 +34,8 @@ struct ShapeAssumptions {
   bool trusts_declarations = true;
 };
 
-// The facts of a lowered graph, which hold in every step that succeeds. Nothing is known of what a malformed
-// or unknown node gives. Rewrites that keep every value, and every id, keep the facts true.
+// The facts of a lowered graph. Nothing is known of what a malformed or unknown node gives. Rewrites that
+// keep every value, and every id, keep the facts true.
 class ShapeInference {
  public:
   ShapeInference(const Graph& graph, const SignatureSource& ops, ShapeAssumptions assumptions);
@@ -59,7 +62,5 @@ class ShapeInference {
 // By node id and port, with -1 in place of each symbol among the sizes.
 std::vector<std::vector<TensorFacts>> InferShapes(const Graph& graph, const SignatureSource& ops,
                                                   const std::vector<PartialShape>& arguments = {});
-
-bool HasShapeRule(std::string_view op);
 
 }  // namespace runnel

@@ -88,6 +88,8 @@ class ShapeRules {
 // Sets every output that the formula can tell.
 void ApplyFormula(std::string_view formula, ShapeContext& c);
 
+bool HasShapeRule(std::string_view op);
+
 void AddArrayRules(ShapeRules& rules);
 void AddDataRules(ShapeRules& rules);
 void AddInputRules(ShapeRules& rules);

@@ -131,7 +131,8 @@ Tensor Padded(const Tensor& x, const Margins& margins, const Tensor& value) {
 }
 
 void AddPadOps(OpRegistry& ops) {
-  ops.Add("Pad(input: T, paddings: Tpaddings) -> (output: T) where T: type, Tpaddings: type = int32", Pad);
+  ops.Add("cheap Pad(input: T, paddings: Tpaddings) -> (output: T) where T: type, Tpaddings: type = int32",
+          Pad);
   ops.Add(
       "PadV2(input: T, paddings: Tpaddings, constant_values: T) -> (output: T) "
       "where T: type, Tpaddings: type = int32",

@@ -132,7 +132,7 @@ void Roll(KernelContext& c) {
 }  // namespace
 
 void AddReorderOps(OpRegistry& ops) {
-  ops.Add("Transpose(x: T, perm: Tperm) -> (y: T) where T: type, Tperm: type = int32",
+  ops.Add("cheap Transpose(x: T, perm: Tperm) -> (y: T) where T: type, Tperm: type = int32",
           [](KernelContext& c) { c.SetOutput(0, TransposeInput(c)); });
   ops.Add("ConjugateTranspose(x: T, perm: Tperm) -> (y: T) where T: type, Tperm: type = int32",
           ConjugateTranspose);

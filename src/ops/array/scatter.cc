@@ -176,7 +176,7 @@ void AddScatterOps(OpRegistry& ops) {
       "ScatterNdNonAliasingAdd(input: T, indices: Tindices, updates: T) -> (output: T) "
       "where T: type, Tindices: type, bad_indices_policy: string = ''");
   for (const char* kind : {"Update", "Add", "Sub"}) {
-    ops.Add<Inplace>(Cat("Inplace", kind, "(x: T, i: int32, v: T) -> (y: T) where T: type"));
+    ops.Add<Inplace>(Cat("writes_input Inplace", kind, "(x: T, i: int32, v: T) -> (y: T) where T: type"));
   }
   ops.Add(
       "DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions * T) "

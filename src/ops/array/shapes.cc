@@ -149,16 +149,22 @@ Shape RequestedShape(const Shape& input, const Tensor& sizes) {
 }
 
 void AddShapeOps(OpRegistry& ops) {
-  ops.Add("Shape(input: T) -> (output: out_type) where T: type, out_type: type = int32", ShapesOfInputs);
-  ops.Add("ShapeN(input: N * T) -> (output: N * out_type) where N: int, T: type, out_type: type = int32",
+  ops.Add("reads_shape Shape(input: T) -> (output: out_type) where T: type, out_type: type = int32",
           ShapesOfInputs);
-  ops.Add("Size(input: T) -> (output: out_type) where T: type, out_type: type = int32", Size);
-  ops.Add("Rank(input: T) -> (output: int32) where T: type", Rank);
-  ops.Add("Reshape(tensor: T, shape: Tshape) -> (output: T) where T: type, Tshape: type = int32", Reshape);
-  ops.Add("ExpandDims(input: T, dim: Tdim) -> (output: T) where T: type, Tdim: type = int32", ExpandDims);
-  ops.Add<Squeeze>("Squeeze(input: T) -> (output: T) where T: type, squeeze_dims: list(int) = []");
-  ops.Add<EnsureShape>("EnsureShape(input: T) -> (output: T) where shape: shape, T: type");
-  ops.Add("Bitcast(input: T) -> (output: type) where T: type, type: type", Bitcast);
+  ops.Add(
+      "reads_shape ShapeN(input: N * T) -> (output: N * out_type) where N: int, T: type, out_type: type = "
+      "int32",
+      ShapesOfInputs);
+  ops.Add("reads_shape Size(input: T) -> (output: out_type) where T: type, out_type: type = int32", Size);
+  ops.Add("reads_shape Rank(input: T) -> (output: int32) where T: type", Rank);
+  ops.Add("reshapes Reshape(tensor: T, shape: Tshape) -> (output: T) where T: type, Tshape: type = int32",
+          Reshape);
+  ops.Add("reshapes ExpandDims(input: T, dim: Tdim) -> (output: T) where T: type, Tdim: type = int32",
+          ExpandDims);
+  ops.Add<Squeeze>("reshapes Squeeze(input: T) -> (output: T) where T: type, squeeze_dims: list(int) = []");
+  ops.Add<EnsureShape>(
+      "shares_input hides_state EnsureShape(input: T) -> (output: T) where shape: shape, T: type");
+  ops.Add("shares_input Bitcast(input: T) -> (output: type) where T: type, type: type", Bitcast);
   ops.Add("BroadcastArgs(s0: T, s1: T) -> (r0: T) where T: type = int32", BroadcastArgs);
   ops.Add("BroadcastGradientArgs(s0: T, s1: T) -> (r0: T, r1: T) where T: type = int32",
           BroadcastGradientArgs);

@@ -192,8 +192,9 @@ void AddCollectiveOps(OpRegistry& ops) {
   constexpr std::string_view kHints = "communication_hint: string = 'auto', timeout_seconds: float = 0";
   constexpr std::string_view kKeys = "group_size: int32, group_key: int32, instance_key: int32";
   const auto add_first = [&](std::string_view head, std::string_view attrs, OpRegistry::Factory make) {
-    ops.Add(Cat("stateful Collective", head, " -> (data: T) where T: type, group_size: int, group_key: int, ",
-                "instance_key: int, ", attrs, ", ", kHints),
+    ops.Add(Cat("stateful collective Collective", head,
+                " -> (data: T) where T: type, group_size: int, group_key: int, ", "instance_key: int, ",
+                attrs, ", ", kHints),
             make);
   };
   add_first("Reduce(input: T)",
@@ -204,7 +205,7 @@ void AddCollectiveOps(OpRegistry& ops) {
   add_first("BcastRecv()", "shape: shape", MakeCollective<Kind::kBroadcast>);
 
   const auto add_second = [&](std::string_view name, bool reduces, OpRegistry::Factory make) {
-    ops.Add(Cat("stateful Collective", name, "V2(input: T, ", kKeys,
+    ops.Add(Cat("stateful collective Collective", name, "V2(input: T, ", kKeys,
                 ", ordering_token: Nordering_token * resource) -> (data: T) where T: type, ",
                 reduces ? "merge_op: string, final_op: string, " : "", kHints,
                 ", is_stateless: bool = false, Nordering_token: int = 0",
@@ -215,9 +216,10 @@ void AddCollectiveOps(OpRegistry& ops) {
   add_second("ReduceScatter", true, MakeCollective<Kind::kReduceScatter>);
   add_second("Gather", false, MakeCollective<Kind::kGather>);
   add_second("AllToAll", false, MakeCollective<Kind::kAllToAll>);
-  ops.Add(Cat("stateful CollectiveBcastSendV2(input: T, ", kKeys, ") -> (data: T) where T: type, ", kHints),
+  ops.Add(Cat("stateful collective CollectiveBcastSendV2(input: T, ", kKeys, ") -> (data: T) where T: type, ",
+              kHints),
           MakeCollective<Kind::kBroadcast>);
-  ops.Add(Cat("stateful CollectiveBcastRecvV2(", kKeys,
+  ops.Add(Cat("stateful collective CollectiveBcastRecvV2(", kKeys,
               ", shape: Tshape) -> (data: T) where T: type, Tshape: type = int32, ", kHints),
           MakeCollective<Kind::kBroadcast>);
   ops.Add(
@@ -228,12 +230,14 @@ void AddCollectiveOps(OpRegistry& ops) {
   constexpr std::string_view kThird =
       "V3(input: T, communicator: resource, group_assignment: int32) -> (data: T) where T: type, ";
   ops.Add<InitializeCommunicator>(
-      Cat("stateful CollectiveInitializeCommunicator(group_key: int32, rank: int32, group_size: int32) -> "
+      Cat("stateful collective CollectiveInitializeCommunicator(group_key: int32, rank: int32, group_size: "
+          "int32) -> "
           "(communicator: resource) where ",
           kHints));
-  ops.Add(Cat("stateful CollectiveReduce", kThird, "reduction: string, timeout_seconds: float = 0"),
-          MakeCollective<Kind::kAllReduce>);
-  ops.Add(Cat("stateful CollectiveAllToAll", kThird, "timeout_seconds: float = 0"),
+  ops.Add(
+      Cat("stateful collective CollectiveReduce", kThird, "reduction: string, timeout_seconds: float = 0"),
+      MakeCollective<Kind::kAllReduce>);
+  ops.Add(Cat("stateful collective CollectiveAllToAll", kThird, "timeout_seconds: float = 0"),
           MakeCollective<Kind::kAllToAll>);
 }
 

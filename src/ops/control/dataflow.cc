@@ -44,46 +44,55 @@ std::unique_ptr<Kernel> MakeListConversion(const KernelSetup& setup) {
 
 void AddDataflowOps(OpRegistry& ops) {
   for (const char* signature : {
-           "Const() -> (output: dtype) where value: tensor, dtype: type",
-           "HostConst() -> (output: dtype) where value: tensor, dtype: type",
-           "NoOp() -> ()",
-           "ControlTrigger() -> ()",
-           "IdentityN(input: T) -> (output: T) where T: list(type)",
-           "StopGradient(input: T) -> (output: T) where T: type",
-           "PreventGradient(input: T) -> (output: T) where T: type, message: string = ''",
-           "LoopCond(input: bool) -> (output: bool)",
-           "_SwitchN(data: T, output_index: int32) -> (outputs: num_outs * T) where num_outs: int, T: type",
-           "stateful _Arg() -> (output: T) where T: type, index: int",
-           "stateful _Retval(input: T) -> () where T: type, index: int",
+           "constant Const() -> (output: dtype) where value: tensor, dtype: type",
+           "constant HostConst() -> (output: dtype) where value: tensor, dtype: type",
+           "identity NoOp() -> ()",
+           "routes ControlTrigger() -> ()",
+           "identity IdentityN(input: T) -> (output: T) where T: list(type)",
+           "identity forwards StopGradient(input: T) -> (output: T) where T: type",
+           "identity forwards PreventGradient(input: T) -> (output: T) where T: type, message: string = ''",
+           "identity routes LoopCond(input: bool) -> (output: bool)",
+           "forwards routes _SwitchN(data: T, output_index: int32) -> (outputs: num_outs * T) where "
+           "num_outs: int, T: type",
+           "stateful reads_state _Arg() -> (output: T) where T: type, index: int",
+           "stateful transient _Retval(input: T) -> () where T: type, index: int",
        }) {
     ops.Declare(signature);
   }
   for (const bool is_ref : {false, true}) {
     const char* twin = is_ref ? "Ref" : "";
     const char* ref = is_ref ? "ref " : "";
-    ops.Declare(Cat(twin, "Identity(input: ", ref, "T) -> (output: ", ref, "T) where T: type"));
-    ops.Declare(Cat(twin, "Switch(data: ", ref, "T, pred: bool) -> (output_false: ", ref,
-                    "T, output_true: ", ref, "T) where T: type"));
-    ops.Declare(Cat(twin, "Merge(inputs: ", ref, "N * T) -> (output: ", ref,
+    ops.Declare(Cat("identity forwards ", is_ref ? "reads_state " : "", twin, "Identity(input: ", ref,
+                    "T) -> (output: ", ref, "T) where T: type"));
+    ops.Declare(Cat("forwards routes transient ", twin, "Switch(data: ", ref,
+                    "T, pred: bool) -> (output_false: ", ref, "T, output_true: ", ref, "T) where T: type"));
+    ops.Declare(Cat("routes ", twin, "Merge(inputs: ", ref, "N * T) -> (output: ", ref,
                     "T, value_index: int32) where T: type, N: int"));
     const std::string through = Cat("(data: ", ref, "T) -> (output: ", ref, "T) where T: type");
-    ops.Declare(Cat(twin, "Enter", through,
+    ops.Declare(Cat("forwards routes transient ", twin, "Enter", through,
                     ", frame_name: string, is_constant: bool = false, parallel_iterations: int = 10"));
-    ops.Declare(Cat(twin, "Exit", through));
-    ops.Declare(Cat(twin, "NextIteration", through));
+    ops.Declare(Cat("routes ", twin, "Exit", through));
+    ops.Declare(Cat("routes ", twin, "NextIteration", through));
   }
-  ops.Add("RefSelect(index: int32, inputs: ref N * T) -> (output: ref T) where T: type, N: int", RefSelect);
-  ops.Add<Unfed>("Placeholder() -> (output: dtype) where dtype: type, shape: shape = unknown");
-  ops.Add<Unfed>("PlaceholderV2() -> (output: dtype) where dtype: type, shape: shape");
-  ops.Add("PlaceholderWithDefault(input: dtype) -> (output: dtype) where dtype: type, shape: shape", Forward);
-  ops.Add("DebugGradientIdentity(input: T) -> (output: T) where T: type", Forward);
-  ops.Add("DebugGradientRefIdentity(input: ref T) -> (output: ref T) where T: type", Forward);
-  ops.Add("stateful GuaranteeConst(input: T) -> (output: T) where T: type", Forward);
+  ops.Add("routes RefSelect(index: int32, inputs: ref N * T) -> (output: ref T) where T: type, N: int",
+          RefSelect);
+  ops.Add<Unfed>(
+      "placeholder hides_state Placeholder() -> (output: dtype) where dtype: type, shape: shape = unknown");
+  ops.Add<Unfed>(
+      "placeholder hides_state PlaceholderV2() -> (output: dtype) where dtype: type, shape: shape");
+  ops.Declare(
+      "identity placeholder PlaceholderWithDefault(input: dtype) -> (output: dtype) where dtype: type, "
+      "shape: shape");
+  ops.Add("shares_input DebugGradientIdentity(input: T) -> (output: T) where T: type", Forward);
+  ops.Add("shares_input DebugGradientRefIdentity(input: ref T) -> (output: ref T) where T: type", Forward);
+  ops.Add("stateful shares_input transient GuaranteeConst(input: T) -> (output: T) where T: type", Forward);
   ops.Add("Snapshot(input: T) -> (output: T) where T: type", Snapshot);
-  ops.Add("stateful DeepCopy(x: T) -> (y: T) where T: type", Snapshot);
-  ops.Add("_ArrayToList(input: N * T) -> (output: out_types) where T: type, N: int, out_types: list(type)",
-          MakeListConversion);
-  ops.Add("_ListToArray(input: Tin) -> (output: N * T) where Tin: list(type), T: type, N: int",
+  ops.Add("stateful transient DeepCopy(x: T) -> (y: T) where T: type", Snapshot);
+  ops.Add(
+      "shares_input _ArrayToList(input: N * T) -> (output: out_types) where T: type, N: int, out_types: "
+      "list(type)",
+      MakeListConversion);
+  ops.Add("shares_input _ListToArray(input: Tin) -> (output: N * T) where Tin: list(type), T: type, N: int",
           MakeListConversion);
 }
 

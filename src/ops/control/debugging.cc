@@ -91,12 +91,15 @@ void Timestamp(KernelContext& c) {
 }  // namespace
 
 void AddDebuggingOps(OpRegistry& ops) {
-  ops.Add<Assert>("stateful Assert(condition: bool, data: T) -> () where T: list(type), summarize: int = 3");
+  ops.Add<Assert>(
+      "stateful transient Assert(condition: bool, data: T) -> () where T: list(type), summarize: int = 3");
   ops.Add<Print>(
-      "stateful Print(input: T, data: U) -> (output: T) where T: type, U: list(type), message: string = '', "
+      "stateful shares_input transient Print(input: T, data: U) -> (output: T) where T: type, U: list(type), "
+      "message: string = '', "
       "first_n: int = -1, summarize: int = 3");
   ops.Add<PrintV2>(
-      "stateful PrintV2(input: string) -> () where output_stream: string = 'stderr', end: string = '\n'");
+      "stateful transient PrintV2(input: string) -> () where output_stream: string = 'stderr', end: string = "
+      "'\n'");
   ops.Add("stateful Timestamp() -> (ts: double)", Timestamp);
 }
 

@@ -178,9 +178,9 @@ void AddFunctionOps(OpRegistry& ops) {
   constexpr std::string_view kCall =
       "PartitionedCall(args: Tin) -> (output: Tout) where Tin: list(type), Tout: list(type), f: func, "
       "config: string = '', config_proto: string = '', executor_type: string = ''";
-  ops.Add<Call>(kCall);
+  ops.Add<Call>(Cat("hides_state ", kCall));
   ops.Add<Call>(Cat("stateful Stateful", kCall));
-  for (const char* kind : {"stateful ", "Stateless"}) {
+  for (const char* kind : {"stateful ", "hides_state Stateless"}) {
     ops.Declare(
         Cat(kind,
             "If(cond: Tcond, input: Tin) -> (output: Tout) where Tcond: type, Tin: list(type), "
@@ -197,7 +197,8 @@ void AddFunctionOps(OpRegistry& ops) {
       "list(type), "
       "f: func");
   ops.Add<For>(
-      "For(start: int32, limit: int32, delta: int32, input: T) -> (output: T) where T: list(type), body: "
+      "hides_state For(start: int32, limit: int32, delta: int32, input: T) -> (output: T) where T: "
+      "list(type), body: "
       "func");
   ops.Add<DeviceIndex>("stateful DeviceIndex() -> (index: int32) where device_names: list(string)");
   ops.Add<ToBool>("ToBool(input: T) -> (output: bool) where T: type");

@@ -1,7 +1,5 @@
 #include "ops/fused/row_step.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 #include <array>
 
@@ -9,73 +7,29 @@
 #include "base/parallel.h"
 #include "kernels/broadcast.h"
 #include "kernels/dnn/softmax.h"
+#include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
 
 using Kind = RowStep::Kind;
-using Steps = absl::flat_hash_map<std::string, RowStep>;
-using enum VectorUnary;
-using Binary = VectorBinary;
 
-constexpr std::pair<std::string_view, VectorUnary> kUnaryOps[] = {
-    {"Abs", kAbs},         {"Neg", kNeg},          {"Square", kSquare},
-    {"Sqrt", kSqrt},       {"Rsqrt", kRsqrt},      {"Reciprocal", kReciprocal},
-    {"Floor", kFloor},     {"Ceil", kCeil},        {"Round", kRound},
-    {"Relu", kRelu},       {"Relu6", kRelu6},      {"Softsign", kSoftsign},
-    {"Sign", kSign},       {"Exp", kExp},          {"Expm1", kExpm1},
-    {"Atan", kAtan},       {"Log", kLog},          {"Log1p", kLog1p},
-    {"Sin", kSin},         {"Cos", kCos},          {"Tanh", kTanh},
-    {"Sigmoid", kSigmoid}, {"Erf", kErf},          {"Erfc", kErfc},
-    {"Elu", kElu},         {"Softplus", kSoftplus}};
+RowStep ReductionStep(Kind kind, Reduction how) {
+  return {.kind = kind, .element_ns = kVectorElementNs / 2, .reducer = FindReducer(how, DType::kFloat)};
+}
 
-constexpr std::pair<std::string_view, VectorBinary> kBinaryOps[] = {
-    {"Add", Binary::kAdd},
-    {"AddV2", Binary::kAdd},
-    {"BiasAdd", Binary::kAdd},
-    {"Sub", Binary::kSub},
-    {"Mul", Binary::kMul},
-    {"Div", Binary::kDiv},
-    {"RealDiv", Binary::kDiv},
-    {"Maximum", Binary::kMaximum},
-    {"Minimum", Binary::kMinimum},
-    {"SquaredDifference", Binary::kSquaredDifference},
-    {"Pow", Binary::kPow},
-    {"DivNoNan", Binary::kDivNoNan},
-    {"MulNoNan", Binary::kMulNoNan},
-    {"ReluGrad", Binary::kReluGrad},
-    {"Relu6Grad", Binary::kRelu6Grad},
-    {"TanhGrad", Binary::kTanhGrad},
-    {"SigmoidGrad", Binary::kSigmoidGrad},
-    {"EluGrad", Binary::kEluGrad},
-    {"SqrtGrad", Binary::kSqrtGrad},
-    {"RsqrtGrad", Binary::kRsqrtGrad}};
-
-Steps MakeSteps() {
-  Steps steps;
-  if (FindVectorLoop(Binary::kAdd, DType::kFloat) == nullptr) return steps;
-  for (const auto& [op, function] : kUnaryOps) {
-    steps[std::string(op)] = {Kind::kUnary, kVectorElementNs * (function >= kExp ? 3 : 0.5),
-                              FindVectorLoop(function, DType::kFloat)};
-  }
-  for (const auto& [op, function] : kBinaryOps) {
-    const Kind kind = op == "BiasAdd"        ? Kind::kBiasAdd
-                      : op.ends_with("Grad") ? Kind::kGradient
-                                             : Kind::kBinary;
-    steps[std::string(op)] = {kind, kVectorElementNs / 2, nullptr, FindVectorLoop(function, DType::kFloat)};
-  }
-  const auto reduction = [](Kind kind, Reduction how) {
-    return RowStep{
-        .kind = kind, .element_ns = kVectorElementNs / 2, .reducer = FindReducer(how, DType::kFloat)};
-  };
-  steps["Sum"] = reduction(Kind::kReduce, Reduction::kSum);
-  steps["Max"] = reduction(Kind::kReduce, Reduction::kMax);
-  steps["Min"] = reduction(Kind::kReduce, Reduction::kMin);
-  steps["Mean"] = reduction(Kind::kMean, Reduction::kSum);
-  steps["Softmax"] = {Kind::kSoftmax, 3 * kVectorElementNs};
-  steps["LogSoftmax"] = {Kind::kLogSoftmax, 3 * kVectorElementNs};
-  steps["Split"] = {Kind::kSplit, kVectorElementNs / 2};
-  return steps;
+// Any elementwise op from floats to floats that has vector code is a step.
+std::optional<RowStep> ElementwiseStep(std::string_view op) {
+  const VectorCode code = AllOps().VectorCodeOf(op);
+  const UnaryLoop unary = FindVectorLoop(code.unary, DType::kFloat);
+  const BinaryLoop binary = FindVectorLoop(code.binary, DType::kFloat);
+  if (unary == nullptr && binary == nullptr) return std::nullopt;
+  const Signature& signature = *AllOps().FindSignature(op);
+  if (signature.outputs[0].type_attr != "T") return std::nullopt;
+  if (unary != nullptr)
+    return RowStep{Kind::kUnary, kVectorElementNs * (code.unary >= VectorUnary::kExp ? 3 : 0.5), unary};
+  return RowStep{signature.traits.broadcasts ? Kind::kBinary : Kind::kGradient, kVectorElementNs / 2, nullptr,
+                 binary};
 }
 
 void DivideBy(int64_t count, float* sums, int64_t rows) {
@@ -85,9 +39,17 @@ void DivideBy(int64_t count, float* sums, int64_t rows) {
 }  // namespace
 
 std::optional<RowStep> RowStep::For(std::string_view op) {
-  static const Steps& steps = *new Steps(MakeSteps());
-  const auto found = steps.find(std::string(op));
-  return found != steps.end() ? std::optional(found->second) : std::nullopt;
+  const BinaryLoop add = FindVectorLoop(VectorBinary::kAdd, DType::kFloat);
+  if (add == nullptr) return std::nullopt;
+  if (op == "BiasAdd") return RowStep{Kind::kBiasAdd, kVectorElementNs / 2, nullptr, add};
+  if (op == "Sum") return ReductionStep(Kind::kReduce, Reduction::kSum);
+  if (op == "Max") return ReductionStep(Kind::kReduce, Reduction::kMax);
+  if (op == "Min") return ReductionStep(Kind::kReduce, Reduction::kMin);
+  if (op == "Mean") return ReductionStep(Kind::kMean, Reduction::kSum);
+  if (op == "Softmax") return RowStep{Kind::kSoftmax, 3 * kVectorElementNs};
+  if (op == "LogSoftmax") return RowStep{Kind::kLogSoftmax, 3 * kVectorElementNs};
+  if (op == "Split") return RowStep{Kind::kSplit, kVectorElementNs / 2};
+  return ElementwiseStep(op);
 }
 
 Shape RowStep::ResultShape(const Shape& a, const Shape& b) const {

@@ -102,7 +102,8 @@ void AddCheckpointOps(OpRegistry& ops) {
       "where T: list(type)",
       SaveV1<true>);
   ops.Add(
-      "stateful SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: dtypes) "
+      "stateful transient SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: "
+      "dtypes) "
       "-> () where dtypes: list(type)",
       SaveV2);
   ops.Add(
@@ -118,7 +119,7 @@ void AddCheckpointOps(OpRegistry& ops) {
       "where dt: type, preferred_shard: int = -1",
       Restore);
   ops.Add<MergeV2Checkpoints>(
-      "stateful MergeV2Checkpoints(checkpoint_prefixes: string, destination_prefix: string) -> () "
+      "stateful transient MergeV2Checkpoints(checkpoint_prefixes: string, destination_prefix: string) -> () "
       "where delete_old_dirs: bool = true, allow_missing_files: bool = false");
   ops.Add("ShardedFilename(basename: string, shard: int32, num_shards: int32) -> (filename: string)",
           ShardedFilename);

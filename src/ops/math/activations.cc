@@ -62,9 +62,9 @@ class LeakyReluGrad : public Kernel {
 
 void AddForward(OpRegistry& ops) {
   using enum VectorUnary;
-  AddUnary<RealTypes, kRelu>(ops, "Relu(features: T) -> (activations: T) where T: type",
+  AddUnary<RealTypes, kRelu>(ops, "idempotent Relu(features: T) -> (activations: T) where T: type",
                              []<class T>(T x) { return kLarger(x, T(0)); });
-  AddUnary<RealTypes, kRelu6>(ops, "Relu6(features: T) -> (activations: T) where T: type",
+  AddUnary<RealTypes, kRelu6>(ops, "idempotent Relu6(features: T) -> (activations: T) where T: type",
                               []<class T>(T x) { return kSmaller(kLarger(x, T(0)), T(6)); });
   AddUnary<FloatTypes, kElu>(ops, "Elu(features: T) -> (activations: T) where T: type",
                              [](auto x) { return x < 0 ? std::expm1(x) : x; });
@@ -76,10 +76,10 @@ void AddForward(OpRegistry& ops) {
       []<class T>(T x) { return kLarger(x, T(0)) + std::log1p(std::exp(-std::abs(x))); });
   AddUnary<FloatTypes, kSoftsign>(ops, "Softsign(features: T) -> (activations: T) where T: type",
                                   [](auto x) { return x / (1 + std::abs(x)); });
-  AddUnary<FloatAndComplexTypes, kSigmoid>(ops, "Sigmoid(x: T) -> (y: T) where T: type", kLogistic);
-  AddUnary<FloatAndComplexTypes, kTanh>(ops, "Tanh(x: T) -> (y: T) where T: type",
-                                        [](auto x) { return std::tanh(x); });
-  ops.Add<LeakyRelu>("LeakyRelu(features: T) -> (activations: T) where alpha: float = 0.2, T: type = float");
+  AddUnary<FloatAndComplexTypes, kSigmoid>(ops, "Sigmoid", kLogistic);
+  AddUnary<FloatAndComplexTypes, kTanh>(ops, "Tanh", [](auto x) { return std::tanh(x); });
+  ops.Add<LeakyRelu>(
+      "elementwise LeakyRelu(features: T) -> (activations: T) where alpha: float = 0.2, T: type = float");
 }
 
 void AddGradientsOfInputs(OpRegistry& ops) {
@@ -94,7 +94,8 @@ void AddGradientsOfInputs(OpRegistry& ops) {
   AddGradient<FloatTypes>(ops, "SoftsignGrad(gradients: T, features: T) -> (backprops: T) where T: type",
                           [](auto dy, auto x) { return dy / ((1 + std::abs(x)) * (1 + std::abs(x))); });
   ops.Add<LeakyReluGrad>(
-      "LeakyReluGrad(gradients: T, features: T) -> (backprops: T) where alpha: float = 0.2, T: type = float");
+      "elementwise LeakyReluGrad(gradients: T, features: T) -> (backprops: T) where alpha: float = 0.2, T: "
+      "type = float");
 }
 
 void AddGradientsOfOutputs(OpRegistry& ops) {

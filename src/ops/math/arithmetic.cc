@@ -77,7 +77,7 @@ std::unique_ptr<Kernel> MakeWholeQuotient(const KernelSetup& setup) {
   const DType dtype = setup.input_types[0].dtype;
   const BinaryLoop loop =
       Dispatch<RealTypes>(dtype, []<class T>() -> BinaryLoop { return &WholeQuotientLoop<T, Function>; });
-  return MakeBinaryKernel(setup, {loop, dtype, dtype}, kVector, ShapeRule::kBroadcast);
+  return MakeBinaryKernel(setup, {loop, dtype, dtype}, kVector, Broadcasting::kBroadcast);
 }
 
 template <class T>
@@ -86,59 +86,49 @@ T ShiftCount(T count) {
 }
 
 void AddDivisions(OpRegistry& ops) {
-  AddBinary<NumericTypes, kDiv>(ops, "Div(x: T, y: T) -> (z: T) where T: type", kQuotient);
-  AddBinary<NumericTypes, kDiv>(ops, "RealDiv(x: T, y: T) -> (z: T) where T: type", kQuotient);
-  ops.Add("TruncateDiv(x: T, y: T) -> (z: T) where T: type",
+  AddBinary<NumericTypes, kDiv>(ops, "partial Div", kQuotient);
+  AddBinary<NumericTypes, kDiv>(ops, "partial RealDiv", kQuotient);
+  ops.Add("broadcasts partial TruncateDiv(x: T, y: T) -> (z: T) where T: type",
           MakeWholeQuotient<decltype(kTruncatedQuotient), kNone>);
-  ops.Add("FloorDiv(x: T, y: T) -> (z: T) where T: type",
+  ops.Add("broadcasts partial FloorDiv(x: T, y: T) -> (z: T) where T: type",
           MakeWholeQuotient<decltype(kFlooredQuotient), kFloorDiv>);
-  AddBinary<RealTypes>(ops, "Mod(x: T, y: T) -> (z: T) where T: type", kRemainder);
-  AddBinary<RealTypes>(ops, "TruncateMod(x: T, y: T) -> (z: T) where T: type", kRemainder);
-  AddBinary<RealTypes>(ops, "FloorMod(x: T, y: T) -> (z: T) where T: type", kFlooredRemainder);
+  AddBinary<RealTypes>(ops, "partial Mod", kRemainder);
+  AddBinary<RealTypes>(ops, "partial TruncateMod", kRemainder);
+  AddBinary<RealTypes>(ops, "partial FloorMod", kFlooredRemainder);
 }
 
 // A zero in one operand wins over whatever the other holds.
 void AddZeroGuarded(OpRegistry& ops) {
   using List = FloatAndComplexTypes;
-  AddBinary<List, kDivNoNan>(ops, "DivNoNan(x: T, y: T) -> (z: T) where T: type",
-                             []<class T>(T x, T y) { return y == T(0) ? T(0) : x / y; });
-  AddBinary<List, kMulNoNan>(ops, "MulNoNan(x: T, y: T) -> (z: T) where T: type",
-                             []<class T>(T x, T y) { return y == T(0) ? T(0) : x * y; });
-  AddBinary<List>(ops, "Xdivy(x: T, y: T) -> (z: T) where T: type",
-                  []<class T>(T x, T y) { return x == T(0) ? T(0) : x / y; });
-  AddBinary<List>(ops, "Xlogy(x: T, y: T) -> (z: T) where T: type",
-                  []<class T>(T x, T y) { return x == T(0) ? T(0) : x * std::log(y); });
-  AddBinary<List>(ops, "Xlog1py(x: T, y: T) -> (z: T) where T: type",
-                  []<class T>(T x, T y) { return x == T(0) ? T(0) : x * kLogOfOnePlus(y); });
+  AddBinary<List, kDivNoNan>(ops, "DivNoNan", []<class T>(T x, T y) { return y == T(0) ? T(0) : x / y; });
+  AddBinary<List, kMulNoNan>(ops, "MulNoNan", []<class T>(T x, T y) { return y == T(0) ? T(0) : x * y; });
+  AddBinary<List>(ops, "Xdivy", []<class T>(T x, T y) { return x == T(0) ? T(0) : x / y; });
+  AddBinary<List>(ops, "Xlogy", []<class T>(T x, T y) { return x == T(0) ? T(0) : x * std::log(y); });
+  AddBinary<List>(ops, "Xlog1py", []<class T>(T x, T y) { return x == T(0) ? T(0) : x * kLogOfOnePlus(y); });
 }
 
 void AddBitwise(OpRegistry& ops) {
   using List = IntegerTypes;
-  AddBinary<List>(ops, "BitwiseAnd(x: T, y: T) -> (z: T) where T: type",
-                  [](auto x, auto y) { return x & y; });
-  AddBinary<List>(ops, "BitwiseOr(x: T, y: T) -> (z: T) where T: type", [](auto x, auto y) { return x | y; });
-  AddBinary<List>(ops, "BitwiseXor(x: T, y: T) -> (z: T) where T: type",
-                  [](auto x, auto y) { return x ^ y; });
-  AddBinary<List>(ops, "LeftShift(x: T, y: T) -> (z: T) where T: type",
-                  [](auto x, auto y) { return x << ShiftCount(y); });
-  AddBinary<List>(ops, "RightShift(x: T, y: T) -> (z: T) where T: type",
-                  [](auto x, auto y) { return x >> ShiftCount(y); });
+  AddBinary<List>(ops, "commutative BitwiseAnd", [](auto x, auto y) { return x & y; });
+  AddBinary<List>(ops, "commutative BitwiseOr", [](auto x, auto y) { return x | y; });
+  AddBinary<List>(ops, "commutative BitwiseXor", [](auto x, auto y) { return x ^ y; });
+  AddBinary<List>(ops, "LeftShift", [](auto x, auto y) { return x << ShiftCount(y); });
+  AddBinary<List>(ops, "RightShift", [](auto x, auto y) { return x >> ShiftCount(y); });
 }
 
 }  // namespace
 
 void AddArithmeticOps(OpRegistry& ops) {
   using AddableTypes = Join<NumericTypes, Types<std::string>>;
-  AddBinary<AddableTypes, kAdd>(ops, "Add(x: T, y: T) -> (z: T) where T: type", kPlus);
-  AddBinary<NumericTypes, kAdd>(ops, "AddV2(x: T, y: T) -> (z: T) where T: type", kPlus);
-  AddBinary<NumericTypes, kSub>(ops, "Sub(x: T, y: T) -> (z: T) where T: type", kMinus);
-  AddBinary<NumericTypes, kMul>(ops, "Mul(x: T, y: T) -> (z: T) where T: type", kTimes);
-  AddBinary<RealTypes, kMaximum>(ops, "Maximum(x: T, y: T) -> (z: T) where T: type", kLarger);
-  AddBinary<RealTypes, kMinimum>(ops, "Minimum(x: T, y: T) -> (z: T) where T: type", kSmaller);
-  AddBinary<NumericTypes, kPow>(ops, "Pow(x: T, y: T) -> (z: T) where T: type", kPower);
+  AddBinary<AddableTypes, kAdd>(ops, "commutative Add", kPlus);
+  AddBinary<NumericTypes, kAdd>(ops, "commutative AddV2", kPlus);
+  AddBinary<NumericTypes, kSub>(ops, "Sub", kMinus);
+  AddBinary<NumericTypes, kMul>(ops, "commutative Mul", kTimes);
+  AddBinary<RealTypes, kMaximum>(ops, "Maximum", kLarger);
+  AddBinary<RealTypes, kMinimum>(ops, "Minimum", kSmaller);
+  AddBinary<NumericTypes, kPow>(ops, "partial Pow", kPower);
   AddBinary<Join<FloatAndComplexTypes, IndexTypes>, kSquaredDifference>(
-      ops, "SquaredDifference(x: T, y: T) -> (z: T) where T: type",
-      [](auto x, auto y) { return Conjugate(x - y) * (x - y); });
+      ops, "SquaredDifference", [](auto x, auto y) { return Conjugate(x - y) * (x - y); });
   AddBinary<FloatTypes>(ops, "Atan2(y: T, x: T) -> (z: T) where T: type",
                         [](auto y, auto x) { return std::atan2(y, x); });
   AddBinary<NativeFloatTypes>(ops, "NextAfter(x1: T, x2: T) -> (output: T) where T: type = float",

@@ -72,7 +72,8 @@ std::unique_ptr<Kernel> MakeCast(const KernelSetup& setup) {
 }  // namespace
 
 void AddCastOps(OpRegistry& ops) {
-  ops.Add("Cast(x: SrcT) -> (y: DstT) where SrcT: type, DstT: type, Truncate: bool = false", MakeCast);
+  ops.Add("elementwise Cast(x: SrcT) -> (y: DstT) where SrcT: type, DstT: type, Truncate: bool = false",
+          MakeCast);
   ops.Add("_HostCast(x: SrcT) -> (y: DstT) where SrcT: type, DstT: type, Truncate: bool = false", MakeCast);
 }
 

@@ -43,8 +43,12 @@ class CheckNumerics : public Kernel {
 }  // namespace
 
 void AddCheckNumericsOps(OpRegistry& ops) {
-  ops.Add<CheckNumerics>("stateful CheckNumerics(tensor: T) -> (output: T) where T: type, message: string");
-  ops.Add<CheckNumerics>("stateful CheckNumericsV2(tensor: T) -> (output: T) where T: type, message: string");
+  ops.Add<CheckNumerics>(
+      "stateful shares_input transient CheckNumerics(tensor: T) -> (output: T) where T: type, message: "
+      "string");
+  ops.Add<CheckNumerics>(
+      "stateful shares_input transient CheckNumericsV2(tensor: T) -> (output: T) where T: type, message: "
+      "string");
 }
 
 }  // namespace runnel

@@ -38,15 +38,16 @@ void AddComparisonOps(OpRegistry& ops) {
                                  [](auto x, auto y) { return x > y; });
   AddBinary<RealTypes, kGreaterEqual>(ops, "GreaterEqual(x: T, y: T) -> (z: bool) where T: type",
                                       [](auto x, auto y) { return x >= y; });
-  AddBinary<EquatableTypes, kEqual, ShapeRule::kBroadcastOrFalse>(
-      ops, "Equal(x: T, y: T) -> (z: bool) where T: type, incompatible_shape_error: bool = true",
+  AddBinary<EquatableTypes, kEqual, Broadcasting::kBroadcastOrFalse>(
+      ops, "commutative Equal(x: T, y: T) -> (z: bool) where T: type, incompatible_shape_error: bool = true",
       [](const auto& x, const auto& y) { return x == y; });
-  AddBinary<EquatableTypes, kNotEqual, ShapeRule::kBroadcastOrTrue>(
-      ops, "NotEqual(x: T, y: T) -> (z: bool) where T: type, incompatible_shape_error: bool = true",
+  AddBinary<EquatableTypes, kNotEqual, Broadcasting::kBroadcastOrTrue>(
+      ops,
+      "commutative NotEqual(x: T, y: T) -> (z: bool) where T: type, incompatible_shape_error: bool = true",
       [](const auto& x, const auto& y) { return x != y; });
-  AddBinary<Types<bool>, kMinimum>(ops, "LogicalAnd(x: bool, y: bool) -> (z: bool)",
+  AddBinary<Types<bool>, kMinimum>(ops, "commutative LogicalAnd(x: bool, y: bool) -> (z: bool)",
                                    [](bool x, bool y) { return x & y; });
-  AddBinary<Types<bool>, kMaximum>(ops, "LogicalOr(x: bool, y: bool) -> (z: bool)",
+  AddBinary<Types<bool>, kMaximum>(ops, "commutative LogicalOr(x: bool, y: bool) -> (z: bool)",
                                    [](bool x, bool y) { return x | y; });
   ops.Add<ApproximateEqual>(
       "ApproximateEqual(x: T, y: T) -> (z: bool) where T: type, tolerance: float = 1e-05");

@@ -59,7 +59,7 @@ double BroadcastTextBytes(const Tensor& texts, const Shape& shape) {
 
 class BinaryKernel : public Kernel {
  public:
-  BinaryKernel(TypedLoop<BinaryLoop> plain, BinaryLoop vector, ShapeRule rule, bool widens)
+  BinaryKernel(TypedLoop<BinaryLoop> plain, BinaryLoop vector, Broadcasting rule, bool widens)
       : plain_(plain.loop),
         scalar_(plain.scalar),
         vector_(vector),
@@ -79,12 +79,12 @@ class BinaryKernel : public Kernel {
  private:
   [[gnu::noinline]] void RunOnArrays(KernelContext& c, const Tensor& a, const Tensor& b) const {
     if (a.shape() == b.shape()) return RunAs(c, a.shape());
-    Require(rule_ != ShapeRule::kSame, "both inputs must have the same size and shape, but they are ",
+    Require(rule_ != Broadcasting::kSame, "both inputs must have the same size and shape, but they are ",
             a.shape(), " and ", b.shape());
     if (b.rank() == 0) return RunAs(c, a.shape());
     if (a.rank() == 0) return RunAs(c, b.shape());
-    if (rule_ != ShapeRule::kBroadcast && !TryBroadcastShapes(a.shape(), b.shape())) {
-      c.SetOutput(0, Tensor::Scalar(rule_ == ShapeRule::kBroadcastOrTrue));
+    if (rule_ != Broadcasting::kBroadcast && !TryBroadcastShapes(a.shape(), b.shape())) {
+      c.SetOutput(0, Tensor::Scalar(rule_ == Broadcasting::kBroadcastOrTrue));
       return;
     }
     RunAs(c, BroadcastShapes(a.shape(), b.shape()));
@@ -108,12 +108,26 @@ class BinaryKernel : public Kernel {
   BinaryLoop plain_;
   ScalarFunction scalar_;
   BinaryLoop vector_;  // May be null.
-  ShapeRule rule_;
+  Broadcasting rule_;
   bool widens_;
   bool has_plain_scalars_;
 };
 
 }  // namespace
+
+std::string UnarySignature(std::string_view row) {
+  const bool is_whole = row.find('(') != std::string_view::npos;
+  return Cat("elementwise ", row, is_whole ? "" : "(x: T) -> (y: T) where T: type");
+}
+
+// An op that may answer a mismatch with a scalar is not elementwise.
+std::string BinarySignature(std::string_view row, Broadcasting rule) {
+  const bool is_whole = row.find('(') != std::string_view::npos;
+  return Cat(rule == Broadcasting::kBroadcast ? "broadcasts "
+             : rule == Broadcasting::kSame    ? "elementwise "
+                                              : "",
+             row, is_whole ? "" : "(x: T, y: T) -> (z: T) where T: type");
+}
 
 std::unique_ptr<Kernel> MakeUnaryKernel(const KernelSetup& setup, TypedLoop<UnaryLoop> plain,
                                         VectorUnary vector) {
@@ -130,10 +144,10 @@ std::unique_ptr<Kernel> MakeUnaryKernel(const KernelSetup& setup, TypedLoop<Unar
 }
 
 std::unique_ptr<Kernel> MakeBinaryKernel(const KernelSetup& setup, TypedLoop<BinaryLoop> plain,
-                                         VectorBinary vector, ShapeRule rule) {
+                                         VectorBinary vector, Broadcasting rule) {
   const bool widens = CheckTypes(setup, plain.operand, plain.result);
-  const bool may_forgive = rule == ShapeRule::kBroadcastOrFalse || rule == ShapeRule::kBroadcastOrTrue;
-  if (may_forgive && setup.attrs.Bool("incompatible_shape_error")) rule = ShapeRule::kBroadcast;
+  const bool may_forgive = rule == Broadcasting::kBroadcastOrFalse || rule == Broadcasting::kBroadcastOrTrue;
+  if (may_forgive && setup.attrs.Bool("incompatible_shape_error")) rule = Broadcasting::kBroadcast;
   return std::make_unique<BinaryKernel>(plain, FindVectorLoop(vector, plain.operand), rule, widens);
 }
 

@@ -1,6 +1,12 @@
 #pragma once
 
+// An elementwise op is one row: a signature, a list of dtypes, a function of scalars and perhaps the name of
+// vector code that does the same. Its shape rule, its place in the passes and, given vector code, its fusion
+// follow from that row. Only flat loops are compiled for each op; broadcasting and threads are compiled once.
+
 #include <memory>
+#include <string>
+#include <string_view>
 
 #include "kernels/plain_loops.h"
 #include "runtime/registry.h"
@@ -8,13 +14,10 @@
 
 namespace runnel {
 
-// An elementwise op is a function of scalars, a list of dtypes and perhaps the name of vector code that
-// does the same. Only flat loops are compiled for each; broadcasting and threads are compiled once.
-
 using FloatAndComplexTypes = Join<FloatTypes, ComplexTypes>;
 
 // What a binary op does when the operands' shapes differ.
-enum class ShapeRule : uint8_t {
+enum class Broadcasting : uint8_t {
   kBroadcast,
   kSame,
   // As kBroadcast, but with incompatible_shape_error off, a mismatch has this scalar answer.
@@ -47,23 +50,29 @@ Kernel::ScalarFunction ScalarFunctionOf() {
 std::unique_ptr<Kernel> MakeUnaryKernel(const KernelSetup& setup, TypedLoop<UnaryLoop> plain,
                                         VectorUnary vector);
 std::unique_ptr<Kernel> MakeBinaryKernel(const KernelSetup& setup, TypedLoop<BinaryLoop> plain,
-                                         VectorBinary vector, ShapeRule rule);
+                                         VectorBinary vector, Broadcasting rule);
+
+// A row's signature may be just the op's name, if its ports are (x: T) -> (y: T) or (x: T, y: T) -> (z: T).
+std::string UnarySignature(std::string_view row);
+std::string BinarySignature(std::string_view row, Broadcasting rule);
 
 template <class List, VectorUnary kVector = VectorUnary::kNone, class Function>
 void AddUnary(OpRegistry& ops, std::string_view signature, Function /*function*/) {
-  ops.Add(signature, [](const KernelSetup& setup) {
+  const OpRegistry::Factory make = [](const KernelSetup& setup) {
     const auto plain = Dispatch<List>(setup.input_types[0].dtype, []<class Given>() -> TypedLoop<UnaryLoop> {
       using T = Widened<Given>;
       return {&PlainUnaryLoop<T, Function>, kDTypeOf<T>, kDTypeOf<UnaryResult<T, Function>>};
     });
     return MakeUnaryKernel(setup, plain, kVector);
-  });
+  };
+  ops.Add(UnarySignature(signature), make, nullptr, {.unary = kVector});
 }
 
-template <class List, VectorBinary kVector = VectorBinary::kNone, ShapeRule kRule = ShapeRule::kBroadcast,
-          class Function>
-void AddBinary(OpRegistry& ops, std::string_view signature, Function /*function*/) {
-  ops.Add(signature, [](const KernelSetup& setup) {
+template <class List, VectorBinary kVector = VectorBinary::kNone,
+          Broadcasting kRule = Broadcasting::kBroadcast, class Function>
+void AddBinary(OpRegistry& ops, std::string_view signature, Function /*function*/,
+               ShapeFunction shapes = nullptr) {
+  const OpRegistry::Factory make = [](const KernelSetup& setup) {
     constexpr bool kTestsEquality = kVector == VectorBinary::kEqual || kVector == VectorBinary::kNotEqual;
     const DType dtype = kTestsEquality ? CodeDType(setup.input_types[0].dtype) : setup.input_types[0].dtype;
     const auto plain = Dispatch<List>(dtype, []<class Given>() -> TypedLoop<BinaryLoop> {
@@ -72,12 +81,13 @@ void AddBinary(OpRegistry& ops, std::string_view signature, Function /*function*
               ScalarFunctionOf<Given, Function>()};
     });
     return MakeBinaryKernel(setup, plain, kVector, kRule);
-  });
+  };
+  ops.Add(BinarySignature(signature, kRule), make, shapes, {.binary = kVector});
 }
 
 template <class List, VectorBinary kVector = VectorBinary::kNone, class Function>
 void AddGradient(OpRegistry& ops, std::string_view signature, Function function) {
-  AddBinary<List, kVector, ShapeRule::kSame>(ops, signature, function);
+  AddBinary<List, kVector, Broadcasting::kSame>(ops, signature, function);
 }
 
 // Unlike std::conj, this leaves a real number real.

@@ -90,11 +90,11 @@ void AddIntegral(OpRegistry& ops, std::string_view signature) {
 }  // namespace
 
 void AddIntegralOps(OpRegistry& ops) {
-  AddIntegral<Dawson>(ops, "Dawsn(x: T) -> (y: T) where T: type");
-  AddIntegral<ExponentialIntegral>(ops, "Expint(x: T) -> (y: T) where T: type");
-  AddIntegral<FresnelCos>(ops, "FresnelCos(x: T) -> (y: T) where T: type");
-  AddIntegral<FresnelSin>(ops, "FresnelSin(x: T) -> (y: T) where T: type");
-  AddIntegral<Spence>(ops, "Spence(x: T) -> (y: T) where T: type");
+  AddIntegral<Dawson>(ops, "Dawsn");
+  AddIntegral<ExponentialIntegral>(ops, "Expint");
+  AddIntegral<FresnelCos>(ops, "FresnelCos");
+  AddIntegral<FresnelSin>(ops, "FresnelSin");
+  AddIntegral<Spence>(ops, "Spence");
 }
 
 }  // namespace runnel

@@ -62,23 +62,22 @@ void Betainc(KernelContext& c) {
 }  // namespace
 
 void AddSpecialFunctionOps(OpRegistry& ops) {
-  AddUnary<FloatTypes>(ops, "Erfinv(x: T) -> (y: T) where T: type",
-                       []<class T>(T x) { return static_cast<T>(InverseErf(x)); });
-  AddSpecial<InverseNormal>(ops, "Ndtri(x: T) -> (y: T) where T: type");
-  AddSpecial<special::lgamma<double>>(ops, "Lgamma(x: T) -> (y: T) where T: type");
-  AddSpecial<special::digamma<double>>(ops, "Digamma(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_i0e<double>>(ops, "BesselI0e(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_i1e<double>>(ops, "BesselI1e(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_i0<double>>(ops, "BesselI0(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_i1<double>>(ops, "BesselI1(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_j0<double>>(ops, "BesselJ0(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_j1<double>>(ops, "BesselJ1(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_k0<double>>(ops, "BesselK0(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_k0e<double>>(ops, "BesselK0e(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_k1<double>>(ops, "BesselK1(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_k1e<double>>(ops, "BesselK1e(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_y0<double>>(ops, "BesselY0(x: T) -> (y: T) where T: type");
-  AddSpecial<special::bessel_y1<double>>(ops, "BesselY1(x: T) -> (y: T) where T: type");
+  AddUnary<FloatTypes>(ops, "Erfinv", []<class T>(T x) { return static_cast<T>(InverseErf(x)); });
+  AddSpecial<InverseNormal>(ops, "Ndtri");
+  AddSpecial<special::lgamma<double>>(ops, "Lgamma");
+  AddSpecial<special::digamma<double>>(ops, "Digamma");
+  AddSpecial<special::bessel_i0e<double>>(ops, "BesselI0e");
+  AddSpecial<special::bessel_i1e<double>>(ops, "BesselI1e");
+  AddSpecial<special::bessel_i0<double>>(ops, "BesselI0");
+  AddSpecial<special::bessel_i1<double>>(ops, "BesselI1");
+  AddSpecial<special::bessel_j0<double>>(ops, "BesselJ0");
+  AddSpecial<special::bessel_j1<double>>(ops, "BesselJ1");
+  AddSpecial<special::bessel_k0<double>>(ops, "BesselK0");
+  AddSpecial<special::bessel_k0e<double>>(ops, "BesselK0e");
+  AddSpecial<special::bessel_k1<double>>(ops, "BesselK1");
+  AddSpecial<special::bessel_k1e<double>>(ops, "BesselK1e");
+  AddSpecial<special::bessel_y0<double>>(ops, "BesselY0");
+  AddSpecial<special::bessel_y1<double>>(ops, "BesselY1");
   AddSpecial<special::igamma_der_a<double>>(ops, "IgammaGradA(a: T, x: T) -> (z: T) where T: type");
   AddSpecial<special::gamma_sample_der_alpha<double>>(
       ops, "RandomGammaGrad(alpha: T, sample: T) -> (output: T) where T: type");

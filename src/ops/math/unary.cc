@@ -41,44 +41,41 @@ constexpr auto kExpMinusOne = []<class T>(T x) -> T {
 
 void AddAlgebraic(OpRegistry& ops) {
   using enum VectorUnary;
-  AddUnary<SignedRealTypes, kAbs>(ops, "Abs(x: T) -> (y: T) where T: type",
+  AddUnary<SignedRealTypes, kAbs>(ops, "idempotent Abs",
                                   []<class T>(T x) -> T { return x <= 0 ? T(0) - x : x; });
-  AddUnary<SignedTypes, kNeg>(ops, "Neg(x: T) -> (y: T) where T: type", [](auto x) { return -x; });
-  AddUnary<SignedTypes, kSign>(ops, "Sign(x: T) -> (y: T) where T: type", kSignum);
-  AddUnary<NumericTypes, kSquare>(ops, "Square(x: T) -> (y: T) where T: type", [](auto x) { return x * x; });
-  AddUnary<FloatAndComplexTypes, kSqrt>(ops, "Sqrt(x: T) -> (y: T) where T: type",
-                                        [](auto x) { return std::sqrt(x); });
-  AddUnary<FloatAndComplexTypes, kRsqrt>(ops, "Rsqrt(x: T) -> (y: T) where T: type",
-                                         [](auto x) { return kOneOver(std::sqrt(x)); });
-  AddUnary<FloatAndComplexTypes, kReciprocal>(ops, "Reciprocal(x: T) -> (y: T) where T: type", kOneOver);
-  AddUnary<FloatAndComplexTypes, kReciprocal>(ops, "Inv(x: T) -> (y: T) where T: type", kOneOver);
-  AddUnary<FloatTypes, kFloor>(ops, "Floor(x: T) -> (y: T) where T: type",
-                               [](auto x) { return std::floor(x); });
-  AddUnary<FloatTypes, kCeil>(ops, "Ceil(x: T) -> (y: T) where T: type", [](auto x) { return std::ceil(x); });
-  AddUnary<SignedRealTypes, kRound>(ops, "Round(x: T) -> (y: T) where T: type", kRoundHalfToEven);
-  AddUnary<FloatTypes, kRound>(ops, "Rint(x: T) -> (y: T) where T: type", kRoundHalfToEven);
+  AddUnary<SignedTypes, kNeg>(ops, "involution Neg", [](auto x) { return -x; });
+  AddUnary<SignedTypes, kSign>(ops, "idempotent Sign", kSignum);
+  AddUnary<NumericTypes, kSquare>(ops, "Square", [](auto x) { return x * x; });
+  AddUnary<FloatAndComplexTypes, kSqrt>(ops, "Sqrt", [](auto x) { return std::sqrt(x); });
+  AddUnary<FloatAndComplexTypes, kRsqrt>(ops, "Rsqrt", [](auto x) { return kOneOver(std::sqrt(x)); });
+  AddUnary<FloatAndComplexTypes, kReciprocal>(ops, "involution Reciprocal", kOneOver);
+  AddUnary<FloatAndComplexTypes, kReciprocal>(ops, "Inv", kOneOver);
+  AddUnary<FloatTypes, kFloor>(ops, "idempotent Floor", [](auto x) { return std::floor(x); });
+  AddUnary<FloatTypes, kCeil>(ops, "idempotent Ceil", [](auto x) { return std::ceil(x); });
+  AddUnary<SignedRealTypes, kRound>(ops, "idempotent Round", kRoundHalfToEven);
+  AddUnary<FloatTypes, kRound>(ops, "idempotent Rint", kRoundHalfToEven);
 }
 
 void AddTranscendental(OpRegistry& ops) {
   using enum VectorUnary;
   using List = FloatAndComplexTypes;
-  AddUnary<List, kExp>(ops, "Exp(x: T) -> (y: T) where T: type", [](auto x) { return std::exp(x); });
-  AddUnary<List, kExpm1>(ops, "Expm1(x: T) -> (y: T) where T: type", kExpMinusOne);
-  AddUnary<List, kLog>(ops, "Log(x: T) -> (y: T) where T: type", [](auto x) { return std::log(x); });
-  AddUnary<List, kLog1p>(ops, "Log1p(x: T) -> (y: T) where T: type", kLogOfOnePlus);
-  AddUnary<List, kSin>(ops, "Sin(x: T) -> (y: T) where T: type", [](auto x) { return std::sin(x); });
-  AddUnary<List, kCos>(ops, "Cos(x: T) -> (y: T) where T: type", [](auto x) { return std::cos(x); });
-  AddUnary<List>(ops, "Tan(x: T) -> (y: T) where T: type", [](auto x) { return std::tan(x); });
-  AddUnary<List>(ops, "Asin(x: T) -> (y: T) where T: type", [](auto x) { return std::asin(x); });
-  AddUnary<List>(ops, "Acos(x: T) -> (y: T) where T: type", [](auto x) { return std::acos(x); });
-  AddUnary<List, kAtan>(ops, "Atan(x: T) -> (y: T) where T: type", [](auto x) { return std::atan(x); });
-  AddUnary<List>(ops, "Sinh(x: T) -> (y: T) where T: type", [](auto x) { return std::sinh(x); });
-  AddUnary<List>(ops, "Cosh(x: T) -> (y: T) where T: type", [](auto x) { return std::cosh(x); });
-  AddUnary<List>(ops, "Asinh(x: T) -> (y: T) where T: type", [](auto x) { return std::asinh(x); });
-  AddUnary<List>(ops, "Acosh(x: T) -> (y: T) where T: type", [](auto x) { return std::acosh(x); });
-  AddUnary<List>(ops, "Atanh(x: T) -> (y: T) where T: type", [](auto x) { return std::atanh(x); });
-  AddUnary<FloatTypes, kErf>(ops, "Erf(x: T) -> (y: T) where T: type", [](auto x) { return std::erf(x); });
-  AddUnary<FloatTypes, kErfc>(ops, "Erfc(x: T) -> (y: T) where T: type", [](auto x) { return std::erfc(x); });
+  AddUnary<List, kExp>(ops, "Exp", [](auto x) { return std::exp(x); });
+  AddUnary<List, kExpm1>(ops, "Expm1", kExpMinusOne);
+  AddUnary<List, kLog>(ops, "Log", [](auto x) { return std::log(x); });
+  AddUnary<List, kLog1p>(ops, "Log1p", kLogOfOnePlus);
+  AddUnary<List, kSin>(ops, "Sin", [](auto x) { return std::sin(x); });
+  AddUnary<List, kCos>(ops, "Cos", [](auto x) { return std::cos(x); });
+  AddUnary<List>(ops, "Tan", [](auto x) { return std::tan(x); });
+  AddUnary<List>(ops, "Asin", [](auto x) { return std::asin(x); });
+  AddUnary<List>(ops, "Acos", [](auto x) { return std::acos(x); });
+  AddUnary<List, kAtan>(ops, "Atan", [](auto x) { return std::atan(x); });
+  AddUnary<List>(ops, "Sinh", [](auto x) { return std::sinh(x); });
+  AddUnary<List>(ops, "Cosh", [](auto x) { return std::cosh(x); });
+  AddUnary<List>(ops, "Asinh", [](auto x) { return std::asinh(x); });
+  AddUnary<List>(ops, "Acosh", [](auto x) { return std::acosh(x); });
+  AddUnary<List>(ops, "Atanh", [](auto x) { return std::atanh(x); });
+  AddUnary<FloatTypes, kErf>(ops, "Erf", [](auto x) { return std::erf(x); });
+  AddUnary<FloatTypes, kErfc>(ops, "Erfc", [](auto x) { return std::erfc(x); });
 }
 
 void AddTestsAndBits(OpRegistry& ops) {
@@ -88,8 +85,9 @@ void AddTestsAndBits(OpRegistry& ops) {
   AddUnary<FloatTypes>(ops, "IsInf(x: T) -> (y: bool) where T: type", [](auto x) { return std::isinf(x); });
   AddUnary<FloatTypes, kIsFinite>(ops, "IsFinite(x: T) -> (y: bool) where T: type",
                                   [](auto x) { return std::isfinite(x); });
-  AddUnary<Types<bool>, kLogicalNot>(ops, "LogicalNot(x: bool) -> (y: bool)", [](bool x) { return !x; });
-  AddUnary<IntegerTypes>(ops, "Invert(x: T) -> (y: T) where T: type", [](auto x) { return ~x; });
+  AddUnary<Types<bool>, kLogicalNot>(ops, "involution LogicalNot(x: bool) -> (y: bool)",
+                                     [](bool x) { return !x; });
+  AddUnary<IntegerTypes>(ops, "involution Invert", [](auto x) { return ~x; });
   AddUnary<IntegerTypes>(ops, "PopulationCount(x: T) -> (y: uint8) where T: type", []<class T>(T x) {
     return static_cast<uint8_t>(std::popcount(static_cast<std::make_unsigned_t<T>>(x)));
   });
@@ -107,7 +105,7 @@ void AddComplexParts(OpRegistry& ops) {
                          [](auto z) { return std::arg(z); });
   AddUnary<ComplexTypes>(ops, "ComplexAbs(x: T) -> (y: Tout) where T: type = complex64, Tout: type = float",
                          [](auto z) { return std::abs(z); });
-  AddUnary<ComplexTypes>(ops, "Conj(input: T) -> (output: T) where T: type = complex64",
+  AddUnary<ComplexTypes>(ops, "involution Conj(input: T) -> (output: T) where T: type = complex64",
                          [](auto z) { return std::conj(z); });
   AddBinary<NativeFloatTypes>(
       ops, "Complex(real: T, imag: T) -> (out: Tout) where T: type = float, Tout: type = complex64",

@@ -170,10 +170,10 @@ class FusedBatchNormGrad : public BatchNormKernel {
   ", batch_variance: " U ", reserve_space_1: " U ", reserve_space_2: " U
 
 void AddBatchNormOps(OpRegistry& ops) {
-  ops.Add<FusedBatchNorm>("FusedBatchNorm" FORWARD_PORTS("T") ") where " FORWARD_ATTRS);
-  ops.Add<FusedBatchNorm>("FusedBatchNormV2" FORWARD_PORTS("U") ") where U: type, " FORWARD_ATTRS);
+  ops.Add<FusedBatchNorm>("cheap FusedBatchNorm" FORWARD_PORTS("T") ") where " FORWARD_ATTRS);
+  ops.Add<FusedBatchNorm>("cheap FusedBatchNormV2" FORWARD_PORTS("U") ") where U: type, " FORWARD_ATTRS);
   ops.Add<FusedBatchNorm>(
-      "FusedBatchNormV3" FORWARD_PORTS("U") ", reserve_space_3: U) where U: type, " FORWARD_ATTRS);
+      "cheap FusedBatchNormV3" FORWARD_PORTS("U") ", reserve_space_3: U) where U: type, " FORWARD_ATTRS);
   ops.Add<FusedBatchNormGrad>(
       "FusedBatchNormGrad(y_backprop: T, x: T, scale: T, reserve_space_1: T, reserve_space_2: T) -> "
       "(x_backprop: T, scale_backprop: T, offset_backprop: T, reserve_space_3: T, reserve_space_4: T) "

@@ -57,7 +57,8 @@ class BiasAddGrad : public BiasKernel {
 }  // namespace
 
 void AddBiasOps(OpRegistry& ops) {
-  ops.Add<BiasAdd>("BiasAdd(value: T, bias: T) -> (output: T) where T: type, data_format: string = 'NHWC'");
+  ops.Add<BiasAdd>(
+      "cheap BiasAdd(value: T, bias: T) -> (output: T) where T: type, data_format: string = 'NHWC'");
   ops.Add<BiasAdd>("BiasAddV1(value: T, bias: T) -> (output: T) where T: type");
   ops.Add<BiasAddGrad>(
       "BiasAddGrad(out_backprop: T) -> (output: T) where T: type, data_format: string = 'NHWC'");

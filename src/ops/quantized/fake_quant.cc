@@ -231,23 +231,26 @@ class QuantizeAndDequantizeGrad : public Kernel {
   "round_mode: string = 'HALF_TO_EVEN', narrow_range: bool = false, axis: int = -1"
 
 void AddFakeQuantOps(OpRegistry& ops) {
-  ops.Add<FakeQuant>("FakeQuantWithMinMaxArgs(inputs: float) -> (outputs: float)" FIXED_RANGE);
   ops.Add<FakeQuant>(
-      "FakeQuantWithMinMaxArgsGradient(gradients: float, inputs: float) -> (backprops: float)" FIXED_RANGE);
-  ops.Add<FakeQuant>("FakeQuantWithMinMaxVars" FED_RANGE);
-  ops.Add<FakeQuant>("FakeQuantWithMinMaxVars" FED_RANGE_GRADIENT);
-  ops.Add<FakeQuant>("FakeQuantWithMinMaxVarsPerChannel" FED_RANGE);
-  ops.Add<FakeQuant>("FakeQuantWithMinMaxVarsPerChannel" FED_RANGE_GRADIENT);
+      "fake_quantization FakeQuantWithMinMaxArgs(inputs: float) -> (outputs: float)" FIXED_RANGE);
+  ops.Add<FakeQuant>(
+      "fake_quantization FakeQuantWithMinMaxArgsGradient(gradients: float, inputs: float) -> (backprops: "
+      "float)" FIXED_RANGE);
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVars" FED_RANGE);
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVars" FED_RANGE_GRADIENT);
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVarsPerChannel" FED_RANGE);
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVarsPerChannel" FED_RANGE_GRADIENT);
   ops.Add<QuantizeAndDequantize>(
-      "QuantizeAndDequantize(input: T)" ROUND_TRIP
+      "fake_quantization QuantizeAndDequantize(input: T)" ROUND_TRIP
       "num_bits: int = 8, range_given: bool = false, input_min: float = 0, input_max: float = 0");
-  ops.Add<QuantizeAndDequantize>("QuantizeAndDequantizeV2" ROUND_TRIP_V2);
+  ops.Add<QuantizeAndDequantize>("fake_quantization QuantizeAndDequantizeV2" ROUND_TRIP_V2);
   ops.Add<QuantizeAndDequantize>(
-      "QuantizeAndDequantizeV3(input: T, input_min: T, input_max: T, num_bits: int32)" ROUND_TRIP
-      "range_given: bool = true, narrow_range: bool = false, axis: int = -1");
-  ops.Add<QuantizeAndDequantize>("QuantizeAndDequantizeV4" ROUND_TRIP_V2);
+      "fake_quantization QuantizeAndDequantizeV3(input: T, input_min: T, input_max: T, num_bits: "
+      "int32)" ROUND_TRIP "range_given: bool = true, narrow_range: bool = false, axis: int = -1");
+  ops.Add<QuantizeAndDequantize>("fake_quantization QuantizeAndDequantizeV4" ROUND_TRIP_V2);
   ops.Add<QuantizeAndDequantizeGrad>(
-      "QuantizeAndDequantizeV4Grad(gradients: T, input: T, input_min: T, input_max: T) -> (input_backprop: "
+      "fake_quantization QuantizeAndDequantizeV4Grad(gradients: T, input: T, input_min: T, input_max: T) -> "
+      "(input_backprop: "
       "T, "
       "input_min_backprop: T, input_max_backprop: T) where T: type, axis: int = -1");
 }

@@ -72,18 +72,19 @@ void GetKeyCounter(KernelContext& c) {
 }
 
 #define RUNNEL_SEEDS " where seed: int = 0, seed2: int = 0, T: type"
-#define RUNNEL_STATEFUL(name) "stateful " name "(shape: T) -> (output: dtype)" RUNNEL_SEEDS ", dtype: type"
+#define RUNNEL_STATEFUL(name) \
+  "stateful transient " name "(shape: T) -> (output: dtype)" RUNNEL_SEEDS ", dtype: type"
 
 void AddStateful(OpRegistry& ops) {
   ops.Add<Sample<FillUniform>>(RUNNEL_STATEFUL("RandomUniform"));
   ops.Add<Sample<FillNormal>>(RUNNEL_STATEFUL("RandomStandardNormal"));
   ops.Add<Sample<FillTruncatedNormal>>(RUNNEL_STATEFUL("TruncatedNormal"));
   ops.Add<SampleIntegers>(
-      "stateful RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> (output: Tout)" RUNNEL_SEEDS
-      ", Tout: type");
-  ops.Add<Shuffle>("stateful RandomShuffle(value: T) -> (output: T)" RUNNEL_SEEDS);
+      "stateful transient RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> (output: "
+      "Tout)" RUNNEL_SEEDS ", Tout: type");
+  ops.Add<Shuffle>("stateful transient RandomShuffle(value: T) -> (output: T)" RUNNEL_SEEDS);
   ops.Add<Multinomial>(
-      "stateful Multinomial(logits: T, num_samples: int32) -> (output: output_dtype)" RUNNEL_SEEDS
+      "stateful transient Multinomial(logits: T, num_samples: int32) -> (output: output_dtype)" RUNNEL_SEEDS
       ", output_dtype: type = int64");
 }
 

@@ -183,7 +183,7 @@ class NormalByColumn : public ParameterizedNormal {
 
 void AddRejectionSamplingOps(OpRegistry& ops) {
   const auto seeded = [](std::string_view head, std::string_view attrs) {
-    return Cat("stateful ", head, " where seed: int = 0, seed2: int = 0, ", attrs);
+    return Cat("stateful transient ", head, " where seed: int = 0, seed2: int = 0, ", attrs);
   };
   const auto stateless = [](std::string_view head, std::string_view attrs) {
     return Cat("Stateless", head, " -> (output: dtype) where Tseed: type = int64, ", attrs);

@@ -121,7 +121,7 @@ void AddAccumulatorOps(OpRegistry& ops) {
     const char* handle = is_resource ? "(handle: resource" : "(handle: ref string";
     ops.Add<MakeAccumulator>(
         Cat(is_resource ? prefix : "stateful ", "ConditionalAccumulator() -> ", handle, kMakerAttrs));
-    ops.Add(Cat(prefix, "AccumulatorApplyGradient", handle,
+    ops.Add(Cat("updates_state ", prefix, "AccumulatorApplyGradient", handle,
                 ", local_step: int64, gradient: dtype) -> () where dtype: type"),
             ApplyDense);
     ops.Add<TakeGradient>(Cat(prefix, "AccumulatorTakeGradient", handle,
@@ -134,7 +134,8 @@ void AddAccumulatorOps(OpRegistry& ops) {
   ops.Add<MakeAccumulator>(
       Cat("stateful SparseConditionalAccumulator() -> (handle: ref string", kMakerAttrs));
   ops.Add<ApplySparse>(
-      "SparseAccumulatorApplyGradient(handle: ref string, local_step: int64, gradient_indices: int64, "
+      "updates_state SparseAccumulatorApplyGradient(handle: ref string, local_step: int64, gradient_indices: "
+      "int64, "
       "gradient_values: dtype, gradient_shape: int64) -> () where dtype: type, has_known_shape: bool");
   ops.Add<TakeGradient>(
       "SparseAccumulatorTakeGradient(handle: ref string, num_required: int32) -> (indices: int64, "

@@ -174,8 +174,9 @@ void AddTableOps(OpRegistry& ops) {
     const std::string types = Cat("key_dtype: type, value_dtype: type",
                                   kind.ends_with("Tensors") ? ", value_shape: shape = []" : "");
 
-    ops.Add<MakeTable>(Cat("stateful ", kind, "() -> (table_handle: ref string) where ", kNames, types));
-    ops.Add<MakeTable>(Cat("stateful ", kind, "V2() -> (table_handle: resource) where ", kNames, types));
+    const char* traits = kind == "HashTable" ? "stateful transient " : "stateful ";
+    ops.Add<MakeTable>(Cat(traits, kind, "() -> (table_handle: ref string) where ", kNames, types));
+    ops.Add<MakeTable>(Cat(traits, kind, "V2() -> (table_handle: resource) where ", kNames, types));
     ops.Add<MakeTable>(Cat("stateful Anonymous", kind, "() -> (table_handle: resource) where ", types));
   }
   for (const bool is_old : {false, true}) {
@@ -184,14 +185,14 @@ void AddTableOps(OpRegistry& ops) {
                     : Cat("stateful ", name, "V2(table_handle: resource", rest);
     };
     constexpr std::string_view kEntries = ", keys: Tin, values: Tout) -> () where Tin: type, Tout: type";
-    ops.Add(op("LookupTableFind",
+    ops.Add(op("transient LookupTableFind",
                ", keys: Tin, default_value: Tout) -> (values: Tout) where Tin: type, Tout: type"),
             Find);
     ops.Add(op("LookupTableInsert", kEntries), TableInsert);
     ops.Add(op("LookupTableImport", kEntries), Import);
     ops.Add(op("LookupTableExport", ") -> (keys: Tkeys, values: Tvalues) where Tkeys: type, Tvalues: type"),
             Export);
-    ops.Add(op("LookupTableSize", ") -> (size: int64)"), TableSize);
+    ops.Add(op("transient LookupTableSize", ") -> (size: int64)"), TableSize);
     ops.Add(op("InitializeTable", ", keys: Tkey, values: Tval) -> () where Tkey: type, Tval: type"), Import);
     ops.Add<InitializeFromTextFile>(op("InitializeTableFromTextFile",
                                        ", filename: string) -> () where key_index: int, value_index: int, "

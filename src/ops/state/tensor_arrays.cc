@@ -271,10 +271,10 @@ void AddTensorArrayOps(OpRegistry& ops) {
   constexpr std::string_view kAttrs =
       " where dtype: type, element_shape: shape = unknown, dynamic_size: bool = false, "
       "clear_after_read: bool = true, tensor_array_name: string = ''";
-  ops.Add<MakeArray>(Cat("stateful TensorArray(size: int32) -> (handle: ref string)", kAttrs));
-  ops.Add<MakeArray>(Cat("stateful TensorArrayV2(size: int32) -> (handle: string)", kAttrs));
-  ops.Add<MakeArray>(Cat("stateful TensorArrayV3(size: int32) -> (handle: resource, flow: float)", kAttrs,
-                         ", identical_element_shapes: bool = false"));
+  ops.Add<MakeArray>(Cat("stateful transient TensorArray(size: int32) -> (handle: ref string)", kAttrs));
+  ops.Add<MakeArray>(Cat("stateful transient TensorArrayV2(size: int32) -> (handle: string)", kAttrs));
+  ops.Add<MakeArray>(Cat("stateful transient TensorArrayV3(size: int32) -> (handle: resource, flow: float)",
+                         kAttrs, ", identical_element_shapes: bool = false"));
   for (const char* form : {
            "(handle: string, flow_in: float) -> (grad_handle: ref string)",
            "V2(handle: string, flow_in: float) -> (grad_handle: string)",
@@ -282,16 +282,16 @@ void AddTensorArrayOps(OpRegistry& ops) {
            "WithShape(handle: resource, flow_in: float, shape_to_prepend: int32) -> "
            "(grad_handle: resource, flow_out: float)",
        }) {
-    ops.Add<ArrayGradient>(Cat("stateful TensorArrayGrad", form, " where source: string"));
+    ops.Add<ArrayGradient>(Cat("stateful transient TensorArrayGrad", form, " where source: string"));
   }
   constexpr std::string_view kWrites = ", flow_in: float) -> (flow_out: float) where T: type";
   constexpr std::string_view kStacks =
       ", flow_in: float) -> (value: dtype) where dtype: type, element_shape: shape = unknown";
-  ops.Add(Cat("stateful TensorArrayUnpack(handle: ref string, value: T", kWrites), Unpack);
-  ops.Add<GatherFromArray>(Cat("stateful TensorArrayPack(handle: ref string", kStacks));
+  ops.Add(Cat("stateful transient TensorArrayUnpack(handle: ref string, value: T", kWrites), Unpack);
+  ops.Add<GatherFromArray>(Cat("stateful transient TensorArrayPack(handle: ref string", kStacks));
   for (const char* handle : {"(handle: ref string", "V2(handle: string", "V3(handle: resource"}) {
     const auto op = [&](std::string_view name, std::string_view inputs, std::string_view rest) {
-      return Cat("stateful TensorArray", name, handle, inputs, rest);
+      return Cat("stateful transient TensorArray", name, handle, inputs, rest);
     };
     ops.Add(op("Write", ", index: int32, value: T", kWrites), Write);
     ops.Add(op("Scatter", ", indices: int32, value: T", kWrites), ArrayScatter);

@@ -124,35 +124,39 @@ class CountUpTo : public Kernel {
 
 void AddVariableUpdateOps(OpRegistry& ops) {
   for (const char* kind : {"Add", "Sub"}) {
-    ops.Add<AssignUpdate>(Cat("Assign", kind, "(ref: ref T, value: T) -> (output_ref: ref T) ",
+    ops.Add<AssignUpdate>(Cat("updates_state Assign", kind, "(ref: ref T, value: T) -> (output_ref: ref T) ",
                               "where T: type, use_locking: bool = false"));
-    ops.Add<AssignUpdate>(
-        Cat("stateful Assign", kind, "VariableOp(resource: resource, value: dtype) -> () where dtype: type"));
+    ops.Add<AssignUpdate>(Cat("stateful updates_state Assign", kind,
+                              "VariableOp(resource: resource, value: dtype) -> () where dtype: type"));
   }
   for (const std::string_view kind : {"Update", "Add", "Sub", "Mul", "Div", "Min", "Max"}) {
     const std::string on_ref =
         Cat(kind, "(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T) ",
             "where T: type, Tindices: type, use_locking: bool = ", kind == "Update" ? "true" : "false");
-    ops.Add<ScatterUpdate>("Scatter" + on_ref);
-    ops.Add<ScatterUpdate>(Cat("stateful ResourceScatter", kind, "(resource: resource, indices: Tindices, ",
+    ops.Add<ScatterUpdate>("updates_state Scatter" + on_ref);
+    ops.Add<ScatterUpdate>(Cat("stateful updates_state ResourceScatter", kind,
+                               "(resource: resource, indices: Tindices, ",
                                "updates: dtype) -> () where dtype: type, Tindices: type"));
     if (kind == "Mul" || kind == "Div") continue;
-    ops.Add<ScatterNdUpdate>(Cat("ScatterNd", on_ref, ", bad_indices_policy: string = ''"));
+    ops.Add<ScatterNdUpdate>(Cat("updates_state ScatterNd", on_ref, ", bad_indices_policy: string = ''"));
     ops.Add<ScatterNdUpdate>(
-        Cat("stateful ResourceScatterNd", kind, "(ref: resource, indices: Tindices, ",
+        Cat("stateful updates_state ResourceScatterNd", kind, "(ref: resource, indices: Tindices, ",
             "updates: T) -> () where T: type, Tindices: type, use_locking: bool = true, ",
             "bad_indices_policy: string = ''"));
   }
   constexpr std::string_view kSliceAttrs =
       " where T: type, Index: type, begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, "
       "new_axis_mask: int = 0, shrink_axis_mask: int = 0";
-  ops.Add<StridedSliceAssign>(Cat("StridedSliceAssign(ref: ref T, begin: Index, end: Index, strides: Index, ",
-                                  "value: T) -> (output_ref: ref T)", kSliceAttrs));
-  ops.Add<StridedSliceAssign>(Cat("stateful ResourceStridedSliceAssign(ref: resource, begin: Index, ",
-                                  "end: Index, strides: Index, value: T) -> ()", kSliceAttrs));
-  ops.Add<CountUpTo>("CountUpTo(ref: ref T) -> (output: T) where limit: int, T: type");
+  ops.Add<StridedSliceAssign>(
+      Cat("updates_state StridedSliceAssign(ref: ref T, begin: Index, end: Index, strides: Index, ",
+          "value: T) -> (output_ref: ref T)", kSliceAttrs));
+  ops.Add<StridedSliceAssign>(
+      Cat("stateful updates_state ResourceStridedSliceAssign(ref: resource, begin: Index, ",
+          "end: Index, strides: Index, value: T) -> ()", kSliceAttrs));
+  ops.Add<CountUpTo>("updates_state CountUpTo(ref: ref T) -> (output: T) where limit: int, T: type");
   ops.Add<CountUpTo>(
-      "stateful ResourceCountUpTo(resource: resource) -> (output: T) where limit: int, T: type");
+      "stateful updates_state ResourceCountUpTo(resource: resource) -> (output: T) where limit: int, T: "
+      "type");
 }
 
 }  // namespace runnel

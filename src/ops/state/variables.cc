@@ -213,52 +213,59 @@ class DestroyTemporaryVariable : public Kernel {
 
 void AddVariableOps(OpRegistry& ops) {
   ops.Add(
-      "stateful VarHandleOp() -> (resource: resource) where container: string = '', shared_name: string = "
+      "stateful variable VarHandleOp() -> (resource: resource) where container: string = '', shared_name: "
+      "string = "
       "'', "
       "debug_name: string = '', dtype: type, shape: shape, allowed_devices: list(string) = []",
       MakeVarHandle);
   ops.Add(
-      "stateful _VarHandlesOp() -> (resources: N * resource) where containers: list(string), "
+      "stateful declares_shape _VarHandlesOp() -> (resources: N * resource) where containers: list(string), "
       "shared_names: list(string), N: int, dtypes: list(type), shapes: list(shape)",
       MakeVarHandles);
   for (const char* op : {"Variable", "VariableV2"}) {
-    ops.Add(Cat("stateful ", op, "() -> (ref: ref dtype) where shape: shape, dtype: type, ",
+    ops.Add(Cat("stateful variable ", op, "() -> (ref: ref dtype) where shape: shape, dtype: type, ",
                 "container: string = '', shared_name: string = ''"),
             MakeRefVariable);
   }
   ops.Add<TemporaryVariable>(
-      "stateful TemporaryVariable() -> (ref: ref dtype) where shape: shape, dtype: type, var_name: string = "
+      "stateful declares_shape TemporaryVariable() -> (ref: ref dtype) where shape: shape, dtype: type, "
+      "var_name: string = "
       "''");
   ops.Add<DestroyTemporaryVariable>(
       "DestroyTemporaryVariable(ref: ref T) -> (value: T) where T: type, var_name: string");
   ops.Add<DestroyResource>(
       "stateful DestroyResourceOp(resource: resource) -> () where ignore_lookup_error: bool = true");
 
-  ops.Add("stateful ReadVariableOp(resource: resource) -> (value: dtype) where dtype: type", ReadVariables);
+  ops.Add("stateful reads_state ReadVariableOp(resource: resource) -> (value: dtype) where dtype: type",
+          ReadVariables);
   ops.Add(
       "stateful _ReadVariablesOp(resources: N * resource) -> (values: dtypes) where N: int, dtypes: "
       "list(type)",
       ReadVariables);
-  ops.Add("stateful VariableShape(input: resource) -> (output: out_type) where out_type: type = int32",
-          VariableShape);
+  ops.Add(
+      "stateful reads_state VariableShape(input: resource) -> (output: out_type) where out_type: type = "
+      "int32",
+      VariableShape);
   ops.Add<ResourceGather>(
-      "stateful ResourceGather(resource: resource, indices: Tindices) -> (output: dtype) "
+      "stateful reads_state ResourceGather(resource: resource, indices: Tindices) -> (output: dtype) "
       "where batch_dims: int = 0, validate_indices: bool = true, dtype: type, Tindices: type");
   ops.Add<ResourceGather>(
-      "stateful ResourceGatherNd(resource: resource, indices: Tindices) -> (output: dtype) "
+      "stateful reads_state ResourceGatherNd(resource: resource, indices: Tindices) -> (output: dtype) "
       "where dtype: type, Tindices: type");
-  ops.Add("stateful VarIsInitializedOp(resource: resource) -> (is_initialized: bool)", IsInitialized);
-  ops.Add("IsVariableInitialized(ref: ref dtype) -> (is_initialized: bool) where dtype: type", IsInitialized);
+  ops.Add("stateful transient VarIsInitializedOp(resource: resource) -> (is_initialized: bool)",
+          IsInitialized);
+  ops.Add("transient IsVariableInitialized(ref: ref dtype) -> (is_initialized: bool) where dtype: type",
+          IsInitialized);
   // A read never copies here, so all that is left to do is to check the handle.
   ops.Add(
-      "stateful DisableCopyOnRead(resource: resource) -> ()",
+      "stateful transient DisableCopyOnRead(resource: resource) -> ()",
       +[](KernelContext& c) { c.Lookup<Variable>(0); });
 
   ops.Add<Assign>(
-      "stateful AssignVariableOp(resource: resource, value: dtype) -> () "
+      "stateful updates_state AssignVariableOp(resource: resource, value: dtype) -> () "
       "where dtype: type, validate_shape: bool = false");
   ops.Add<Assign>(
-      "Assign(ref: ref T, value: T) -> (output_ref: ref T) "
+      "updates_state Assign(ref: ref T, value: T) -> (output_ref: ref T) "
       "where T: type, validate_shape: bool = true, use_locking: bool = true");
 }
 

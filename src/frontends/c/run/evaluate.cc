@@ -31,8 +31,8 @@ std::optional<Tensor> KnownFromShapes(TF_Graph& graph, TF_Output output) {
 bool IsFixed(const TF_Operation* operation) {
   const Node& node = *operation->node;
   const Signature* signature = AllOps().FindSignature(node.op);
-  return signature != nullptr && !signature->is_stateful && !node.op.starts_with("Placeholder") &&
-         !RunsFunctions(node) && !IsOneOf(node.op, {"Enter", "Switch", "Merge"});
+  return signature != nullptr && !signature->is_stateful && !signature->traits.placeholder &&
+         !RunsFunctions(node) && !signature->traits.routes;
 }
 
 std::optional<Tensor> EvaluateConstant(TF_Graph* graph, TF_Output output) {
