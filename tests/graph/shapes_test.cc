@@ -1,5 +1,4 @@
 #include "graph/shapes/infer.h"
-#include "graph/shapes/rule.h"
 #include "ops/all_ops.h"
 #include "support/program_generator.h"
 
@@ -49,10 +48,10 @@ TEST(Shapes, FollowSizesThroughTensorsAndLoops) {
 
 TEST(Shapes, HaveARuleForEveryOp) {
   for (const std::string_view text : AllOps().SignatureTexts()) {
-    const Signature signature = ParseSignature(text);
+    const Signature& signature = *AllOps().FindSignature(ParseSignature(text).name);
     // Fusion comes after any inference.
     if (signature.outputs.empty() || signature.name.starts_with("_Runnel")) continue;
-    EXPECT_TRUE(HasShapeRule(signature.name)) << signature.name;
+    EXPECT_TRUE(!signature.shape_formula.empty() || signature.shape_function != nullptr) << signature.name;
   }
 }
 

@@ -13,17 +13,6 @@ constexpr int kMaxPasses = 12;
 
 using NodeFacts = std::vector<TensorFacts>;
 
-const ShapeRules& AllRules() {
-  static const ShapeRules* const rules = [] {
-    auto* all = new ShapeRules;
-    for (const auto add :
-         {AddArrayRules, AddDataRules, AddInputRules, AddMathRules, AddNetworkRules, AddStateRules})
-      add(*all);
-    return all;
-  }();
-  return *rules;
-}
-
 PartialShape Either(PartialShape a, const PartialShape& b) {
   if (!b.known_rank || a.dims.size() != b.dims.size()) return {};
   for (size_t axis = 0; axis < a.dims.size(); ++axis) {
@@ -33,6 +22,11 @@ PartialShape Either(PartialShape a, const PartialShape& b) {
 }
 
 bool ComesRoundLoop(Endpoint value) { return IsOp(*value.node, "NextIteration"); }
+
+void ApplyRule(ShapeContext& c) {
+  if (c.signature.shape_function != nullptr) return c.signature.shape_function(c);
+  if (!c.signature.shape_formula.empty()) ApplyFormula(c.signature.shape_formula, c);
+}
 
 // The symbols are the same in each pass, or loops would never settle.
 void NameUnknownSizes(const Node& node, NodeFacts& outputs) {
@@ -109,7 +103,7 @@ NodeFacts ShapeInference::Infer(const Node& node) const {
       const auto index = static_cast<size_t>(node.attrs.Int("index"));
       if (index < assumptions_.arguments.size()) c.outputs[0].shape = Declared(assumptions_.arguments[index]);
     } else if (assumptions_.trusts_declarations || !signature->traits.declares_shape) {
-      AllRules().Apply(c);
+      ApplyRule(c);
     }
   } catch (const NotKnown&) {
     return std::move(c.outputs);
@@ -119,7 +113,7 @@ NodeFacts ShapeInference::Infer(const Node& node) const {
   return std::move(c.outputs);
 }
 
-// What it said in the last pass still counts, so that its facts only ever widen.
+// A Merge's facts from the last pass still count, so that they only ever widen.
 TensorFacts ShapeInference::Merged(const Node& merge) const {
   std::optional<TensorFacts> merged;
   if (!facts_[merge.id].empty()) merged = facts_[merge.id][0];
@@ -144,7 +138,5 @@ std::vector<std::vector<TensorFacts>> InferShapes(const Graph& graph, const Sign
   }
   return all;
 }
-
-bool HasShapeRule(std::string_view op) { return op == "Merge" || op == "RefMerge" || AllRules().Has(op); }
 
 }  // namespace runnel

@@ -139,31 +139,27 @@ int64_t Product(const Sizes& sizes) {
 }
 
 void ApplyFormula(std::string_view formula, ShapeContext& c) {
-  const std::vector<absl::string_view> shapes = absl::StrSplit(ToAbsl(formula), ';');
+  const std::vector<absl::string_view> shapes =
+      absl::StrSplit(ToAbsl(formula.substr(1, formula.size() - 2)), "} {");
   int output = 0;
   for (size_t argument = 0; argument < c.signature.outputs.size(); ++argument) {
     const int64_t length = ArgLength(c.signature.outputs[argument], c.attrs());
+    const absl::string_view text = shapes[std::min(argument, shapes.size() - 1)];
     for (int64_t position = 0; position < length; ++position, ++output) {
+      if (text.substr(0, 1) == "=") {
+        // A list of inputs goes to a list of outputs one by one. A lone input goes to them all.
+        const bool is_list = ArgLength(c.signature.inputs.at(text[1] - 'a'), c.attrs()) > 1;
+        c.outputs.at(output) = c.input(InputNamed(c, text[1]) + (is_list ? position : 0));
+        continue;
+      }
       try {
-        PartialShape shape = EvaluateShape(shapes[std::min(argument, shapes.size() - 1)], c, position);
+        PartialShape shape = EvaluateShape(text, c, position);
         if (shape.known_rank) c.outputs.at(output).shape = std::move(shape);
       } catch (const NotKnown&) {
         continue;
       }
     }
   }
-}
-
-void ShapeRules::AddRule(std::string_view ops, Rule rule) {
-  for (const absl::string_view op : absl::StrSplit(ToAbsl(ops), ' ', absl::SkipEmpty())) {
-    if (!rules_.emplace(op, rule).second) throw Internal("the op ", op, " has two shape rules");
-  }
-}
-
-void ShapeRules::Apply(ShapeContext& c) const {
-  const auto found = rules_.find(c.node.op);
-  if (found == rules_.end()) return;
-  found->second.function != nullptr ? found->second.function(c) : ApplyFormula(found->second.formula, c);
 }
 
 }  // namespace runnel

@@ -1,8 +1,11 @@
 #pragma once
 
+// What an op's shape rule is written with. A rule is a formula in the op's signature, or a function of a
+// ShapeContext. It need not check the node: an output that it has not set stays unknown, and any exception
+// but NotKnown makes them all so.
+
 #include <algorithm>
-#include <map>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/error.h"
@@ -10,7 +13,7 @@
 
 namespace runnel {
 
-// Sizes, in which a negative one is not known: it is a symbol, or kUnknown.
+// The sizes of a tensor's axes. A negative size is a symbol, or kUnknown.
 using Sizes = std::vector<int64_t>;
 inline constexpr int64_t kUnknown = -1;
 
@@ -36,12 +39,13 @@ struct ShapeContext {
 };
 
 Sizes DimsOf(const PartialShape& shape);
-// With kUnknown for every negative size, so that none passes for a symbol.
+// `shape` with kUnknown for every negative size, so that none passes for a symbol.
 PartialShape Declared(PartialShape shape);
-// Both ends may count from the back.
+// A slice of `sizes`. Negative ends count from the back.
 Sizes Part(const Sizes& sizes, int64_t begin, int64_t end = INT64_MAX);
 Sizes operator+(Sizes head, const Sizes& tail);
 Sizes Broadcast(Sizes a, Sizes b);
+// Arithmetic on sizes, which gives kUnknown where it cannot tell.
 inline int64_t Times(int64_t a, int64_t b) {
   return a == 1 ? b : b == 1 ? a : a < 0 || b < 0 ? kUnknown : a * b;
 }
@@ -52,49 +56,16 @@ inline int64_t Shorter(int64_t a, int64_t b) {
 }
 int64_t Product(const Sizes& sizes);
 
-// A rule is a function or a formula, and serves all the ops that are named with it.
-//
-// A formula has one shape for each output argument, with ";" between them; the last serves the rest. A shape
-// is a row of terms, of which each adds some axes, so that an empty row is a scalar. The letters a, b, c...
-// stand for the input arguments.
+// Sets every output that `formula` can tell. It has a shape in braces for each output argument, and the last
+// serves the rest. A shape is a row of terms, of which each adds some axes, so {} is a scalar. The letters
+// a, b, c... stand for the input arguments.
 //
 //   a  a[1]  a[:-2]   an input's axes, or some of them      3  ?      a size, and an unknown one
 //   *a                the sizes that an input holds         #a        its rank, as a size
 //   ?a                an unknown size for each of its axes  ~a        the axes of the variable behind it
 //   a|b[1:]           the broadcast of some terms           @name     an attribute's size or shape
-//   ...               any number of axes
-class ShapeRules {
- public:
-  using Function = void (*)(ShapeContext& c);
-
-  void Add(std::string_view ops, Function function) { AddRule(ops, {function, ""}); }
-  void Add(std::string_view ops, std::string_view formula) { AddRule(ops, {nullptr, formula}); }
-  void Add(std::string_view ops, const char* formula) { Add(ops, std::string_view(formula)); }
-
-  bool Has(std::string_view op) const { return rules_.contains(op); }
-  void Apply(ShapeContext& c) const;
-
- private:
-  struct Rule {
-    Function function;
-    std::string_view formula;
-  };
-
-  void AddRule(std::string_view ops, Rule rule);
-
-  std::map<std::string, Rule, std::less<>> rules_;
-};
-
-// Sets every output that the formula can tell.
+//   ...               any number of axes                    =a        alone: the input itself, with all
+//                                                                     that is known of its elements
 void ApplyFormula(std::string_view formula, ShapeContext& c);
-
-bool HasShapeRule(std::string_view op);
-
-void AddArrayRules(ShapeRules& rules);
-void AddDataRules(ShapeRules& rules);
-void AddInputRules(ShapeRules& rules);
-void AddMathRules(ShapeRules& rules);
-void AddNetworkRules(ShapeRules& rules);
-void AddStateRules(ShapeRules& rules);
 
 }  // namespace runnel

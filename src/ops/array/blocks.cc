@@ -3,6 +3,7 @@
 #include "ops/array/family.h"
 #include "ops/array/pad.h"
 #include "ops/array/slice.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -125,21 +126,26 @@ class BatchBlocks : public Kernel {
 
 void AddBlockOps(OpRegistry& ops) {
   ops.Add<DepthBlocks<true>>(
-      "SpaceToDepth(input: T) -> (output: T) where T: type, block_size: int, data_format: string = 'NHWC'");
+      "SpaceToDepth(input: T) -> (output: T) where T: type, block_size: int, data_format: string = 'NHWC'",
+      shapes::MoveDepth);
   ops.Add<DepthBlocks<false>>(
-      "DepthToSpace(input: T) -> (output: T) where T: type, block_size: int, data_format: string = 'NHWC'");
+      "DepthToSpace(input: T) -> (output: T) where T: type, block_size: int, data_format: string = 'NHWC'",
+      shapes::MoveDepth);
   ops.Add<BatchBlocks<true>>(
-      "SpaceToBatch(input: T, paddings: Tpaddings) -> (output: T) "
-      "where T: type, Tpaddings: type = int32, block_size: int");
+      "SpaceToBatch(input: T, paddings: Tpaddings) -> (output: T) where T: type, Tpaddings: type = int32, "
+      "block_size: int",
+      shapes::MoveBlocks);
   ops.Add<BatchBlocks<true>>(
       "SpaceToBatchND(input: T, block_shape: Tblock_shape, paddings: Tpaddings) -> (output: T) "
-      "where T: type, Tblock_shape: type = int32, Tpaddings: type = int32");
+      "where T: type, Tblock_shape: type = int32, Tpaddings: type = int32",
+      shapes::MoveBlocks);
   ops.Add<BatchBlocks<false>>(
-      "BatchToSpace(input: T, crops: Tidx) -> (output: T) where T: type, block_size: int, Tidx: type = "
-      "int32");
+      "BatchToSpace(input: T, crops: Tidx) -> (output: T) where T: type, block_size: int, Tidx: type = int32",
+      shapes::MoveBlocks);
   ops.Add<BatchBlocks<false>>(
-      "BatchToSpaceND(input: T, block_shape: Tblock_shape, crops: Tcrops) -> (output: T) "
-      "where T: type, Tblock_shape: type = int32, Tcrops: type = int32");
+      "BatchToSpaceND(input: T, block_shape: Tblock_shape, crops: Tcrops) -> (output: T) where T: type, "
+      "Tblock_shape: type = int32, Tcrops: type = int32",
+      shapes::MoveBlocks);
 }
 
 }  // namespace runnel

@@ -4,6 +4,7 @@
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/writable.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -181,23 +182,27 @@ void DiagPart(KernelContext& c) {
 
 }  // namespace
 
-#define RUNNEL_ADD_BAND_VERSIONS(kernel, first_inputs, later_inputs, output)                          \
-  ops.Add<kernel>(#kernel "(" first_inputs ") -> (" output ": T) where T: type");                     \
-  ops.Add<kernel>(#kernel "V2(" first_inputs ", " later_inputs ") -> (" output ": T) where T: type"); \
-  ops.Add<kernel>(#kernel "V3(" first_inputs ", " later_inputs ") -> (" output                        \
-                          ": T) where T: type, align: string = 'RIGHT_LEFT'")
-
 void AddDiagonalOps(OpRegistry& ops) {
-  RUNNEL_ADD_BAND_VERSIONS(MatrixDiag, "diagonal: T",
-                           "k: int32, num_rows: int32, num_cols: int32, padding_value: T", "output");
-  RUNNEL_ADD_BAND_VERSIONS(MatrixDiagPart, "input: T", "k: int32, padding_value: T", "diagonal");
-  RUNNEL_ADD_BAND_VERSIONS(MatrixSetDiag, "input: T, diagonal: T", "k: int32", "output");
+  ops.Add<MatrixDiag>("MatrixDiag(diagonal: T) -> (output: T) where T: type => {a a[-1]}");
+  ops.Add<MatrixDiagPart>("MatrixDiagPart(input: T) -> (diagonal: T) where T: type", shapes::MatrixDiagPart);
+  ops.Add<MatrixSetDiag>("MatrixSetDiag(input: T, diagonal: T) -> (output: T) where T: type => {a}");
+  for (const auto& [version, align] : {std::pair("V2", ""), {"V3", ", align: string = 'RIGHT_LEFT'"}}) {
+    ops.Add<MatrixDiag>(
+        Cat("MatrixDiag", version, "(diagonal: T, k: int32, num_rows: int32, num_cols: int32, ",
+            "padding_value: T) -> (output: T) where T: type", align),
+        shapes::MatrixDiag);
+    ops.Add<MatrixDiagPart>(Cat("MatrixDiagPart", version, "(input: T, k: int32, padding_value: T) ",
+                                "-> (diagonal: T) where T: type", align),
+                            shapes::MatrixDiagPart);
+    ops.Add<MatrixSetDiag>(Cat("MatrixSetDiag", version, "(input: T, diagonal: T, k: int32) ",
+                               "-> (output: T) where T: type", align, " => {a}"));
+  }
   ops.Add(
-      "MatrixBandPart(input: T, num_lower: Tindex, num_upper: Tindex) -> (band: T) "
-      "where T: type, Tindex: type = int64",
+      "MatrixBandPart(input: T, num_lower: Tindex, num_upper: Tindex) -> (band: T) where T: type, "
+      "Tindex: type = int64 => {a}",
       MatrixBandPart);
-  ops.Add("Diag(diagonal: T) -> (output: T) where T: type", Diag);
-  ops.Add("DiagPart(input: T) -> (diagonal: T) where T: type", DiagPart);
+  ops.Add("Diag(diagonal: T) -> (output: T) where T: type => {a a}", Diag);
+  ops.Add("DiagPart(input: T) -> (diagonal: T) where T: type", DiagPart, shapes::DiagPart);
 }
 
 }  // namespace runnel

@@ -4,6 +4,7 @@
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/slice.h"
+#include "ops/shapes/rules.h"
 #include "tensor/handles.h"
 
 namespace runnel {
@@ -89,21 +90,27 @@ class OneHot : public Kernel {
 }  // namespace
 
 void AddFillOps(OpRegistry& ops) {
-  ops.Add("expands Fill(dims: index_type, value: T) -> (output: T) where T: type, index_type: type = int32",
-          Fill);
+  ops.Add(
+      "expands Fill(dims: index_type, value: T) -> (output: T) where T: type, index_type: type = int32 "
+      "=> {*a}",
+      Fill);
   ops.Add("elementwise ZerosLike(x: T) -> (y: T) where T: type", ZerosLike);
   ops.Add("elementwise OnesLike(x: T) -> (y: T) where T: type", OnesLike);
-  ops.Add("stateful transient Empty(shape: int32) -> (output: dtype) where dtype: type, init: bool = false",
-          Empty);
-  ops.Add("expands BroadcastTo(input: T, shape: Tidx) -> (output: T) where T: type, Tidx: type = int32",
-          BroadcastTo);
   ops.Add(
-      "expands cheap Tile(input: T, multiples: Tmultiples) -> (output: T) where T: type, Tmultiples: type = "
-      "int32",
-      Tile);
+      "stateful transient Empty(shape: int32) -> (output: dtype) where dtype: type, init: bool = false "
+      "=> {*a}",
+      Empty);
+  ops.Add(
+      "expands BroadcastTo(input: T, shape: Tidx) -> (output: T) where T: type, Tidx: type = int32 => {*b}",
+      BroadcastTo);
+  ops.Add(
+      "expands cheap Tile(input: T, multiples: Tmultiples) -> (output: T) where T: type, "
+      "Tmultiples: type = int32",
+      Tile, shapes::Tile);
   ops.Add<OneHot>(
-      "OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) "
-      "where axis: int = -1, T: type, TI: type = int64");
+      "OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) where axis: int = -1, "
+      "T: type, TI: type = int64",
+      shapes::OneHot);
 }
 
 }  // namespace runnel

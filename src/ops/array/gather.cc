@@ -5,6 +5,7 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -126,15 +127,17 @@ Tensor GatherNd(const Tensor& params, const Tensor& indices) {
 
 void AddGatherOps(OpRegistry& ops) {
   ops.Add(
-      "Gather(params: Tparams, indices: Tindices) -> (output: Tparams) "
-      "where validate_indices: bool = true, Tparams: type, Tindices: type",
+      "Gather(params: Tparams, indices: Tindices) -> (output: Tparams) where validate_indices: bool = true, "
+      "Tparams: type, Tindices: type => {b a[1:]}",
       [](KernelContext& c) { c.SetOutput(0, Gather(c.input(0), c.input(1), 0, 0)); });
   ops.Add<GatherV2>(
       "GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) "
-      "where batch_dims: int = 0, Tparams: type, Tindices: type, Taxis: type");
+      "where batch_dims: int = 0, Tparams: type, Tindices: type, Taxis: type",
+      shapes::Gather);
   ops.Add<GatherNdKernel>(
-      "GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) "
-      "where Tparams: type, Tindices: type, bad_indices_policy: string = ''");
+      "GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) where Tparams: type, "
+      "Tindices: type, bad_indices_policy: string = ''",
+      shapes::GatherNd);
 }
 
 }  // namespace runnel

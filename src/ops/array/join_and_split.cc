@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/family.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -233,26 +234,29 @@ void SplitV(KernelContext& c) {
 }  // namespace
 
 void AddJoinAndSplitOps(OpRegistry& ops) {
-  ops.Add("Concat(concat_dim: int32, values: N * T) -> (output: T) where N: int, T: type", Concat<true>);
+  ops.Add("Concat(concat_dim: int32, values: N * T) -> (output: T) where N: int, T: type", Concat<true>,
+          shapes::Concat);
   ops.Add("ConcatV2(values: N * T, axis: Tidx) -> (output: T) where N: int, T: type, Tidx: type = int32",
-          Concat<false>);
+          Concat<false>, shapes::Concat);
   ops.Add(
-      "ConcatOffset(concat_dim: int32, shape: N * shape_type) -> (offset: N * shape_type) "
-      "where N: int, shape_type: type = int32",
+      "ConcatOffset(concat_dim: int32, shape: N * shape_type) -> (offset: N * shape_type) where N: int, "
+      "shape_type: type = int32 => {b}",
       ConcatOffset);
-  ops.Add("ParallelConcat(values: N * T) -> (output: T) where N: int, T: type, shape: shape", ParallelConcat);
+  ops.Add("ParallelConcat(values: N * T) -> (output: T) where N: int, T: type, shape: shape => {@shape}",
+          ParallelConcat);
   ops.Add<ParallelConcatStart>(
-      "stateful _ParallelConcatStart() -> (output: dtype) where shape: shape, dtype: type");
+      "stateful _ParallelConcatStart() -> (output: dtype) where shape: shape, dtype: type => {@shape}");
   ops.Add<ParallelConcatUpdate>(
-      "stateful _ParallelConcatUpdate(value: T, update: T) -> (output: T) where T: type, loc: int");
-  ops.Add<Pack>("Pack(values: N * T) -> (output: T) where N: int, T: type, axis: int = 0");
-  ops.Add<Unpack>("Unpack(value: T) -> (output: num * T) where num: int, T: type, axis: int = 0");
-  ops.Add("Split(split_dim: int32, value: T) -> (output: num_split * T) where num_split: int, T: type",
-          Split);
+      "stateful _ParallelConcatUpdate(value: T, update: T) -> (output: T) where T: type, loc: int => {a}");
+  ops.Add<Pack>("Pack(values: N * T) -> (output: T) where N: int, T: type, axis: int = 0", shapes::Pack);
+  ops.Add<Unpack>("Unpack(value: T) -> (output: num * T) where num: int, T: type, axis: int = 0",
+                  shapes::Unpack);
+  ops.Add("Split(split_dim: int32, value: T) -> (output: num_split * T) where num_split: int, T: type", Split,
+          shapes::Split);
   ops.Add(
       "SplitV(value: T, size_splits: Tlen, split_dim: int32) -> (output: num_split * T) "
       "where num_split: int, T: type, Tlen: type = int64",
-      SplitV);
+      SplitV, shapes::SplitV);
 }
 
 }  // namespace runnel

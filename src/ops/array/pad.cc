@@ -7,6 +7,7 @@
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/slice.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -132,17 +133,19 @@ Tensor Padded(const Tensor& x, const Margins& margins, const Tensor& value) {
 
 void AddPadOps(OpRegistry& ops) {
   ops.Add("cheap Pad(input: T, paddings: Tpaddings) -> (output: T) where T: type, Tpaddings: type = int32",
-          Pad);
+          Pad, shapes::Pad);
   ops.Add(
       "PadV2(input: T, paddings: Tpaddings, constant_values: T) -> (output: T) "
       "where T: type, Tpaddings: type = int32",
-      Pad);
+      Pad, shapes::Pad);
   ops.Add<MirrorPad>(
-      "MirrorPad(input: T, paddings: Tpaddings) -> (output: T) "
-      "where T: type, Tpaddings: type = int32, mode: string");
+      "MirrorPad(input: T, paddings: Tpaddings) -> (output: T) where T: type, Tpaddings: type = int32, "
+      "mode: string",
+      shapes::Pad);
   ops.Add<MirrorPadGrad>(
-      "MirrorPadGrad(input: T, paddings: Tpaddings) -> (output: T) "
-      "where T: type, Tpaddings: type = int32, mode: string");
+      "MirrorPadGrad(input: T, paddings: Tpaddings) -> (output: T) where T: type, Tpaddings: type = int32, "
+      "mode: string",
+      shapes::Pad);
 }
 
 }  // namespace runnel

@@ -2,6 +2,7 @@
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/slice.h"
+#include "ops/shapes/rules.h"
 #include "tensor/complex.h"
 
 namespace runnel {
@@ -132,19 +133,22 @@ void Roll(KernelContext& c) {
 }  // namespace
 
 void AddReorderOps(OpRegistry& ops) {
-  ops.Add("cheap Transpose(x: T, perm: Tperm) -> (y: T) where T: type, Tperm: type = int32",
-          [](KernelContext& c) { c.SetOutput(0, TransposeInput(c)); });
-  ops.Add("ConjugateTranspose(x: T, perm: Tperm) -> (y: T) where T: type, Tperm: type = int32",
-          ConjugateTranspose);
-  ops.Add("InvertPermutation(x: T) -> (y: T) where T: type = int32",
-          [](KernelContext& c) { SetIndexVector(c, 0, Inverted(ReadIndexVector(c.input(0), "x"))); });
-  ops.Add("Reverse(tensor: T, dims: bool) -> (output: T) where T: type", Reverse);
-  ops.Add("ReverseV2(tensor: T, axis: Tidx) -> (output: T) where Tidx: type = int32, T: type", ReverseV2);
-  ops.Add<ReverseSequence>(
-      "ReverseSequence(input: T, seq_lengths: Tlen) -> (output: T) "
-      "where seq_dim: int, batch_dim: int = 0, T: type, Tlen: type = int64");
   ops.Add(
-      "Roll(input: T, shift: Tshift, axis: Taxis) -> (output: T) where T: type, Tshift: type, Taxis: type",
+      "cheap Transpose(x: T, perm: Tperm) -> (y: T) where T: type, Tperm: type = int32",
+      [](KernelContext& c) { c.SetOutput(0, TransposeInput(c)); }, shapes::Transpose);
+  ops.Add("ConjugateTranspose(x: T, perm: Tperm) -> (y: T) where T: type, Tperm: type = int32",
+          ConjugateTranspose, shapes::Transpose);
+  ops.Add("InvertPermutation(x: T) -> (y: T) where T: type = int32 => {a}",
+          [](KernelContext& c) { SetIndexVector(c, 0, Inverted(ReadIndexVector(c.input(0), "x"))); });
+  ops.Add("Reverse(tensor: T, dims: bool) -> (output: T) where T: type => {a}", Reverse);
+  ops.Add("ReverseV2(tensor: T, axis: Tidx) -> (output: T) where Tidx: type = int32, T: type => {a}",
+          ReverseV2);
+  ops.Add<ReverseSequence>(
+      "ReverseSequence(input: T, seq_lengths: Tlen) -> (output: T) where seq_dim: int, batch_dim: int = 0, "
+      "T: type, Tlen: type = int64 => {a}");
+  ops.Add(
+      "Roll(input: T, shift: Tshift, axis: Taxis) -> (output: T) where T: type, Tshift: type, Taxis: type "
+      "=> {a}",
       Roll);
 }
 

@@ -9,6 +9,7 @@
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/writable.h"
+#include "ops/shapes/rules.h"
 #include "tensor/complex.h"
 
 namespace runnel {
@@ -165,27 +166,28 @@ void DynamicStitch(KernelContext& c) {
 
 void AddScatterOps(OpRegistry& ops) {
   ops.Add<ScatterNd>(
-      "ScatterNd(indices: Tindices, updates: T, shape: Tindices) -> (output: T) "
-      "where T: type, Tindices: type, bad_indices_policy: string = ''");
+      "ScatterNd(indices: Tindices, updates: T, shape: Tindices) -> (output: T) where T: type, "
+      "Tindices: type, bad_indices_policy: string = '' => {*c}");
   for (const char* kind : {"Update", "Add", "Sub", "Max", "Min"}) {
     ops.Add<TensorScatter>(Cat("TensorScatter", kind,
                                "(tensor: T, indices: Tindices, updates: T) -> (output: T) ",
-                               "where T: type, Tindices: type, bad_indices_policy: string = ''"));
+                               "where T: type, Tindices: type, bad_indices_policy: string = '' => {a}"));
   }
   ops.Add<TensorScatter>(
-      "ScatterNdNonAliasingAdd(input: T, indices: Tindices, updates: T) -> (output: T) "
-      "where T: type, Tindices: type, bad_indices_policy: string = ''");
+      "ScatterNdNonAliasingAdd(input: T, indices: Tindices, updates: T) -> (output: T) where T: type, "
+      "Tindices: type, bad_indices_policy: string = '' => {a}");
   for (const char* kind : {"Update", "Add", "Sub"}) {
-    ops.Add<Inplace>(Cat("writes_input Inplace", kind, "(x: T, i: int32, v: T) -> (y: T) where T: type"));
+    ops.Add<Inplace>(
+        Cat("writes_input Inplace", kind, "(x: T, i: int32, v: T) -> (y: T) where T: type => {a}"));
   }
   ops.Add(
       "DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions * T) "
       "where num_partitions: int, T: type",
-      DynamicPartition);
+      DynamicPartition, shapes::DynamicPartition);
   ops.Add("DynamicStitch(indices: N * int32, data: N * T) -> (merged: T) where N: int, T: type",
-          DynamicStitch);
+          DynamicStitch, shapes::DynamicStitch);
   ops.Add("ParallelDynamicStitch(indices: N * int32, data: N * T) -> (merged: T) where N: int, T: type",
-          DynamicStitch);
+          DynamicStitch, shapes::DynamicStitch);
 }
 
 }  // namespace runnel

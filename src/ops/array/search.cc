@@ -206,20 +206,22 @@ void ListDiff(KernelContext& c) {
 }  // namespace
 
 void AddSearchOps(OpRegistry& ops) {
-  ops.Add("Where(input: T) -> (index: int64) where T: type = bool", Where);
-  ops.Add("Unique(x: T) -> (y: T, idx: out_idx) where T: type, out_idx: type = int32", Unique);
+  ops.Add("Where(input: T) -> (index: int64) where T: type = bool => {? #a}", Where);
+  ops.Add("Unique(x: T) -> (y: T, idx: out_idx) where T: type, out_idx: type = int32 => {?} {a}", Unique);
   ops.Add(
-      "UniqueV2(x: T, axis: Taxis) -> (y: T, idx: out_idx) "
-      "where T: type, Taxis: type = int64, out_idx: type = int32",
+      "UniqueV2(x: T, axis: Taxis) -> (y: T, idx: out_idx) where T: type, Taxis: type = int64, "
+      "out_idx: type = int32 => {?a} {?}",
       Unique);
   ops.Add(
-      "UniqueWithCounts(x: T) -> (y: T, idx: out_idx, count: out_idx) where T: type, out_idx: type = int32",
+      "UniqueWithCounts(x: T) -> (y: T, idx: out_idx, count: out_idx) where T: type, out_idx: type = int32 "
+      "=> {?} {a} {?}",
       Unique);
   ops.Add(
-      "UniqueWithCountsV2(x: T, axis: Taxis) -> (y: T, idx: out_idx, count: out_idx) "
-      "where T: type, Taxis: type = int64, out_idx: type = int32",
+      "UniqueWithCountsV2(x: T, axis: Taxis) -> (y: T, idx: out_idx, count: out_idx) where T: type, "
+      "Taxis: type = int64, out_idx: type = int32 => {?a} {?}",
       Unique);
-  ops.Add("ListDiff(x: T, y: T) -> (out: T, idx: out_idx) where T: type, out_idx: type = int32", ListDiff);
+  ops.Add("ListDiff(x: T, y: T) -> (out: T, idx: out_idx) where T: type, out_idx: type = int32 => {?}",
+          ListDiff);
 }
 
 }  // namespace runnel

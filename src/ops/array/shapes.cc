@@ -4,6 +4,7 @@
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/reshape.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -150,25 +151,31 @@ Shape RequestedShape(const Shape& input, const Tensor& sizes) {
 
 void AddShapeOps(OpRegistry& ops) {
   ops.Add("reads_shape Shape(input: T) -> (output: out_type) where T: type, out_type: type = int32",
-          ShapesOfInputs);
+          ShapesOfInputs, shapes::ShapeOf);
   ops.Add(
-      "reads_shape ShapeN(input: N * T) -> (output: N * out_type) where N: int, T: type, out_type: type = "
-      "int32",
-      ShapesOfInputs);
-  ops.Add("reads_shape Size(input: T) -> (output: out_type) where T: type, out_type: type = int32", Size);
-  ops.Add("reads_shape Rank(input: T) -> (output: int32) where T: type", Rank);
+      "reads_shape ShapeN(input: N * T) -> (output: N * out_type) where N: int, T: type, "
+      "out_type: type = int32",
+      ShapesOfInputs, shapes::ShapeOf);
+  ops.Add("reads_shape Size(input: T) -> (output: out_type) where T: type, out_type: type = int32", Size,
+          shapes::CountOf);
+  ops.Add("reads_shape Rank(input: T) -> (output: int32) where T: type", Rank, shapes::CountOf);
   ops.Add("reshapes Reshape(tensor: T, shape: Tshape) -> (output: T) where T: type, Tshape: type = int32",
-          Reshape);
+          Reshape, shapes::Reshape);
   ops.Add("reshapes ExpandDims(input: T, dim: Tdim) -> (output: T) where T: type, Tdim: type = int32",
-          ExpandDims);
-  ops.Add<Squeeze>("reshapes Squeeze(input: T) -> (output: T) where T: type, squeeze_dims: list(int) = []");
+          ExpandDims, shapes::ExpandDims);
+  ops.Add<Squeeze>("reshapes Squeeze(input: T) -> (output: T) where T: type, squeeze_dims: list(int) = []",
+                   shapes::Squeeze);
   ops.Add<EnsureShape>(
-      "shares_input hides_state EnsureShape(input: T) -> (output: T) where shape: shape, T: type");
-  ops.Add("shares_input Bitcast(input: T) -> (output: type) where T: type, type: type", Bitcast);
-  ops.Add("BroadcastArgs(s0: T, s1: T) -> (r0: T) where T: type = int32", BroadcastArgs);
-  ops.Add("BroadcastGradientArgs(s0: T, s1: T) -> (r0: T, r1: T) where T: type = int32",
+      "shares_input hides_state EnsureShape(input: T) -> (output: T) where shape: shape, T: type",
+      shapes::EnsureShape);
+  ops.Add("shares_input Bitcast(input: T) -> (output: type) where T: type, type: type", Bitcast,
+          shapes::Bitcast);
+  ops.Add("BroadcastArgs(s0: T, s1: T) -> (r0: T) where T: type = int32", BroadcastArgs,
+          shapes::BroadcastArgs);
+  ops.Add("BroadcastGradientArgs(s0: T, s1: T) -> (r0: T, r1: T) where T: type = int32 => {?}",
           BroadcastGradientArgs);
-  ops.Add("UnravelIndex(indices: Tidx, dims: Tidx) -> (output: Tidx) where Tidx: type = int32", UnravelIndex);
+  ops.Add("UnravelIndex(indices: Tidx, dims: Tidx) -> (output: Tidx) where Tidx: type = int32 => {b a}",
+          UnravelIndex);
 }
 
 }  // namespace runnel

@@ -6,6 +6,7 @@
 #include "ops/arguments.h"
 #include "ops/array/family.h"
 #include "ops/array/writable.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -178,10 +179,12 @@ Region StridedSliceMasks::Resolve(const Shape& whole, const Tensor& begin, const
        "new_axis_mask: int = 0, shrink_axis_mask: int = 0"
 
 void AddSliceOps(OpRegistry& ops) {
-  ops.Add("Slice(input: T, begin: Index, size: Index) -> (output: T) where T: type, Index: type", Slice);
-  ops.Add<StridedSlice>(RUNNEL_STRIDED("StridedSlice", "input: T", ""));
-  ops.Add<StridedSliceGrad>(RUNNEL_STRIDED("StridedSliceGrad", "shape: Index", ", dy: T"));
-  ops.Add<TensorStridedSliceUpdate>(RUNNEL_STRIDED("TensorStridedSliceUpdate", "input: T", ", value: T"));
+  ops.Add("Slice(input: T, begin: Index, size: Index) -> (output: T) where T: type, Index: type", Slice,
+          shapes::Slice);
+  ops.Add<StridedSlice>(RUNNEL_STRIDED("StridedSlice", "input: T", ""), shapes::StridedSlice);
+  ops.Add<StridedSliceGrad>(RUNNEL_STRIDED("StridedSliceGrad", "shape: Index", ", dy: T") " => {*a}");
+  ops.Add<TensorStridedSliceUpdate>(
+      RUNNEL_STRIDED("TensorStridedSliceUpdate", "input: T", ", value: T") " => {a}");
 }
 
 }  // namespace runnel

@@ -191,40 +191,42 @@ void AssignGroup(KernelContext& c) {
 void AddCollectiveOps(OpRegistry& ops) {
   constexpr std::string_view kHints = "communication_hint: string = 'auto', timeout_seconds: float = 0";
   constexpr std::string_view kKeys = "group_size: int32, group_key: int32, instance_key: int32";
-  const auto add_first = [&](std::string_view head, std::string_view attrs, OpRegistry::Factory make) {
+  const auto add_first = [&](std::string_view head, std::string_view attrs, std::string_view shape,
+                             OpRegistry::Factory make) {
     ops.Add(Cat("stateful collective Collective", head,
                 " -> (data: T) where T: type, group_size: int, group_key: int, ", "instance_key: int, ",
-                attrs, ", ", kHints),
+                attrs, ", ", kHints, " => ", shape),
             make);
   };
   add_first("Reduce(input: T)",
-            "merge_op: string, final_op: string, subdiv_offsets: list(int), wait_for: list(int) = []",
+            "merge_op: string, final_op: string, subdiv_offsets: list(int), wait_for: list(int) = []", "{a}",
             MakeCollective<Kind::kAllReduce>);
-  add_first("Gather(input: T)", "shape: shape", MakeCollective<Kind::kGather>);
-  add_first("BcastSend(input: T)", "shape: shape", MakeCollective<Kind::kBroadcast>);
-  add_first("BcastRecv()", "shape: shape", MakeCollective<Kind::kBroadcast>);
+  add_first("Gather(input: T)", "shape: shape", "{? a[1:]}", MakeCollective<Kind::kGather>);
+  add_first("BcastSend(input: T)", "shape: shape", "{a}", MakeCollective<Kind::kBroadcast>);
+  add_first("BcastRecv()", "shape: shape", "{@shape}", MakeCollective<Kind::kBroadcast>);
 
-  const auto add_second = [&](std::string_view name, bool reduces, OpRegistry::Factory make) {
+  const auto add_second = [&](std::string_view name, bool reduces, std::string_view shape,
+                              OpRegistry::Factory make) {
     ops.Add(Cat("stateful collective Collective", name, "V2(input: T, ", kKeys,
                 ", ordering_token: Nordering_token * resource) -> (data: T) where T: type, ",
                 reduces ? "merge_op: string, final_op: string, " : "", kHints,
                 ", is_stateless: bool = false, Nordering_token: int = 0",
-                reduces ? ", max_subdivs_per_device: int = -1" : ""),
+                reduces ? ", max_subdivs_per_device: int = -1" : "", " => ", shape),
             make);
   };
-  add_second("Reduce", true, MakeCollective<Kind::kAllReduce>);
-  add_second("ReduceScatter", true, MakeCollective<Kind::kReduceScatter>);
-  add_second("Gather", false, MakeCollective<Kind::kGather>);
-  add_second("AllToAll", false, MakeCollective<Kind::kAllToAll>);
+  add_second("Reduce", true, "{a}", MakeCollective<Kind::kAllReduce>);
+  add_second("ReduceScatter", true, "{? a[1:]}", MakeCollective<Kind::kReduceScatter>);
+  add_second("Gather", false, "{? a[1:]}", MakeCollective<Kind::kGather>);
+  add_second("AllToAll", false, "{a}", MakeCollective<Kind::kAllToAll>);
   ops.Add(Cat("stateful collective CollectiveBcastSendV2(input: T, ", kKeys, ") -> (data: T) where T: type, ",
-              kHints),
+              kHints, " => {a}"),
           MakeCollective<Kind::kBroadcast>);
   ops.Add(Cat("stateful collective CollectiveBcastRecvV2(", kKeys,
-              ", shape: Tshape) -> (data: T) where T: type, Tshape: type = int32, ", kHints),
+              ", shape: Tshape) -> (data: T) where T: type, Tshape: type = int32, ", kHints, " => {*d}"),
           MakeCollective<Kind::kBroadcast>);
   ops.Add(
-      "stateful CollectiveAssignGroupV2(group_assignment: int32, device_index: int32, base_key: int32) -> "
-      "(group_size: int32, group_key: int32)",
+      "stateful CollectiveAssignGroupV2(group_assignment: int32, device_index: int32, base_key: int32) "
+      "-> (group_size: int32, group_key: int32) => {}",
       AssignGroup);
 
   constexpr std::string_view kThird =
@@ -233,11 +235,11 @@ void AddCollectiveOps(OpRegistry& ops) {
       Cat("stateful collective CollectiveInitializeCommunicator(group_key: int32, rank: int32, group_size: "
           "int32) -> "
           "(communicator: resource) where ",
-          kHints));
-  ops.Add(
-      Cat("stateful collective CollectiveReduce", kThird, "reduction: string, timeout_seconds: float = 0"),
-      MakeCollective<Kind::kAllReduce>);
-  ops.Add(Cat("stateful collective CollectiveAllToAll", kThird, "timeout_seconds: float = 0"),
+          kHints, " => {}"));
+  ops.Add(Cat("stateful collective CollectiveReduce", kThird,
+              "reduction: string, timeout_seconds: float = 0 => {a}"),
+          MakeCollective<Kind::kAllReduce>);
+  ops.Add(Cat("stateful collective CollectiveAllToAll", kThird, "timeout_seconds: float = 0 => {a}"),
           MakeCollective<Kind::kAllToAll>);
 }
 

@@ -95,12 +95,11 @@ void AddDebuggingOps(OpRegistry& ops) {
       "stateful transient Assert(condition: bool, data: T) -> () where T: list(type), summarize: int = 3");
   ops.Add<Print>(
       "stateful shares_input transient Print(input: T, data: U) -> (output: T) where T: type, U: list(type), "
-      "message: string = '', "
-      "first_n: int = -1, summarize: int = 3");
+      "message: string = '', first_n: int = -1, summarize: int = 3 => {=a}");
   ops.Add<PrintV2>(
-      "stateful transient PrintV2(input: string) -> () where output_stream: string = 'stderr', end: string = "
-      "'\n'");
-  ops.Add("stateful Timestamp() -> (ts: double)", Timestamp);
+      "stateful transient PrintV2(input: string) -> () where output_stream: string = 'stderr', "
+      "end: string = '\n'");
+  ops.Add("stateful Timestamp() -> (ts: double) => {}", Timestamp);
 }
 
 }  // namespace runnel

@@ -177,32 +177,30 @@ class FakeParam : public Kernel {
 void AddFunctionOps(OpRegistry& ops) {
   constexpr std::string_view kCall =
       "PartitionedCall(args: Tin) -> (output: Tout) where Tin: list(type), Tout: list(type), f: func, "
-      "config: string = '', config_proto: string = '', executor_type: string = ''";
+      "config: string = '', config_proto: string = '', executor_type: string = '' => {...}";
   ops.Add<Call>(Cat("hides_state ", kCall));
   ops.Add<Call>(Cat("stateful Stateful", kCall));
   for (const char* kind : {"stateful ", "hides_state Stateless"}) {
-    ops.Declare(
-        Cat(kind,
-            "If(cond: Tcond, input: Tin) -> (output: Tout) where Tcond: type, Tin: list(type), "
-            "Tout: list(type), then_branch: func, else_branch: func, output_shapes: list(shape) = []"));
+    ops.Declare(Cat(
+        kind,
+        "If(cond: Tcond, input: Tin) -> (output: Tout) where Tcond: type, Tin: list(type), "
+        "Tout: list(type), then_branch: func, else_branch: func, output_shapes: list(shape) = [] => {...}"));
     ops.Declare(Cat(kind,
                     "Case(branch_index: int32, input: Tin) -> (output: Tout) where Tin: list(type), "
-                    "Tout: list(type), branches: list(func), output_shapes: list(shape) = []"));
+                    "Tout: list(type), branches: list(func), output_shapes: list(shape) = [] => {...}"));
     ops.Declare(Cat(kind,
                     "While(input: T) -> (output: T) where T: list(type), cond: func, body: func, "
-                    "output_shapes: list(shape) = [], parallel_iterations: int = 10"));
+                    "output_shapes: list(shape) = [], parallel_iterations: int = 10 => {...}"));
   }
   ops.Add<RemoteCall>(
-      "stateful RemoteCall(target: string, args: Tin) -> (output: Tout) where Tin: list(type), Tout: "
-      "list(type), "
-      "f: func");
+      "stateful RemoteCall(target: string, args: Tin) -> (output: Tout) where Tin: list(type), "
+      "Tout: list(type), f: func => {...}");
   ops.Add<For>(
-      "hides_state For(start: int32, limit: int32, delta: int32, input: T) -> (output: T) where T: "
-      "list(type), body: "
-      "func");
-  ops.Add<DeviceIndex>("stateful DeviceIndex() -> (index: int32) where device_names: list(string)");
-  ops.Add<ToBool>("ToBool(input: T) -> (output: bool) where T: type");
-  ops.Add<FakeParam>("FakeParam() -> (output: dtype) where dtype: type, shape: shape");
+      "hides_state For(start: int32, limit: int32, delta: int32, input: T) -> (output: T) "
+      "where T: list(type), body: func => {...}");
+  ops.Add<DeviceIndex>("stateful DeviceIndex() -> (index: int32) where device_names: list(string) => {}");
+  ops.Add<ToBool>("ToBool(input: T) -> (output: bool) where T: type => {}");
+  ops.Add<FakeParam>("FakeParam() -> (output: dtype) where dtype: type, shape: shape => {...}");
 }
 
 }  // namespace runnel

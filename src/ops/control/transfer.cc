@@ -57,7 +57,8 @@ void AddTransferOps(OpRegistry& ops) {
       "client_terminated: bool = false";
   for (const char* prefix : {"stateful _", "stateful _Host", "stateful "}) {
     ops.Add<Send>(Cat(prefix, "Send(tensor: T) -> () where T: type, ", kEdge));
-    ops.Add<Receive>(Cat(prefix, "Recv() -> (tensor: tensor_type) where tensor_type: type, ", kEdge));
+    ops.Add<Receive>(
+        Cat(prefix, "Recv() -> (tensor: tensor_type) where tensor_type: type, ", kEdge, " => {...}"));
   }
 }
 

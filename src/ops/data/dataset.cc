@@ -211,7 +211,7 @@ std::string DatasetSignature(std::string_view call, std::initializer_list<std::s
   std::string text = Cat("stateful ", call, " -> (handle: variant)", attrs.size() > 0 ? " where " : "");
   for (const std::string_view some : attrs) text += some;
   if (text.ends_with(", ")) text.resize(text.size() - 2);
-  return text;
+  return text + " => {}";
 }
 
 }  // namespace runnel::data

@@ -241,7 +241,7 @@ void AddDistributionOps(OpRegistry& ops) {
                            {kTyped, "use_fallback: bool = true"});
   AddDataset<AutoShard>(ops, "AutoShardDataset(input_dataset: variant, num_workers: int64, index: int64)",
                         {kTyped, "auto_shard_policy: int = 0, num_replicas: int = 0"});
-  ops.Add("ComputeBatchSize(input_dataset: variant) -> (batch_size: int64)", ComputeBatchSize);
+  ops.Add("ComputeBatchSize(input_dataset: variant) -> (batch_size: int64) => {}", ComputeBatchSize);
 }
 
 }  // namespace runnel::data

@@ -125,13 +125,14 @@ void AddFoldOps(OpRegistry& ops) {
   ops.Add<ReduceDataset>(Cat(
       "stateful ReduceDataset(input_dataset: variant, initial_state: Tstate, other_arguments: Targuments) "
       "-> (components: output_types) where ",
-      kCalls, kTyped, kNamed, "Tstate: list(type), use_inter_op_parallelism: bool = true"));
+      kCalls, kTyped, kNamed,
+      "Tstate: list(type), use_inter_op_parallelism: bool = true => {@output_shapes}"));
   ops.Add<DatasetToSingleElement>(
       Cat("stateful DatasetToSingleElement(dataset: variant) -> (components: output_types) where ", kTyped,
-          "metadata: string = ''"));
+          "metadata: string = '' => {@output_shapes}"));
   ops.Add(
-      "DatasetCardinality(input_dataset: variant) -> (cardinality: int64) where cardinality_options: string "
-      "= ''",
+      "DatasetCardinality(input_dataset: variant) -> (cardinality: int64) "
+      "where cardinality_options: string = '' => {}",
       DatasetCardinality);
 }
 

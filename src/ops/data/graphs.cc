@@ -97,7 +97,7 @@ class DatasetFromGraph : public AsyncKernel {
 void AddGraphOps(OpRegistry& ops) {
   ops.Add(
       "DatasetToGraphV2(input_dataset: variant) -> (graph: string) where external_state_policy: int = 0, "
-      "strip_device_assignment: bool = false",
+      "strip_device_assignment: bool = false => {}",
       DatasetToGraph);
   ops.Add<DatasetFromGraph>(DatasetSignature("DatasetFromGraph(graph_def: string)", {}));
 }

@@ -255,7 +255,9 @@ void IteratorGetDevice(KernelContext& c) { c.SetOutput(0, Tensor::Scalar(c.handl
 
 void AddIteratorOps(OpRegistry& ops) {
   const auto typed = [](std::string_view head, std::string_view attrs = "") {
-    return Cat("stateful ", head, " where ", attrs, "output_types: list(type), output_shapes: list(shape)");
+    return Cat("stateful ", head, " where ", attrs,
+               "output_types: list(type), output_shapes: list(shape) => ",
+               head.ends_with("output_types)") ? "{@output_shapes}" : "{}");
   };
   constexpr std::string_view kShared = "shared_name: string, container: string, ";
   constexpr std::string_view kDevices = "devices: list(string), ";
@@ -275,7 +277,7 @@ void AddIteratorOps(OpRegistry& ops) {
   ops.Add("stateful MakeIterator(dataset: variant, iterator: resource) -> ()", MakeIterator);
   ops.Add(
       "stateful MultiDeviceIteratorInit(dataset: variant, multi_device_iterator: resource, "
-      "max_buffer_size: int64) -> (incarnation_id: int64)",
+      "max_buffer_size: int64) -> (incarnation_id: int64) => {}",
       MakeIterator);
   ops.Add("stateful DeleteIterator(handle: resource, deleter: variant) -> ()", DeleteIterator);
   ops.Add(
@@ -290,20 +292,20 @@ void AddIteratorOps(OpRegistry& ops) {
       typed("MultiDeviceIteratorGetNextFromShard(multi_device_iterator: resource, shard_num: int32, "
             "incarnation_id: int64) -> (components: output_types)"));
 
-  ops.Add("stateful IteratorToStringHandle(resource_handle: resource) -> (string_handle: string)",
+  ops.Add("stateful IteratorToStringHandle(resource_handle: resource) -> (string_handle: string) => {}",
           ToStringHandle);
   ops.Add(
-      "stateful MultiDeviceIteratorToStringHandle(multi_device_iterator: resource) -> (string_handle: "
-      "string)",
+      "stateful MultiDeviceIteratorToStringHandle(multi_device_iterator: resource) "
+      "-> (string_handle: string) => {}",
       ToStringHandle);
   for (const char* head :
        {"IteratorFromStringHandle(string_handle: string) -> (resource_handle: resource)",
         "IteratorFromStringHandleV2(string_handle: string) -> (resource_handle: resource)",
         "MultiDeviceIteratorFromStringHandle(string_handle: string) -> (multi_device_iterator: resource)"}) {
-    ops.Add<FromStringHandle>(
-        Cat("stateful ", head, " where output_types: list(type) = [], output_shapes: list(shape) = []"));
+    ops.Add<FromStringHandle>(Cat(
+        "stateful ", head, " where output_types: list(type) = [], output_shapes: list(shape) = [] => {}"));
   }
-  ops.Add("stateful IteratorGetDevice(resource: resource) -> (device: string)", IteratorGetDevice);
+  ops.Add("stateful IteratorGetDevice(resource: resource) -> (device: string) => {}", IteratorGetDevice);
 }
 
 }  // namespace runnel::data

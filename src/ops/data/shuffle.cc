@@ -168,8 +168,8 @@ void AddShuffleOps(OpRegistry& ops) {
   AddDataset<Random>(ops, "RandomDataset(seed: int64, seed2: int64)", {kTyped, kNamed});
   AddDataset<Random>(ops, "RandomDatasetV2(seed: int64, seed2: int64, seed_generator: resource)",
                      {"rerandomize_each_iteration: bool = false, ", kTyped, kNamed});
-  ops.Add("stateful DummySeedGenerator() -> (handle: resource)", DummyHandle);
-  ops.Add("stateful DummyMemoryCache() -> (handle: resource)", DummyHandle);
+  ops.Add("stateful DummySeedGenerator() -> (handle: resource) => {}", DummyHandle);
+  ops.Add("stateful DummyMemoryCache() -> (handle: resource) => {}", DummyHandle);
 }
 
 }  // namespace runnel::data

@@ -36,9 +36,11 @@ void AddTuningOps(OpRegistry& ops) {
       {kTyped, kNamed, "slack_period: int = 0, legacy_autotune: bool = true, buffer_size_min: int = 0"});
   AddDataset<WithOptions>(ops, "OptionsDataset(input_dataset: variant)",
                           {"serialized_options: string, ", kTyped, kNamed});
-  ops.Add("GetOptions(input_dataset: variant) -> (serialized_options: string)", GetOptions);
-  ops.Add("stateful WrapDatasetVariant(input_handle: variant) -> (output_handle: variant)", ForwardDataset);
-  ops.Add("stateful UnwrapDatasetVariant(input_handle: variant) -> (output_handle: variant)", ForwardDataset);
+  ops.Add("GetOptions(input_dataset: variant) -> (serialized_options: string) => {}", GetOptions);
+  ops.Add("stateful WrapDatasetVariant(input_handle: variant) -> (output_handle: variant) => {}",
+          ForwardDataset);
+  ops.Add("stateful UnwrapDatasetVariant(input_handle: variant) -> (output_handle: variant) => {}",
+          ForwardDataset);
 
   constexpr std::string_view kConfigs = "optimization_configs: list(string) = []";
   for (const auto& [call, attrs] : std::initializer_list<std::pair<std::string_view, std::string_view>>{

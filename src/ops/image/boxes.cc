@@ -150,13 +150,15 @@ class ExtractGlimpse : public Kernel {
 
 #define RUNNEL_GLIMPSE(name)                                                                           \
   name "(input: float, size: int32, offsets: float) -> (glimpse: float) where centered: bool = true, " \
-       "normalized: bool = true, uniform_noise: bool = true, noise: string = 'uniform'"
+       "normalized: bool = true, uniform_noise: bool = true, noise: string = 'uniform' => {a[0] *b a[3]}"
 
 void AddBoxOps(OpRegistry& ops) {
-  ops.Add("DrawBoundingBoxes(images: T, boxes: float) -> (output: T) where T: type = float",
+  ops.Add("DrawBoundingBoxes(images: T, boxes: float) -> (output: T) where T: type = float => {a}",
           DrawBoundingBoxes);
-  ops.Add("DrawBoundingBoxesV2(images: T, boxes: float, colors: float) -> (output: T) where T: type = float",
-          DrawBoundingBoxes);
+  ops.Add(
+      "DrawBoundingBoxesV2(images: T, boxes: float, colors: float) -> (output: T) where T: type = float "
+      "=> {a}",
+      DrawBoundingBoxes);
   ops.Add<ExtractGlimpse>(RUNNEL_GLIMPSE("ExtractGlimpse"));
   ops.Add<ExtractGlimpse>(RUNNEL_GLIMPSE("ExtractGlimpseV2"));
 }

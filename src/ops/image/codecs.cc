@@ -164,25 +164,29 @@ class EncodeAsPng : public Kernel {
        "try_recover_truncated: bool = false, acceptable_fraction: float = 1, dct_method: string = ''"
 
 void AddImageCodecOps(OpRegistry& ops) {
-  ops.Add<Decode>(RUNNEL_DECODE_JPEG("DecodeJpeg(contents: string)"));
-  ops.Add<Decode>(RUNNEL_DECODE_JPEG("DecodeAndCropJpeg(contents: string, crop_window: int32)"));
+  ops.Add<Decode>(RUNNEL_DECODE_JPEG("DecodeJpeg(contents: string)") " => {...}");
   ops.Add<Decode>(
-      "DecodePng(contents: string) -> (image: dtype) where channels: int = 0, dtype: type = uint8");
-  ops.Add<Decode>("DecodeBmp(contents: string) -> (image: uint8) where channels: int = 0");
-  ops.Add<Decode>("DecodeGif(contents: string) -> (image: uint8)");
+      RUNNEL_DECODE_JPEG("DecodeAndCropJpeg(contents: string, crop_window: int32)") " => {? ? ?}");
   ops.Add<Decode>(
-      "DecodeImage(contents: string) -> (image: dtype) "
-      "where channels: int = 0, dtype: type = uint8, expand_animations: bool = true");
-  ops.Add("ExtractJpegShape(contents: string) -> (image_shape: output_type) where output_type: type = int32",
-          ExtractJpegShape);
+      "DecodePng(contents: string) -> (image: dtype) where channels: int = 0, dtype: type = uint8 => {...}");
+  ops.Add<Decode>("DecodeBmp(contents: string) -> (image: uint8) where channels: int = 0 => {...}");
+  ops.Add<Decode>("DecodeGif(contents: string) -> (image: uint8) => {...}");
+  ops.Add<Decode>(
+      "DecodeImage(contents: string) -> (image: dtype) where channels: int = 0, dtype: type = uint8, "
+      "expand_animations: bool = true => {...}");
+  ops.Add(
+      "ExtractJpegShape(contents: string) -> (image_shape: output_type) where output_type: type = int32 "
+      "=> {3}",
+      ExtractJpegShape);
   ops.Add<EncodeAsJpeg>(
       "EncodeJpeg(image: uint8) -> (contents: string) where format: string = '', quality: int = 95, "
       "progressive: bool = false, optimize_size: bool = false, chroma_downsampling: bool = true, "
-      "density_unit: string = 'in', x_density: int = 300, y_density: int = 300, xmp_metadata: string = ''");
-  ops.Add("EncodeJpegVariableQuality(images: uint8, quality: int32) -> (contents: string)",
+      "density_unit: string = 'in', x_density: int = 300, y_density: int = 300, xmp_metadata: string = '' "
+      "=> {}");
+  ops.Add("EncodeJpegVariableQuality(images: uint8, quality: int32) -> (contents: string) => {}",
           EncodeJpegVariableQuality);
   ops.Add<EncodeAsPng>(
-      "EncodePng(image: T) -> (contents: string) where compression: int = -1, T: type = uint8");
+      "EncodePng(image: T) -> (contents: string) where compression: int = -1, T: type = uint8 => {a[:-3]}");
 }
 
 }  // namespace runnel

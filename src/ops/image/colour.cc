@@ -118,11 +118,12 @@ void AdjustContrast(KernelContext& c) {
 }  // namespace
 
 void AddColourOps(OpRegistry& ops) {
-  ops.Add("RGBToHSV(images: T) -> (output: T) where T: type = float", RgbToHsv);
-  ops.Add("HSVToRGB(images: T) -> (output: T) where T: type = float", HsvToRgb);
-  ops.Add("AdjustHue(images: T, delta: float) -> (output: T) where T: type = float", AdjustHue);
-  ops.Add("AdjustSaturation(images: T, scale: float) -> (output: T) where T: type = float", AdjustSaturation);
-  ops.Add("AdjustContrastv2(images: T, contrast_factor: float) -> (output: T) where T: type = float",
+  ops.Add("RGBToHSV(images: T) -> (output: T) where T: type = float => {a}", RgbToHsv);
+  ops.Add("HSVToRGB(images: T) -> (output: T) where T: type = float => {a}", HsvToRgb);
+  ops.Add("AdjustHue(images: T, delta: float) -> (output: T) where T: type = float => {a}", AdjustHue);
+  ops.Add("AdjustSaturation(images: T, scale: float) -> (output: T) where T: type = float => {a}",
+          AdjustSaturation);
+  ops.Add("AdjustContrastv2(images: T, contrast_factor: float) -> (output: T) where T: type = float => {a}",
           AdjustContrast);
 }
 

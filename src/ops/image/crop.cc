@@ -170,13 +170,13 @@ class BoxGradient : public Kernel {
 void AddCropOps(OpRegistry& ops) {
   ops.Add<CropAndResize>(
       "CropAndResize(image: T, boxes: float, box_ind: int32, crop_size: int32) -> (crops: float) "
-      "where T: type, method: string = 'bilinear', extrapolation_value: float = 0");
+      "where T: type, method: string = 'bilinear', extrapolation_value: float = 0 => {b[0] *d a[3]}");
   ops.Add<ImageGradient>(
       "CropAndResizeGradImage(grads: float, boxes: float, box_ind: int32, image_size: int32) -> (output: T) "
-      "where T: type, method: string = 'bilinear'");
+      "where T: type, method: string = 'bilinear' => {*d}");
   ops.Add<BoxGradient>(
       "CropAndResizeGradBoxes(grads: float, image: T, boxes: float, box_ind: int32) -> (output: float) "
-      "where T: type, method: string = 'bilinear'");
+      "where T: type, method: string = 'bilinear' => {c}");
 }
 
 }  // namespace runnel

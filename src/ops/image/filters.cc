@@ -243,21 +243,21 @@ class ScaleAndTranslate : public FilterKernel {
 
 void AddImageFilterOps(OpRegistry& ops) {
   ops.Add<ResizeBicubic>(
-      "ResizeBicubic(images: T, size: int32) -> (resized_images: float) "
-      "where T: type, align_corners: bool = false, half_pixel_centers: bool = false");
+      "ResizeBicubic(images: T, size: int32) -> (resized_images: float) where T: type, "
+      "align_corners: bool = false, half_pixel_centers: bool = false => {a[0] *b a[3]}");
   ops.Add<ResizeBicubic>(
-      "ResizeBicubicGrad(grads: float, original_image: T) -> (output: T) "
-      "where T: type, align_corners: bool = false, half_pixel_centers: bool = false");
+      "ResizeBicubicGrad(grads: float, original_image: T) -> (output: T) where T: type, "
+      "align_corners: bool = false, half_pixel_centers: bool = false => {a[0] b[1:3] a[3]}");
   ops.Add<ResizeArea>(
-      "ResizeArea(images: T, size: int32) -> (resized_images: float) where T: type, align_corners: bool = "
-      "false");
+      "ResizeArea(images: T, size: int32) -> (resized_images: float) where T: type, "
+      "align_corners: bool = false => {a[0] *b a[3]}");
   ops.Add<ScaleAndTranslate>(
-      "ScaleAndTranslate(images: T, size: int32, scale: float, translation: float) -> (resized_images: "
-      "float) "
-      "where T: type, kernel_type: string = 'lanczos3', antialias: bool = true");
+      "ScaleAndTranslate(images: T, size: int32, scale: float, translation: float) "
+      "-> (resized_images: float) where T: type, kernel_type: string = 'lanczos3', antialias: bool = true "
+      "=> {a[0] *b a[3]}");
   ops.Add<ScaleAndTranslate>(
       "ScaleAndTranslateGrad(grads: T, original_image: T, scale: float, translation: float) -> (output: T) "
-      "where T: type, kernel_type: string = 'lanczos3', antialias: bool = true");
+      "where T: type, kernel_type: string = 'lanczos3', antialias: bool = true => {a[0] b[1:3] a[3]}");
 }
 
 }  // namespace runnel

@@ -106,12 +106,12 @@ class ProjectiveTransform : public Kernel {
 void AddProjectionOps(OpRegistry& ops) {
   ops.Add<ProjectiveTransform>(
       "ImageProjectiveTransformV2(images: dtype, transforms: float, output_shape: int32) "
-      "-> (transformed_images: dtype) where dtype: type, interpolation: string, fill_mode: string = "
-      "'CONSTANT'");
+      "-> (transformed_images: dtype) where dtype: type, interpolation: string, "
+      "fill_mode: string = 'CONSTANT' => {a[0] *c a[3]}");
   ops.Add<ProjectiveTransform>(
       "ImageProjectiveTransformV3(images: dtype, transforms: float, output_shape: int32, fill_value: float) "
-      "-> (transformed_images: dtype) where dtype: type, interpolation: string, fill_mode: string = "
-      "'CONSTANT'");
+      "-> (transformed_images: dtype) where dtype: type, interpolation: string, "
+      "fill_mode: string = 'CONSTANT' => {a[0] *c a[3]}");
 }
 
 }  // namespace runnel

@@ -133,7 +133,7 @@ class SampleCrop : public RandomKernel {
 #define RUNNEL_SAMPLE_CROP(name, inputs, attrs)                                                              \
   name "(image_size: T, bounding_boxes: float" inputs ") -> (begin: T, size: T, bboxes: float) where " attrs \
        ", T: type, aspect_ratio_range: list(float) = [0.75, 1.33], area_range: list(float) = [0.05, 1], "    \
-       "max_attempts: int = 100, use_image_if_no_bounding_boxes: bool = false"
+       "max_attempts: int = 100, use_image_if_no_bounding_boxes: bool = false => {3} {3} {1 1 4}"
 
 void AddRandomCropOps(OpRegistry& ops) {
   ops.Add<SampleCrop>(RUNNEL_SAMPLE_CROP("stateful SampleDistortedBoundingBox", "",

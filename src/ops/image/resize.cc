@@ -137,13 +137,14 @@ class ResizeNearestGrad : public ResizeKernel {
   ports " where T: type, align_corners: bool = false, half_pixel_centers: bool = false"
 
 void AddResizeOps(OpRegistry& ops) {
-  ops.Add<ResizeBilinear>(RUNNEL_RESIZE("ResizeBilinear(images: T, size: int32) -> (resized_images: float)"));
-  ops.Add<ResizeBilinearGrad>(
-      RUNNEL_RESIZE("ResizeBilinearGrad(grads: float, original_image: T) -> (output: T)"));
-  ops.Add<ResizeNearest>(
-      RUNNEL_RESIZE("ResizeNearestNeighbor(images: T, size: int32) -> (resized_images: T)"));
+  ops.Add<ResizeBilinear>(RUNNEL_RESIZE(
+      "ResizeBilinear(images: T, size: int32) -> (resized_images: float)") " => {a[0] *b a[3]}");
+  ops.Add<ResizeBilinearGrad>(RUNNEL_RESIZE(
+      "ResizeBilinearGrad(grads: float, original_image: T) -> (output: T)") " => {a[0] b[1:3] a[3]}");
+  ops.Add<ResizeNearest>(RUNNEL_RESIZE(
+      "ResizeNearestNeighbor(images: T, size: int32) -> (resized_images: T)") " => {a[0] *b a[3]}");
   ops.Add<ResizeNearestGrad>(
-      RUNNEL_RESIZE("ResizeNearestNeighborGrad(grads: T, size: int32) -> (output: T)"));
+      RUNNEL_RESIZE("ResizeNearestNeighborGrad(grads: T, size: int32) -> (output: T)") " => {a[0] *b a[3]}");
 }
 
 }  // namespace runnel

@@ -218,32 +218,31 @@ class CombinedSuppression : public Kernel {
 void AddSuppressionOps(OpRegistry& ops) {
   ops.Add(
       "NonMaxSuppressionWithOverlaps(overlaps: float, scores: float, max_output_size: int32, "
-      "overlap_threshold: float, score_threshold: float) -> (selected_indices: int32)",
+      "overlap_threshold: float, score_threshold: float) -> (selected_indices: int32) => {?}",
       SuppressByOverlaps);
   ops.Add<CombinedSuppression>(
       "CombinedNonMaxSuppression(boxes: float, scores: float, max_output_size_per_class: int32, "
-      "max_total_size: int32, iou_threshold: float, score_threshold: float) "
-      "-> (nmsed_boxes: float, nmsed_scores: float, nmsed_classes: float, valid_detections: int32) "
-      "where pad_per_class: bool = false, clip_boxes: bool = true");
+      "max_total_size: int32, iou_threshold: float, score_threshold: float) -> (nmsed_boxes: float, "
+      "nmsed_scores: float, nmsed_classes: float, valid_detections: int32) "
+      "where pad_per_class: bool = false, clip_boxes: bool = true => {a[0] ? 4} {a[0] ?} {a[0] ?} {a[0]}");
   ops.Add<NonMaxSuppression>(
       "NonMaxSuppression(boxes: float, scores: float, max_output_size: int32) -> (selected_indices: int32) "
-      "where iou_threshold: float = 0.5");
+      "where iou_threshold: float = 0.5 => {?}");
   ops.Add<NonMaxSuppression>(
       "NonMaxSuppressionV2(boxes: T, scores: T, max_output_size: int32, iou_threshold: T_threshold) "
-      "-> (selected_indices: int32) where T: type = float, T_threshold: type = float");
+      "-> (selected_indices: int32) where T: type = float, T_threshold: type = float => {?}");
   ops.Add<NonMaxSuppression>(
       "NonMaxSuppressionV3(boxes: T, scores: T, max_output_size: int32, iou_threshold: T_threshold, "
-      "score_threshold: T_threshold) -> (selected_indices: int32) where T: type = float, T_threshold: type = "
-      "float");
+      "score_threshold: T_threshold) -> (selected_indices: int32) where T: type = float, "
+      "T_threshold: type = float => {?}");
   ops.Add<NonMaxSuppression>(
       "NonMaxSuppressionV4(boxes: T, scores: T, max_output_size: int32, iou_threshold: T_threshold, "
       "score_threshold: T_threshold) -> (selected_indices: int32, valid_outputs: int32) "
-      "where T: type = float, T_threshold: type = float, pad_to_max_output_size: bool = false");
+      "where T: type = float, T_threshold: type = float, pad_to_max_output_size: bool = false => {?} {}");
   ops.Add<NonMaxSuppression>(
-      "NonMaxSuppressionV5(boxes: T, scores: T, max_output_size: int32, iou_threshold: T, score_threshold: "
-      "T, "
-      "soft_nms_sigma: T) -> (selected_indices: int32, selected_scores: T, valid_outputs: int32) "
-      "where T: type = float, pad_to_max_output_size: bool = false");
+      "NonMaxSuppressionV5(boxes: T, scores: T, max_output_size: int32, iou_threshold: T, "
+      "score_threshold: T, soft_nms_sigma: T) -> (selected_indices: int32, selected_scores: T, "
+      "valid_outputs: int32) where T: type = float, pad_to_max_output_size: bool = false => {?} {?} {}");
 }
 
 }  // namespace runnel

@@ -102,28 +102,28 @@ void AddCheckpointOps(OpRegistry& ops) {
       "where T: list(type)",
       SaveV1<true>);
   ops.Add(
-      "stateful transient SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: "
-      "dtypes) "
-      "-> () where dtypes: list(type)",
+      "stateful transient SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, "
+      "tensors: dtypes) -> () where dtypes: list(type)",
       SaveV2);
   ops.Add(
       "stateful RestoreV2(prefix: string, tensor_names: string, shape_and_slices: string) "
-      "-> (tensors: dtypes) where dtypes: list(type)",
+      "-> (tensors: dtypes) where dtypes: list(type) => {...}",
       RestoreV2);
   ops.Add(
-      "stateful RestoreSlice(file_pattern: string, tensor_name: string, shape_and_slice: string) -> "
-      "(tensor: dt) where dt: type, preferred_shard: int = -1",
+      "stateful RestoreSlice(file_pattern: string, tensor_name: string, shape_and_slice: string) "
+      "-> (tensor: dt) where dt: type, preferred_shard: int = -1 => {...}",
       RestoreV2);
   ops.Add(
-      "stateful Restore(file_pattern: string, tensor_name: string) -> (tensor: dt) "
-      "where dt: type, preferred_shard: int = -1",
+      "stateful Restore(file_pattern: string, tensor_name: string) -> (tensor: dt) where dt: type, "
+      "preferred_shard: int = -1 => {...}",
       Restore);
   ops.Add<MergeV2Checkpoints>(
       "stateful transient MergeV2Checkpoints(checkpoint_prefixes: string, destination_prefix: string) -> () "
       "where delete_old_dirs: bool = true, allow_missing_files: bool = false");
-  ops.Add("ShardedFilename(basename: string, shard: int32, num_shards: int32) -> (filename: string)",
+  ops.Add("ShardedFilename(basename: string, shard: int32, num_shards: int32) -> (filename: string) => {}",
           ShardedFilename);
-  ops.Add("ShardedFilespec(basename: string, num_shards: int32) -> (filename: string)", ShardedFilespec);
+  ops.Add("ShardedFilespec(basename: string, num_shards: int32) -> (filename: string) => {}",
+          ShardedFilespec);
 }
 
 }  // namespace runnel

@@ -96,20 +96,20 @@ void AddExampleOps(OpRegistry& ops) {
       "dense_keys: Ndense * string, dense_defaults: Tdense) -> (sparse_indices: Nsparse * int64, "
       "sparse_values: sparse_types, sparse_shapes: Nsparse * int64, dense_values: Tdense) "
       "where Nsparse: int, Ndense: int, sparse_types: list(type), Tdense: list(type), "
-      "dense_shapes: list(shape)");
+      "dense_shapes: list(shape) => {? ?} {?} {?} {a @dense_shapes}");
   ops.Add<ParseExample>(
       "ParseExampleV2(serialized: string, names: string, sparse_keys: string, dense_keys: string, "
       "ragged_keys: string, dense_defaults: Tdense) -> (sparse_indices: num_sparse * int64, "
       "sparse_values: sparse_types, sparse_shapes: num_sparse * int64, dense_values: Tdense, "
-      "ragged_values: ragged_value_types, ragged_row_splits: ragged_split_types) "
-      "where Tdense: list(type), num_sparse: int, sparse_types: list(type), ragged_value_types: list(type), "
-      "ragged_split_types: list(type), dense_shapes: list(shape)");
+      "ragged_values: ragged_value_types, ragged_row_splits: ragged_split_types) where Tdense: list(type), "
+      "num_sparse: int, sparse_types: list(type), ragged_value_types: list(type), "
+      "ragged_split_types: list(type), dense_shapes: list(shape) => {? ?} {?} {?} {a @dense_shapes} {?}");
   ops.Add<ParseExample>(
       "ParseSingleExample(serialized: string, dense_defaults: Tdense) "
       "-> (sparse_indices: num_sparse * int64, sparse_values: sparse_types, "
-      "sparse_shapes: num_sparse * int64, dense_values: Tdense) "
-      "where num_sparse: int, sparse_keys: list(string), dense_keys: list(string), sparse_types: list(type), "
-      "Tdense: list(type), dense_shapes: list(shape)");
+      "sparse_shapes: num_sparse * int64, dense_values: Tdense) where num_sparse: int, "
+      "sparse_keys: list(string), dense_keys: list(string), sparse_types: list(type), Tdense: list(type), "
+      "dense_shapes: list(shape) => {? 1} {?} {1} {@dense_shapes}");
 }
 
 }  // namespace runnel

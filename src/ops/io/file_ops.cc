@@ -40,8 +40,8 @@ void MatchingFiles(KernelContext& c) {
 
 void AddFileOps(OpRegistry& ops) {
   // TensorFlow does not mark ReadFile stateful, but folding it would hide a later change to the file.
-  ops.Add("stateful transient ReadFile(filename: string) -> (contents: string)", ReadWholeFile);
-  ops.Add("stateful MatchingFiles(pattern: string) -> (filenames: string)", MatchingFiles);
+  ops.Add("stateful transient ReadFile(filename: string) -> (contents: string) => {}", ReadWholeFile);
+  ops.Add("stateful MatchingFiles(pattern: string) -> (filenames: string) => {?}", MatchingFiles);
   ops.Add("stateful WriteFile(filename: string, contents: string) -> ()", WriteWholeFile);
 }
 

@@ -239,7 +239,8 @@ void AddReaderOps(OpRegistry& ops) {
     const char* handle = is_old ? "_handle: ref string" : "_handle: resource";
     const auto maker = [&](std::string_view kind, const auto&... attrs) {
       ops.Add<MakeReader>(Cat("stateful ", kind, "Reader", version, "() -> (reader", handle,
-                              ") where container: string = '', shared_name: string = ''", attrs...));
+                              ") where container: string = '', shared_name: string = ''", attrs...,
+                              is_old ? " => {...}" : " => {}"));
     };
     maker("Identity");
     maker("WholeFile");
@@ -251,12 +252,14 @@ void AddReaderOps(OpRegistry& ops) {
     const auto op = [&](std::string_view name, const auto&... rest) {
       return Cat("stateful Reader", name, version, "(reader", handle, rest...);
     };
-    ops.Add<Read>(op("Read", ", queue", handle, ") -> (key: string, value: string)"));
+    ops.Add<Read>(op("Read", ", queue", handle, ") -> (key: string, value: string) => {}"));
     ops.Add<Read>(
-        op("ReadUpTo", ", queue", handle, ", num_records: int64) -> (keys: string, values: string)"));
+        op("ReadUpTo", ", queue", handle, ", num_records: int64) -> (keys: string, values: string) => {?}"));
     ops.Add<Reset>(op("Reset", ") -> ()"));
-    ops.Add(op("NumRecordsProduced", ") -> (records_produced: int64)"), Count<&Reader::records_produced>);
-    ops.Add(op("NumWorkUnitsCompleted", ") -> (units_completed: int64)"), Count<&Reader::units_completed>);
+    ops.Add(op("NumRecordsProduced", ") -> (records_produced: int64) => {}"),
+            Count<&Reader::records_produced>);
+    ops.Add(op("NumWorkUnitsCompleted", ") -> (units_completed: int64) => {}"),
+            Count<&Reader::units_completed>);
   }
 }
 

@@ -152,7 +152,7 @@ void AddSequenceExampleOps(OpRegistry& ops) {
       ", feature_list_dense_lengths: Nfeature_list_dense * int64" RUNNEL_ATTRS
       "Ncontext_dense: int = 0, feature_list_dense_missing_assumed_empty: list(string), "
       "context_sparse_keys: list(string), context_dense_keys: list(string), "
-      "feature_list_sparse_keys: list(string), feature_list_dense_keys: list(string)");
+      "feature_list_sparse_keys: list(string), feature_list_dense_keys: list(string) => {? ?} {?} {?} {...}");
   ops.Add<ParseSequences>(
       "ParseSequenceExampleV2(serialized: string, debug_name: string, context_sparse_keys: string, "
       "context_dense_keys: string, context_ragged_keys: string, feature_list_sparse_keys: string, "
@@ -165,13 +165,15 @@ void AddSequenceExampleOps(OpRegistry& ops) {
       "feature_list_ragged_outer_splits: feature_list_ragged_split_types, "
       "feature_list_ragged_inner_splits: feature_list_ragged_split_types" RUNNEL_ATTRS
       "context_ragged_value_types: list(type) = [], context_ragged_split_types: list(type) = [], "
-      "feature_list_ragged_value_types: list(type) = [], feature_list_ragged_split_types: list(type) = []");
+      "feature_list_ragged_value_types: list(type) = [], feature_list_ragged_split_types: list(type) = [] => "
+      "{? ?} {?} {?} {...}");
   ops.Add<ParseSequences>(
       "ParseSingleSequenceExample(serialized: string, feature_list_dense_missing_assumed_empty: string, "
       "context_sparse_keys: Ncontext_sparse * string, context_dense_keys: Ncontext_dense * string, "
       "feature_list_sparse_keys: Nfeature_list_sparse * string, "
       "feature_list_dense_keys: Nfeature_list_dense * string, context_dense_defaults: Tcontext_dense, "
-      "debug_name: string)" RUNNEL_CONTEXT RUNNEL_LISTS RUNNEL_ATTRS "Ncontext_dense: int = 0");
+      "debug_name: string)" RUNNEL_CONTEXT RUNNEL_LISTS RUNNEL_ATTRS
+      "Ncontext_dense: int = 0 => {? ?} {?} {?} {...}");
 }
 
 }  // namespace runnel

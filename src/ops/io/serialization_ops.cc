@@ -17,8 +17,8 @@ void Parse(KernelContext& c) {
 }  // namespace
 
 void AddSerializationOps(OpRegistry& ops) {
-  ops.Add("SerializeTensor(tensor: T) -> (serialized: string) where T: type", Serialize);
-  ops.Add("ParseTensor(serialized: string) -> (output: out_type) where out_type: type", Parse);
+  ops.Add("SerializeTensor(tensor: T) -> (serialized: string) where T: type => {}", Serialize);
+  ops.Add("ParseTensor(serialized: string) -> (output: out_type) where out_type: type => {...}", Parse);
 }
 
 }  // namespace runnel

@@ -158,25 +158,26 @@ std::string SummarizeDistribution(const Tensor& tag, const Tensor& values) {
 }
 
 void AddSummaryOps(OpRegistry& ops) {
-  ops.Add("HistogramSummary(tag: string, values: T) -> (summary: string) where T: type = float", Histogram);
+  ops.Add("HistogramSummary(tag: string, values: T) -> (summary: string) where T: type = float => {}",
+          Histogram);
   ops.Add<NamedTensor>(
-      "TensorSummary(tensor: T) -> (summary: string) "
-      "where T: type, description: string = '', labels: list(string) = [], display_name: string = ''");
+      "TensorSummary(tensor: T) -> (summary: string) where T: type, description: string = '', "
+      "labels: list(string) = [], display_name: string = '' => {}");
   ops.Add(
       "TensorSummaryV2(tag: string, tensor: T, serialized_summary_metadata: string) -> (summary: string) "
-      "where T: type",
+      "where T: type => {}",
       TaggedTensor);
   ops.Add<Images>(
-      "ImageSummary(tag: string, tensor: T) -> (summary: string) "
-      "where max_images: int = 3, T: type = float, bad_color: tensor = [255, 0, 0, 255]");
+      "ImageSummary(tag: string, tensor: T) -> (summary: string) where max_images: int = 3, T: type = float, "
+      "bad_color: tensor = [255, 0, 0, 255] => {}");
   ops.Add<Sounds>(
-      "AudioSummary(tag: string, tensor: float) -> (summary: string) where sample_rate: float, max_outputs: "
-      "int = 3");
+      "AudioSummary(tag: string, tensor: float) -> (summary: string) where sample_rate: float, "
+      "max_outputs: int = 3 => {}");
   ops.Add<Sounds>(
       "AudioSummaryV2(tag: string, tensor: float, sample_rate: float) -> (summary: string) "
-      "where max_outputs: int = 3");
-  ops.Add("ScalarSummary(tags: string, values: T) -> (summary: string) where T: type", Scalars);
-  ops.Add("MergeSummary(inputs: N * string) -> (summary: string) where N: int", Merge);
+      "where max_outputs: int = 3 => {}");
+  ops.Add("ScalarSummary(tags: string, values: T) -> (summary: string) where T: type => {}", Scalars);
+  ops.Add("MergeSummary(inputs: N * string) -> (summary: string) where N: int => {}", Merge);
 }
 
 }  // namespace runnel

@@ -124,7 +124,8 @@ class WriteBatch : public Kernel {
 
 void AddSummaryWriterOps(OpRegistry& ops) {
   ops.Add(
-      "stateful SummaryWriter() -> (writer: resource) where shared_name: string = '', container: string = ''",
+      "stateful SummaryWriter() -> (writer: resource) where shared_name: string = '', container: string = '' "
+      "=> {}",
       MakeHandle);
   ops.Add(
       "stateful CreateSummaryFileWriter(writer: resource, logdir: string, max_queue: int32, "

@@ -160,13 +160,13 @@ void TridiagonalMatMul(KernelContext& c, const MatrixOptions& /*options*/) {
 
 void AddBandedOps(OpRegistry& ops) {
   ops.Add<MatrixKernel<BandedTriangularSolve>>(
-      "BandedTriangularSolve(matrix: T, rhs: T) -> (output: T) "
-      "where lower: bool = true, adjoint: bool = false, T: type");
+      "BandedTriangularSolve(matrix: T, rhs: T) -> (output: T) where lower: bool = true, "
+      "adjoint: bool = false, T: type => {a[:-2]|b[:-2] b[-2:]}");
   ops.Add<MatrixKernel<TridiagonalSolve>>(
-      "TridiagonalSolve(diagonals: T, rhs: T) -> (output: T) "
-      "where partial_pivoting: bool = true, perturb_singular: bool = false, T: type");
+      "TridiagonalSolve(diagonals: T, rhs: T) -> (output: T) where partial_pivoting: bool = true, "
+      "perturb_singular: bool = false, T: type => {a[:-2]|b[:-2] b[-2:]}");
   ops.Add<MatrixKernel<TridiagonalMatMul>>(
-      "TridiagonalMatMul(superdiag: T, maindiag: T, subdiag: T, rhs: T) -> (output: T) where T: type");
+      "TridiagonalMatMul(superdiag: T, maindiag: T, subdiag: T, rhs: T) -> (output: T) where T: type => {d}");
 }
 
 }  // namespace runnel

@@ -32,7 +32,7 @@ void Cross(KernelContext& c) {
 }  // namespace
 
 void AddCrossProductOps(OpRegistry& ops) {
-  ops.Add("Cross(a: T, b: T) -> (product: T) where T: type", Cross);
+  ops.Add("Cross(a: T, b: T) -> (product: T) where T: type => {a}", Cross);
 }
 
 }  // namespace runnel

@@ -5,6 +5,7 @@
 #include "kernels/cast.h"
 #include "ops/linalg/family.h"
 #include "ops/linalg/matrix_batch.h"
+#include "ops/shapes/rules.h"
 #include "tensor/complex.h"
 
 namespace runnel {
@@ -125,30 +126,33 @@ void MatrixFunction(KernelContext& c, const MatrixOptions& /*options*/) {
 }  // namespace
 
 #define SAME_SHAPE "(input: T) -> (output: T) where T: type"
-#define CHOLESKY_GRAD "CholeskyGrad(l: T, grad: T) -> (output: T) where T: type"
+#define CHOLESKY_GRAD "CholeskyGrad(l: T, grad: T) -> (output: T) where T: type => {a}"
 #define HERMITIAN_EIG "SelfAdjointEigV2(input: T) -> (e: T, v: T) where compute_v: bool = true, T: type"
 #define SVD \
   "Svd(input: T) -> (s: T, u: T, v: T) where compute_uv: bool = true, full_matrices: bool = false, T: type"
 
 void AddDecompositionOps(OpRegistry& ops) {
   // Graphs from before TensorFlow 0.11 have the names that begin with Batch.
-  for (const char* text : {"Cholesky" SAME_SHAPE, "BatchCholesky" SAME_SHAPE})
+  for (const char* text : {"Cholesky" SAME_SHAPE " => {a}", "BatchCholesky" SAME_SHAPE " => {a}"})
     ops.Add<MatrixKernel<Cholesky>>(text);
   for (const char* text : {CHOLESKY_GRAD, "Batch" CHOLESKY_GRAD}) ops.Add<MatrixKernel<CholeskyGrad>>(text);
   for (const char* text : {HERMITIAN_EIG, "Batch" HERMITIAN_EIG})
-    ops.Add<MatrixKernel<Eigenvalues<true>>>(text);
-  for (const char* text : {SVD, "Batch" SVD}) ops.Add<MatrixKernel<Svd>>(text);
-  ops.Add<MatrixKernel<Determinant>>("MatrixDeterminant" SAME_SHAPE);
-  ops.Add<MatrixKernel<Determinant>>("BatchMatrixDeterminant" SAME_SHAPE);
+    ops.Add<MatrixKernel<Eigenvalues<true>>>(text, shapes::Eigenvalues);
+  for (const char* text : {SVD, "Batch" SVD}) ops.Add<MatrixKernel<Svd>>(text, shapes::Factors);
+  ops.Add<MatrixKernel<Determinant>>("MatrixDeterminant" SAME_SHAPE " => {a[:-2]}");
+  ops.Add<MatrixKernel<Determinant>>("BatchMatrixDeterminant" SAME_SHAPE " => {a[:-2]}");
   ops.Add<MatrixKernel<Determinant>>(
-      "LogMatrixDeterminant(input: T) -> (sign: T, log_abs_determinant: T) where T: type");
+      "LogMatrixDeterminant(input: T) -> (sign: T, log_abs_determinant: T) where T: type => {a[:-2]}");
   ops.Add<MatrixKernel<Lu>>(
-      "Lu(input: T) -> (lu: T, p: output_idx_type) where T: type, output_idx_type: type = int32");
-  ops.Add<MatrixKernel<Qr>>("Qr(input: T) -> (q: T, r: T) where full_matrices: bool = false, T: type");
+      "Lu(input: T) -> (lu: T, p: output_idx_type) where T: type, output_idx_type: type = int32 "
+      "=> {a} {a[:-1]}");
+  ops.Add<MatrixKernel<Qr>>("Qr(input: T) -> (q: T, r: T) where full_matrices: bool = false, T: type",
+                            shapes::Factors);
   ops.Add<MatrixKernel<Eigenvalues<false>>>(
-      "Eig(input: T) -> (e: Tout, v: Tout) where compute_v: bool = true, T: type, Tout: type");
-  ops.Add<MatrixKernel<MatrixFunction<MatrixSquareRoot>>>("MatrixSquareRoot" SAME_SHAPE);
-  ops.Add<MatrixKernel<MatrixFunction<MatrixLogarithm>>>("MatrixLogarithm" SAME_SHAPE);
+      "Eig(input: T) -> (e: Tout, v: Tout) where compute_v: bool = true, T: type, Tout: type",
+      shapes::Eigenvalues);
+  ops.Add<MatrixKernel<MatrixFunction<MatrixSquareRoot>>>("MatrixSquareRoot" SAME_SHAPE " => {a}");
+  ops.Add<MatrixKernel<MatrixFunction<MatrixLogarithm>>>("MatrixLogarithm" SAME_SHAPE " => {a}");
 }
 
 }  // namespace runnel

@@ -9,6 +9,7 @@
 #include "ops/linalg/einsum_equation.h"
 #include "ops/linalg/family.h"
 #include "ops/linalg/fused_tail.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -184,7 +185,8 @@ class Einsum : public Kernel {
 }  // namespace
 
 void AddEinsumOps(OpRegistry& ops) {
-  ops.Add<Einsum>("Einsum(inputs: N * T) -> (output: T) where equation: string, N: int, T: type");
+  ops.Add<Einsum>("Einsum(inputs: N * T) -> (output: T) where equation: string, N: int, T: type",
+                  shapes::Einsum);
   ops.Add<Einsum>(
       "_RunnelEinsum(a: T, b: T, addends: num_addends * T) -> (output: T) where equation: string, "
       "T: type, " RUNNEL_FUSED_TAIL_ATTRS);

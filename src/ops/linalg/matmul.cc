@@ -5,6 +5,7 @@
 #include "ops/linalg/family.h"
 #include "ops/linalg/fused_tail.h"
 #include "ops/math/conjugate.h"
+#include "ops/shapes/rules.h"
 #include "tensor/complex.h"
 
 namespace runnel {
@@ -112,19 +113,24 @@ class BatchMatMulKernel : public MatrixProduct {
 void AddMatMulOps(OpRegistry& ops) {
   ops.Add<MatMulKernel>(
       "MatMul(a: T, b: T) -> (product: T) where transpose_a: bool = false, transpose_b: bool = false, "
-      "T: type, grad_a: bool = false, grad_b: bool = false");
+      "T: type, grad_a: bool = false, grad_b: bool = false",
+      shapes::MatMul);
   ops.Add<MatMulKernel>(
       "SparseMatMul(a: Ta, b: Tb) -> (product: float) where transpose_a: bool = false, "
       "transpose_b: bool = false, a_is_sparse: bool = false, b_is_sparse: bool = false, Ta: type = float, "
-      "Tb: type = float");
+      "Tb: type = float",
+      shapes::MatMul);
   ops.Add<MatMulKernel>(
       "_RunnelMatMul(a: T, b: T, addends: num_addends * T) -> (product: T) where T: type, "
       "transpose_a: bool, transpose_b: bool, " RUNNEL_FUSED_TAIL_ATTRS);
-  ops.Add<BatchMatMulKernel>("BatchMatMul(x: T, y: T) -> (output: T) where T: type, " BATCH_MATMUL_ATTRS);
-  ops.Add<BatchMatMulKernel>("BatchMatMulV2(x: T, y: T) -> (output: T) where T: type, " BATCH_MATMUL_ATTRS);
+  ops.Add<BatchMatMulKernel>("BatchMatMul(x: T, y: T) -> (output: T) where T: type, " BATCH_MATMUL_ATTRS,
+                             shapes::MatMul);
+  ops.Add<BatchMatMulKernel>("BatchMatMulV2(x: T, y: T) -> (output: T) where T: type, " BATCH_MATMUL_ATTRS,
+                             shapes::MatMul);
   ops.Add<BatchMatMulKernel>(
       "BatchMatMulV3(x: Ta, y: Tb) -> (output: Tout) where Ta: type, Tb: type, Tout: "
-      "type, " BATCH_MATMUL_ATTRS);
+      "type, " BATCH_MATMUL_ATTRS,
+      shapes::MatMul);
   ops.Add<BatchMatMulKernel>(
       "_RunnelBatchMatMulV2(x: T, y: T, addends: num_addends * T) -> (output: T) where T: type, "
       "adj_x: bool, adj_y: bool, " RUNNEL_FUSED_TAIL_ATTRS);

@@ -51,14 +51,17 @@ void SolveLeastSquares(KernelContext& c, const MatrixOptions& options) {
 
 }  // namespace
 
-#define INVERSE "MatrixInverse(input: T) -> (output: T) where adjoint: bool = false, T: type"
-#define SOLVE "Solve(matrix: T, rhs: T) -> (output: T) where adjoint: bool = false, T: type"
-#define TRIANGULAR "MatrixTriangular" SOLVE ", lower: bool = true"
-#define LEAST_SQUARES \
-  "MatrixSolveLs(matrix: T, rhs: T, l2_regularizer: double) -> (output: T) where T: type, fast: bool = true"
+#define INVERSE "MatrixInverse(input: T) -> (output: T) where adjoint: bool = false, T: type => {a}"
+#define SOLVE(attrs)                                                                   \
+  "Solve(matrix: T, rhs: T) -> (output: T) where adjoint: bool = false, T: type" attrs \
+  " => {a[:-2]|b[:-2] b[-2:]}"
+#define TRIANGULAR "MatrixTriangular" SOLVE(", lower: bool = true")
+#define LEAST_SQUARES                                                                                    \
+  "MatrixSolveLs(matrix: T, rhs: T, l2_regularizer: double) -> (output: T) where T: type, fast: bool = " \
+  "true => {a[:-2] a[-1] b[-1]}"
 
 void AddSolverOps(OpRegistry& ops) {
-  for (const char* text : {INVERSE, "Batch" INVERSE, "Matrix" SOLVE, "BatchMatrix" SOLVE}) {
+  for (const char* text : {INVERSE, "Batch" INVERSE, "Matrix" SOLVE(""), "BatchMatrix" SOLVE("")}) {
     ops.Add<MatrixKernel<Solve>>(text);
   }
   for (const char* text : {TRIANGULAR, "Batch" TRIANGULAR}) ops.Add<MatrixKernel<SolveTriangular>>(text);

@@ -94,8 +94,8 @@ void AddGradientsOfInputs(OpRegistry& ops) {
   AddGradient<FloatTypes>(ops, "SoftsignGrad(gradients: T, features: T) -> (backprops: T) where T: type",
                           [](auto dy, auto x) { return dy / ((1 + std::abs(x)) * (1 + std::abs(x))); });
   ops.Add<LeakyReluGrad>(
-      "elementwise LeakyReluGrad(gradients: T, features: T) -> (backprops: T) where alpha: float = 0.2, T: "
-      "type = float");
+      "elementwise LeakyReluGrad(gradients: T, features: T) -> (backprops: T) where alpha: float = 0.2, "
+      "T: type = float");
 }
 
 void AddGradientsOfOutputs(OpRegistry& ops) {

@@ -66,7 +66,7 @@ Tensor AddTensors(const Tensor& a, const Tensor& b) {
 
 void AddSumOfListOps(OpRegistry& ops) {
   ops.Add<AddN>("elementwise AddN(inputs: N * T) -> (sum: T) where N: int, T: type");
-  ops.Add<AddN>("AccumulateNV2(inputs: N * T) -> (sum: T) where N: int, T: type, shape: shape");
+  ops.Add<AddN>("AccumulateNV2(inputs: N * T) -> (sum: T) where N: int, T: type, shape: shape => {a}");
 }
 
 }  // namespace runnel

@@ -93,14 +93,14 @@ void HistogramFixedWidth(KernelContext& c) {
 }  // namespace
 
 void AddBinningOps(OpRegistry& ops) {
-  ops.Add<Bucketize>("Bucketize(input: T) -> (output: int32) where T: type, boundaries: list(float)");
-  ops.Add<Bincount>("Bincount(arr: int32, size: int32, weights: T) -> (bins: T) where T: type");
+  ops.Add<Bucketize>("Bucketize(input: T) -> (output: int32) where T: type, boundaries: list(float) => {a}");
+  ops.Add<Bincount>("Bincount(arr: int32, size: int32, weights: T) -> (bins: T) where T: type => {*b}");
   ops.Add<Bincount>(
-      "DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T) "
-      "where Tidx: type, T: type, binary_output: bool = false");
+      "DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T) where Tidx: type, T: type, "
+      "binary_output: bool = false => {a[:-1] *b}");
   ops.Add(
-      "HistogramFixedWidth(values: T, value_range: T, nbins: int32) -> (out: dtype) "
-      "where T: type, dtype: type = int32",
+      "HistogramFixedWidth(values: T, value_range: T, nbins: int32) -> (out: dtype) where T: type, "
+      "dtype: type = int32 => {*c}",
       HistogramFixedWidth);
 }
 

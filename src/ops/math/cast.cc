@@ -5,6 +5,7 @@
 
 #include "kernels/broadcast.h"
 #include "ops/math/family.h"
+#include "ops/shapes/rules.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -73,8 +74,9 @@ std::unique_ptr<Kernel> MakeCast(const KernelSetup& setup) {
 
 void AddCastOps(OpRegistry& ops) {
   ops.Add("elementwise Cast(x: SrcT) -> (y: DstT) where SrcT: type, DstT: type, Truncate: bool = false",
-          MakeCast);
-  ops.Add("_HostCast(x: SrcT) -> (y: DstT) where SrcT: type, DstT: type, Truncate: bool = false", MakeCast);
+          MakeCast, shapes::Cast);
+  ops.Add("_HostCast(x: SrcT) -> (y: DstT) where SrcT: type, DstT: type, Truncate: bool = false", MakeCast,
+          shapes::Cast);
 }
 
 }  // namespace runnel

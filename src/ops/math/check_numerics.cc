@@ -44,11 +44,11 @@ class CheckNumerics : public Kernel {
 
 void AddCheckNumericsOps(OpRegistry& ops) {
   ops.Add<CheckNumerics>(
-      "stateful shares_input transient CheckNumerics(tensor: T) -> (output: T) where T: type, message: "
-      "string");
+      "stateful shares_input transient CheckNumerics(tensor: T) -> (output: T) where T: type, "
+      "message: string => {a}");
   ops.Add<CheckNumerics>(
-      "stateful shares_input transient CheckNumericsV2(tensor: T) -> (output: T) where T: type, message: "
-      "string");
+      "stateful shares_input transient CheckNumericsV2(tensor: T) -> (output: T) where T: type, "
+      "message: string => {a}");
 }
 
 }  // namespace runnel

@@ -1,6 +1,7 @@
 #include "kernels/cast.h"
 #include "ops/math/elementwise_op.h"
 #include "ops/math/family.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -40,17 +41,17 @@ void AddComparisonOps(OpRegistry& ops) {
                                       [](auto x, auto y) { return x >= y; });
   AddBinary<EquatableTypes, kEqual, Broadcasting::kBroadcastOrFalse>(
       ops, "commutative Equal(x: T, y: T) -> (z: bool) where T: type, incompatible_shape_error: bool = true",
-      [](const auto& x, const auto& y) { return x == y; });
+      [](const auto& x, const auto& y) { return x == y; }, shapes::Compare);
   AddBinary<EquatableTypes, kNotEqual, Broadcasting::kBroadcastOrTrue>(
       ops,
       "commutative NotEqual(x: T, y: T) -> (z: bool) where T: type, incompatible_shape_error: bool = true",
-      [](const auto& x, const auto& y) { return x != y; });
+      [](const auto& x, const auto& y) { return x != y; }, shapes::Compare);
   AddBinary<Types<bool>, kMinimum>(ops, "commutative LogicalAnd(x: bool, y: bool) -> (z: bool)",
                                    [](bool x, bool y) { return x & y; });
   AddBinary<Types<bool>, kMaximum>(ops, "commutative LogicalOr(x: bool, y: bool) -> (z: bool)",
                                    [](bool x, bool y) { return x | y; });
   ops.Add<ApproximateEqual>(
-      "ApproximateEqual(x: T, y: T) -> (z: bool) where T: type, tolerance: float = 1e-05");
+      "ApproximateEqual(x: T, y: T) -> (z: bool) where T: type, tolerance: float = 1e-05 => {a}");
 }
 
 }  // namespace runnel

@@ -37,8 +37,8 @@ void IsotonicRegression(KernelContext& c) {
 
 void AddIsotonicOps(OpRegistry& ops) {
   ops.Add(
-      "IsotonicRegression(input: T) -> (output: output_dtype, segments: int32) "
-      "where T: type, output_dtype: type = float",
+      "IsotonicRegression(input: T) -> (output: output_dtype, segments: int32) where T: type, "
+      "output_dtype: type = float => {a}",
       IsotonicRegression);
 }
 

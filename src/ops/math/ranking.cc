@@ -10,6 +10,7 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/math/family.h"
+#include "ops/shapes/rules.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -270,29 +271,34 @@ void AddRankingOps(OpRegistry& ops) {
   ops.Add(
       "ArgMax(input: T, dimension: Tidx) -> (output: output_type) "
       "where T: type, Tidx: type = int32, output_type: type = int64",
-      ArgExtreme<true>);
+      ArgExtreme<true>, shapes::Reduce);
   ops.Add(
       "ArgMin(input: T, dimension: Tidx) -> (output: output_type) "
       "where T: type, Tidx: type = int32, output_type: type = int64",
-      ArgExtreme<false>);
-  ops.Add<TopK>("TopK(input: T) -> (values: T, indices: int32) where k: int, sorted: bool = true, T: type");
+      ArgExtreme<false>, shapes::Reduce);
   ops.Add<TopK>(
-      "TopKV2(input: T, k: Tk) -> (values: T, indices: index_type) "
-      "where sorted: bool = true, T: type, Tk: type = int32, index_type: type = int32");
+      "TopK(input: T) -> (values: T, indices: int32) where k: int, sorted: bool = true, T: type "
+      "=> {a[:-1] @k}");
+  ops.Add<TopK>(
+      "TopKV2(input: T, k: Tk) -> (values: T, indices: index_type) where sorted: bool = true, T: type, "
+      "Tk: type = int32, index_type: type = int32 => {a[:-1] *b}");
   ops.Add<ApproxTopK>(
       "ApproxTopK(input: T) -> (values: T, indices: int32) where k: int, reduction_dimension: int = -1, "
       "recall_target: float = 0.95, is_max_k: bool = true, reduction_input_size_override: int = -1, "
-      "aggregate_to_topk: bool = true, T: type");
-  ops.Add<NthElement>("NthElement(input: T, n: int32) -> (values: T) where reverse: bool = false, T: type");
+      "aggregate_to_topk: bool = true, T: type => {?a}");
+  ops.Add<NthElement>(
+      "NthElement(input: T, n: int32) -> (values: T) where reverse: bool = false, T: type => {a[:-1]}");
   ops.Add<InTopK>(
-      "InTopK(predictions: float, targets: T) -> (precision: bool) where k: int, T: type = int32");
+      "InTopK(predictions: float, targets: T) -> (precision: bool) where k: int, T: type = int32 => {a[0]}");
   ops.Add<InTopK>(
-      "InTopKV2(predictions: float, targets: T, k: T) -> (precision: bool) where T: type = int32");
+      "InTopKV2(predictions: float, targets: T, k: T) -> (precision: bool) where T: type = int32 => {a[0]}");
   ops.Add(
-      "UpperBound(sorted_inputs: T, values: T) -> (output: out_type) where T: type, out_type: type = int32",
+      "UpperBound(sorted_inputs: T, values: T) -> (output: out_type) where T: type, out_type: type = int32 "
+      "=> {b}",
       SearchSorted<true>);
   ops.Add(
-      "LowerBound(sorted_inputs: T, values: T) -> (output: out_type) where T: type, out_type: type = int32",
+      "LowerBound(sorted_inputs: T, values: T) -> (output: out_type) where T: type, out_type: type = int32 "
+      "=> {b}",
       SearchSorted<false>);
 }
 

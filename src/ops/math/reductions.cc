@@ -9,6 +9,7 @@
 #include "ops/math/divide_rows.h"
 #include "ops/math/elementwise_op.h"
 #include "ops/math/family.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -136,14 +137,14 @@ class EuclideanNorm : public ReduceAxes<Reduction::kSum> {
        "= int32"
 
 void AddReductionOps(OpRegistry& ops) {
-  ops.Add<ReduceAxes<Reduction::kSum>>(RUNNEL_REDUCTION("Sum"));
-  ops.Add<ReduceAxes<Reduction::kProduct>>(RUNNEL_REDUCTION("Prod"));
-  ops.Add<ReduceAxes<Reduction::kMax>>(RUNNEL_REDUCTION("Max"));
-  ops.Add<ReduceAxes<Reduction::kMin>>(RUNNEL_REDUCTION("Min"));
-  ops.Add<Mean>(RUNNEL_REDUCTION("Mean"));
-  ops.Add<EuclideanNorm>(RUNNEL_REDUCTION("EuclideanNorm"));
-  ops.Add<ReduceAxes<Reduction::kMax>>(RUNNEL_LOGICAL_REDUCTION("Any"));
-  ops.Add<ReduceAxes<Reduction::kMin>>(RUNNEL_LOGICAL_REDUCTION("All"));
+  ops.Add<ReduceAxes<Reduction::kSum>>(RUNNEL_REDUCTION("Sum"), shapes::Reduce);
+  ops.Add<ReduceAxes<Reduction::kProduct>>(RUNNEL_REDUCTION("Prod"), shapes::Reduce);
+  ops.Add<ReduceAxes<Reduction::kMax>>(RUNNEL_REDUCTION("Max"), shapes::Reduce);
+  ops.Add<ReduceAxes<Reduction::kMin>>(RUNNEL_REDUCTION("Min"), shapes::Reduce);
+  ops.Add<Mean>(RUNNEL_REDUCTION("Mean"), shapes::Reduce);
+  ops.Add<EuclideanNorm>(RUNNEL_REDUCTION("EuclideanNorm"), shapes::Reduce);
+  ops.Add<ReduceAxes<Reduction::kMax>>(RUNNEL_LOGICAL_REDUCTION("Any"), shapes::Reduce);
+  ops.Add<ReduceAxes<Reduction::kMin>>(RUNNEL_LOGICAL_REDUCTION("All"), shapes::Reduce);
 }
 
 }  // namespace runnel

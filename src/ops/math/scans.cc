@@ -81,7 +81,7 @@ class Scan : public Kernel {
 
 #define RUNNEL_SCAN(name)                      \
   name "(x: T, axis: Tidx) -> (out: T) where " \
-       "exclusive: bool = false, reverse: bool = false, T: type, Tidx: type = int32"
+       "exclusive: bool = false, reverse: bool = false, T: type, Tidx: type = int32 => {a}"
 
 void AddScanOps(OpRegistry& ops) {
   ops.Add<Scan<RunningSum>>(RUNNEL_SCAN("Cumsum"));

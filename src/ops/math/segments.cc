@@ -9,6 +9,7 @@
 #include "ops/arguments.h"
 #include "ops/math/divide_rows.h"
 #include "ops/math/family.h"
+#include "ops/shapes/rules.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -196,8 +197,10 @@ class SparseSegmentsGrad : public SegmentKernel<Reduction::kSum> {
 
 }  // namespace
 
-#define RUNNEL_SORTED(kind) \
-  "Segment" kind "(data: T, segment_ids: Tindices) -> (output: T) where T: type, Tindices: type"
+#define RUNNEL_SORTED(kind)                                                              \
+  "Segment" kind                                                                         \
+  "(data: T, segment_ids: Tindices) -> (output: T) where T: type, Tindices: type => {? " \
+  "a[1:]}"
 #define RUNNEL_UNSORTED(kind)                                                    \
   "UnsortedSegment" kind                                                         \
   "(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) " \
@@ -207,14 +210,15 @@ class SparseSegmentsGrad : public SegmentKernel<Reduction::kSum> {
   ") -> (output: T" outputs ") where T: type, Tidx: type = int32, Tsegmentids: type = int32" attrs
 #define RUNNEL_ADD_SPARSE(kind, divisor)                                                                    \
   ops.Add<SparseSegments<(divisor)>>(                                                                       \
-      RUNNEL_SPARSE(kind, "data", "", "", ", sparse_gradient: bool = false"));                              \
+      RUNNEL_SPARSE(kind, "data", "", "", ", sparse_gradient: bool = false => {? a[1:]}"));                 \
   ops.Add<SparseSegments<(divisor)>>(                                                                       \
       RUNNEL_SPARSE(kind "WithNumSegments", "data", ", num_segments: Tnumsegments", "",                     \
-                    ", Tnumsegments: type = int32, sparse_gradient: bool = false"));                        \
+                    ", Tnumsegments: type = int32, sparse_gradient: bool = false => {*d a[1:]}"));          \
   ops.Add<SparseSegmentsGrad<(divisor)>>(                                                                   \
-      RUNNEL_SPARSE(kind "Grad", "grad", ", output_dim0: int32", "", ""));                                  \
+      RUNNEL_SPARSE(kind "Grad", "grad", ", output_dim0: int32", "", " => {*d a[1:]}"));                    \
   ops.Add<SparseSegmentsGrad<(divisor)>>(RUNNEL_SPARSE(kind "GradV2", "grad", ", dense_output_dim0: int32", \
-                                                       ", sorted_unique_indices: Tidx", ""))
+                                                       ", sorted_unique_indices: Tidx",                     \
+                                                       " => {? a[1:]} {?}"))
 
 void AddSegmentOps(OpRegistry& ops) {
   using enum Reduction;
@@ -223,10 +227,10 @@ void AddSegmentOps(OpRegistry& ops) {
   ops.Add<SortedSegments<kProduct>>(RUNNEL_SORTED("Prod"));
   ops.Add<SortedSegments<kMax>>(RUNNEL_SORTED("Max"));
   ops.Add<SortedSegments<kMin>>(RUNNEL_SORTED("Min"));
-  ops.Add<UnsortedSegments<kSum>>(RUNNEL_UNSORTED("Sum"));
-  ops.Add<UnsortedSegments<kProduct>>(RUNNEL_UNSORTED("Prod"));
-  ops.Add<UnsortedSegments<kMax>>(RUNNEL_UNSORTED("Max"));
-  ops.Add<UnsortedSegments<kMin>>(RUNNEL_UNSORTED("Min"));
+  ops.Add<UnsortedSegments<kSum>>(RUNNEL_UNSORTED("Sum"), shapes::UnsortedSegments);
+  ops.Add<UnsortedSegments<kProduct>>(RUNNEL_UNSORTED("Prod"), shapes::UnsortedSegments);
+  ops.Add<UnsortedSegments<kMax>>(RUNNEL_UNSORTED("Max"), shapes::UnsortedSegments);
+  ops.Add<UnsortedSegments<kMin>>(RUNNEL_UNSORTED("Min"), shapes::UnsortedSegments);
   RUNNEL_ADD_SPARSE("Sum", Divisor::kOne);
   RUNNEL_ADD_SPARSE("Mean", Divisor::kCount);
   RUNNEL_ADD_SPARSE("SqrtN", Divisor::kRootOfCount);

@@ -98,10 +98,10 @@ class ClipByValue : public Kernel {
 }  // namespace
 
 void AddSelectOps(OpRegistry& ops) {
-  ops.Add("cheap Select(condition: bool, t: T, e: T) -> (output: T) where T: type", Select);
-  ops.Add("cheap SelectV2(condition: bool, t: T, e: T) -> (output: T) where T: type", SelectV2);
+  ops.Add("cheap Select(condition: bool, t: T, e: T) -> (output: T) where T: type => {b}", Select);
+  ops.Add("cheap SelectV2(condition: bool, t: T, e: T) -> (output: T) where T: type => {a|b|c}", SelectV2);
   ops.Add<ClipByValue>(
-      "ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T) where T: type");
+      "ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T) where T: type => {a}");
 }
 
 }  // namespace runnel

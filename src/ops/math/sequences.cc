@@ -5,6 +5,7 @@
 #include "kernels/plain_loops.h"
 #include "ops/arguments.h"
 #include "ops/math/family.h"
+#include "ops/shapes/rules.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -67,8 +68,9 @@ void LinSpace(KernelContext& c) {
 }  // namespace
 
 void AddSequenceOps(OpRegistry& ops) {
-  ops.Add("Range(start: Tidx, limit: Tidx, delta: Tidx) -> (output: Tidx) where Tidx: type = int32", Range);
-  ops.Add("LinSpace(start: T, stop: T, num: Tidx) -> (output: T) where T: type, Tidx: type = int32",
+  ops.Add("Range(start: Tidx, limit: Tidx, delta: Tidx) -> (output: Tidx) where Tidx: type = int32", Range,
+          shapes::Range);
+  ops.Add("LinSpace(start: T, stop: T, num: Tidx) -> (output: T) where T: type, Tidx: type = int32 => {*c}",
           LinSpace);
 }
 

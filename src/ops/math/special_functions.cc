@@ -84,7 +84,7 @@ void AddSpecialFunctionOps(OpRegistry& ops) {
   AddSpecial<special::igamma<double>>(ops, "Igamma(a: T, x: T) -> (z: T) where T: type");
   AddSpecial<special::igammac<double>>(ops, "Igammac(a: T, x: T) -> (z: T) where T: type");
   AddSpecial<Polygamma>(ops, "Polygamma(a: T, x: T) -> (z: T) where T: type");
-  ops.Add("Betainc(a: T, b: T, x: T) -> (z: T) where T: type", Betainc);
+  ops.Add("Betainc(a: T, b: T, x: T) -> (z: T) where T: type => {a|b|c}", Betainc);
   AddSpecial<Zeta>(ops, "Zeta(x: T, q: T) -> (z: T) where T: type");
 }
 

@@ -170,22 +170,24 @@ class FusedBatchNormGrad : public BatchNormKernel {
   ", batch_variance: " U ", reserve_space_1: " U ", reserve_space_2: " U
 
 void AddBatchNormOps(OpRegistry& ops) {
-  ops.Add<FusedBatchNorm>("cheap FusedBatchNorm" FORWARD_PORTS("T") ") where " FORWARD_ATTRS);
-  ops.Add<FusedBatchNorm>("cheap FusedBatchNormV2" FORWARD_PORTS("U") ") where U: type, " FORWARD_ATTRS);
-  ops.Add<FusedBatchNorm>(
-      "cheap FusedBatchNormV3" FORWARD_PORTS("U") ", reserve_space_3: U) where U: type, " FORWARD_ATTRS);
+  ops.Add<FusedBatchNorm>("cheap FusedBatchNorm" FORWARD_PORTS("T") ") where " FORWARD_ATTRS
+                                                                    " => {a} {b} {b} {...}");
+  ops.Add<FusedBatchNorm>("cheap FusedBatchNormV2" FORWARD_PORTS("U") ") where U: type, " FORWARD_ATTRS
+                                                                      " => {a} {b} {b} {...}");
+  ops.Add<FusedBatchNorm>("cheap FusedBatchNormV3" FORWARD_PORTS(
+      "U") ", reserve_space_3: U) where U: type, " FORWARD_ATTRS " => {a} {b} {b} {...}");
   ops.Add<FusedBatchNormGrad>(
       "FusedBatchNormGrad(y_backprop: T, x: T, scale: T, reserve_space_1: T, reserve_space_2: T) -> "
       "(x_backprop: T, scale_backprop: T, offset_backprop: T, reserve_space_3: T, reserve_space_4: T) "
-      "where " COMMON_ATTRS);
+      "where " COMMON_ATTRS " => {a} {c} {c} {...}");
   ops.Add<FusedBatchNormGrad>(
       "FusedBatchNormGradV2(y_backprop: T, x: T, scale: float, reserve_space_1: U, reserve_space_2: U) -> "
       "(x_backprop: T, scale_backprop: U, offset_backprop: U, reserve_space_3: U, reserve_space_4: U) "
-      "where U: type, " COMMON_ATTRS);
+      "where U: type, " COMMON_ATTRS " => {a} {c} {c} {...}");
   ops.Add<FusedBatchNormGrad>(
       "FusedBatchNormGradV3(y_backprop: T, x: T, scale: float, reserve_space_1: U, reserve_space_2: U, "
       "reserve_space_3: U) -> (x_backprop: T, scale_backprop: U, offset_backprop: U, reserve_space_4: U, "
-      "reserve_space_5: U) where U: type, " COMMON_ATTRS);
+      "reserve_space_5: U) where U: type, " COMMON_ATTRS " => {a} {c} {c} {...}");
 }
 
 }  // namespace runnel

@@ -4,6 +4,7 @@
 #include "ops/linalg/fused_tail.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -58,10 +59,11 @@ class BiasAddGrad : public BiasKernel {
 
 void AddBiasOps(OpRegistry& ops) {
   ops.Add<BiasAdd>(
-      "cheap BiasAdd(value: T, bias: T) -> (output: T) where T: type, data_format: string = 'NHWC'");
-  ops.Add<BiasAdd>("BiasAddV1(value: T, bias: T) -> (output: T) where T: type");
+      "cheap BiasAdd(value: T, bias: T) -> (output: T) where T: type, data_format: string = 'NHWC' => {a}");
+  ops.Add<BiasAdd>("BiasAddV1(value: T, bias: T) -> (output: T) where T: type => {a}");
   ops.Add<BiasAddGrad>(
-      "BiasAddGrad(out_backprop: T) -> (output: T) where T: type, data_format: string = 'NHWC'");
+      "BiasAddGrad(out_backprop: T) -> (output: T) where T: type, data_format: string = 'NHWC'",
+      shapes::BiasGradient);
 }
 
 }  // namespace runnel

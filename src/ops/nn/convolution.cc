@@ -6,6 +6,7 @@
 #include "ops/linalg/fused_tail.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -212,9 +213,9 @@ class FilterGradient : public ConvKernel {
 #define FUSED_INPUTS "(input: T, filter: T, addends: num_addends * T)"
 
 void AddConvolutionOps(OpRegistry& ops) {
-  ops.Add<Forward>("Conv2D(input: T, filter: T)" CONV2D_ATTRS);
-  ops.Add<Forward>("Conv3D(input: T, filter: T)" CONV3D_ATTRS);
-  ops.Add<Forward>("DepthwiseConv2dNative(input: T, filter: T)" DEPTHWISE_ATTRS);
+  ops.Add<Forward>("Conv2D(input: T, filter: T)" CONV2D_ATTRS, shapes::Convolution);
+  ops.Add<Forward>("Conv3D(input: T, filter: T)" CONV3D_ATTRS, shapes::Convolution);
+  ops.Add<Forward>("DepthwiseConv2dNative(input: T, filter: T)" DEPTHWISE_ATTRS, shapes::Convolution);
   ops.Add<Forward>("_RunnelConv2D" FUSED_INPUTS CONV2D_ATTRS ", " RUNNEL_FUSED_TAIL_ATTRS);
   ops.Add<Forward>("_RunnelConv3D" FUSED_INPUTS CONV3D_ATTRS ", " RUNNEL_FUSED_TAIL_ATTRS);
   ops.Add<Forward>("_RunnelDepthwiseConv2dNative" FUSED_INPUTS DEPTHWISE_ATTRS ", " RUNNEL_FUSED_TAIL_ATTRS);
@@ -222,31 +223,34 @@ void AddConvolutionOps(OpRegistry& ops) {
       "Conv(input: T, filter: T) -> (output: T) where T: type, strides: list(int), padding: string, "
       "explicit_paddings: list(int) = [], data_format: string = 'CHANNELS_LAST', dilations: list(int) = [], "
       "batch_dims: int = 1, groups: int = 1",
-      AnyRank::Make);
+      AnyRank::Make, shapes::Convolution);
   ops.Add<AfterMirrorPad>(
-      "FusedPadConv2D(input: T, paddings: int32, filter: T) -> (output: T) "
-      "where T: type, mode: string, strides: list(int), padding: string");
+      "FusedPadConv2D(input: T, paddings: int32, filter: T) -> (output: T) where T: type, mode: string, "
+      "strides: list(int), padding: string => {a[0] ? ? c[-1]}");
 
-  ops.Add<InputGradient<ShapeFrom::kTensor>>("Conv3DBackpropInput" OLD_CONV3D_GRADIENT);
+  ops.Add<InputGradient<ShapeFrom::kTensor>>("Conv3DBackpropInput" OLD_CONV3D_GRADIENT " => {a}");
   ops.Add<InputGradient<ShapeFrom::kSizes>>(
-      "Conv2DBackpropInput(input_sizes: int32, filter: T, out_backprop: T)" CONV2D_ATTRS);
+      "Conv2DBackpropInput(input_sizes: int32, filter: T, out_backprop: T)" CONV2D_ATTRS,
+      shapes::InputGradient);
   ops.Add<InputGradient<ShapeFrom::kTensor>>(
-      "Conv2DBackpropInputV2(input: T, filter: T, out_backprop: T)" CONV2D_ATTRS);
+      "Conv2DBackpropInputV2(input: T, filter: T, out_backprop: T)" CONV2D_ATTRS " => {a}");
   ops.Add<InputGradient<ShapeFrom::kSizes>>(
       "Conv3DBackpropInputV2(input_sizes: Tshape, filter: T, out_backprop: T)" CONV3D_ATTRS
-      ", Tshape: type = int32");
+      ", Tshape: type = int32 => {*a}");
   ops.Add<InputGradient<ShapeFrom::kSizes>>(
-      "DepthwiseConv2dNativeBackpropInput(input_sizes: int32, filter: T, out_backprop: T)" DEPTHWISE_ATTRS);
+      "DepthwiseConv2dNativeBackpropInput(input_sizes: int32, filter: T, out_backprop: T)" DEPTHWISE_ATTRS
+      " => {*a}");
 
-  ops.Add<FilterGradient<ShapeFrom::kTensor>>("Conv3DBackpropFilter" OLD_CONV3D_GRADIENT);
+  ops.Add<FilterGradient<ShapeFrom::kTensor>>("Conv3DBackpropFilter" OLD_CONV3D_GRADIENT " => {b}");
   ops.Add<FilterGradient<ShapeFrom::kSizes>>(
-      "Conv2DBackpropFilter(input: T, filter_sizes: int32, out_backprop: T)" CONV2D_ATTRS);
+      "Conv2DBackpropFilter(input: T, filter_sizes: int32, out_backprop: T)" CONV2D_ATTRS " => {*b}");
   ops.Add<FilterGradient<ShapeFrom::kTensor>>(
-      "Conv2DBackpropFilterV2(input: T, filter: T, out_backprop: T)" CONV2D_ATTRS);
+      "Conv2DBackpropFilterV2(input: T, filter: T, out_backprop: T)" CONV2D_ATTRS " => {b}");
   ops.Add<FilterGradient<ShapeFrom::kSizes>>(
-      "Conv3DBackpropFilterV2(input: T, filter_sizes: int32, out_backprop: T)" CONV3D_ATTRS);
+      "Conv3DBackpropFilterV2(input: T, filter_sizes: int32, out_backprop: T)" CONV3D_ATTRS " => {*b}");
   ops.Add<FilterGradient<ShapeFrom::kSizes>>(
-      "DepthwiseConv2dNativeBackpropFilter(input: T, filter_sizes: int32, out_backprop: T)" DEPTHWISE_ATTRS);
+      "DepthwiseConv2dNativeBackpropFilter(input: T, filter_sizes: int32, out_backprop: T)" DEPTHWISE_ATTRS
+      " => {*b}");
 }
 
 }  // namespace runnel

@@ -205,14 +205,14 @@ class BeamSearchDecoder : public Kernel {
 
 void AddCtcDecoderOps(OpRegistry& ops) {
   ops.Add<GreedyDecoder>(
-      "CTCGreedyDecoder(inputs: T, sequence_length: int32) -> (decoded_indices: int64, decoded_values: "
-      "int64, "
-      "decoded_shape: int64, log_probability: T) where merge_repeated: bool = false, blank_index: int = -1, "
-      "T: type = float");
+      "CTCGreedyDecoder(inputs: T, sequence_length: int32) -> (decoded_indices: int64, "
+      "decoded_values: int64, decoded_shape: int64, log_probability: T) where merge_repeated: bool = false, "
+      "blank_index: int = -1, T: type = float => {? 2} {?} {2} {a[1] 1}");
   ops.Add<BeamSearchDecoder>(
       "CTCBeamSearchDecoder(inputs: T, sequence_length: int32) -> (decoded_indices: top_paths * int64, "
       "decoded_values: top_paths * int64, decoded_shape: top_paths * int64, log_probability: T) "
-      "where beam_width: int, top_paths: int, merge_repeated: bool = true, T: type = float");
+      "where beam_width: int, top_paths: int, merge_repeated: bool = true, T: type = float "
+      "=> {? 2} {?} {2} {a[1] @top_paths}");
 }
 
 }  // namespace runnel

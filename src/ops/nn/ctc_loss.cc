@@ -145,8 +145,8 @@ class CtcLoss : public Kernel {
   "ignore_longer_outputs_than_inputs: bool = false"
 
 void AddCtcLossOps(OpRegistry& ops) {
-  ops.Add<CtcLoss>("CTCLoss" CTC_LOSS("T") ", T: type = float");
-  ops.Add<CtcLoss>("CTCLossV2" CTC_LOSS("float"));
+  ops.Add<CtcLoss>("CTCLoss" CTC_LOSS("T") ", T: type = float => {a[1]} {a}");
+  ops.Add<CtcLoss>("CTCLossV2" CTC_LOSS("float") " => {a[1]} {a}");
 }
 
 }  // namespace runnel

@@ -75,8 +75,8 @@ class VecPermute : public FormatKernel {
   "(x: T) -> (y: T) where T: type = int32, src_format: string = 'NHWC', dst_format: string = 'NCHW'"
 
 void AddDataFormatOps(OpRegistry& ops) {
-  ops.Add<DimMap>("DataFormatDimMap" FORMATS);
-  ops.Add<VecPermute>("DataFormatVecPermute" FORMATS);
+  ops.Add<DimMap>("DataFormatDimMap" FORMATS " => {a}");
+  ops.Add<VecPermute>("DataFormatVecPermute" FORMATS " => {a}");
 }
 
 }  // namespace runnel

@@ -9,6 +9,7 @@
 #include "ops/arguments.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
+#include "ops/shapes/rules.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -89,11 +90,12 @@ class Dilation : public Kernel {
 #define ATTRS " where T: type, strides: list(int), rates: list(int), padding: string"
 
 void AddDilationOps(OpRegistry& ops) {
-  ops.Add<Dilation>("Dilation2D(input: T, filter: T) -> (output: T)" ATTRS);
+  ops.Add<Dilation>("Dilation2D(input: T, filter: T) -> (output: T)" ATTRS, shapes::Dilation);
+  ops.Add<Dilation>("Dilation2DBackpropInput(input: T, filter: T, out_backprop: T) -> (in_backprop: T)" ATTRS
+                    " => {a}");
   ops.Add<Dilation>(
-      "Dilation2DBackpropInput(input: T, filter: T, out_backprop: T) -> (in_backprop: T)" ATTRS);
-  ops.Add<Dilation>(
-      "Dilation2DBackpropFilter(input: T, filter: T, out_backprop: T) -> (filter_backprop: T)" ATTRS);
+      "Dilation2DBackpropFilter(input: T, filter: T, out_backprop: T) -> (filter_backprop: T)" ATTRS
+      " => {b}");
 }
 
 }  // namespace runnel

@@ -220,17 +220,18 @@ class FractionalPoolGrad : public Kernel {
 }  // namespace
 
 #define SEQUENCES "row_pooling_sequence: int64, col_pooling_sequence: int64)"
-#define POOL                                                         \
-  "Pool(value: T) -> (output: T, " SEQUENCES                         \
-  " where pooling_ratio: list(float), pseudo_random: bool = false, " \
-  "overlapping: bool = false, deterministic: bool = false, seed: int = 0, seed2: int = 0, T: type"
+#define POOL                                                                                                 \
+  "Pool(value: T) -> (output: T, " SEQUENCES                                                                 \
+  " where pooling_ratio: list(float), pseudo_random: bool = false, "                                         \
+  "overlapping: bool = false, deterministic: bool = false, seed: int = 0, seed2: int = 0, T: type => {a[0] " \
+  "? ? a[3]} {?}"
 #define GRADIENT "out_backprop: T, " SEQUENCES " -> (output: T) where overlapping: bool = false, T: type"
 
 void AddFractionalPoolingOps(OpRegistry& ops) {
   ops.Add<FractionalPool>("stateful FractionalAvg" POOL);
   ops.Add<FractionalPool>("stateful FractionalMax" POOL);
-  ops.Add<FractionalPoolGrad>("FractionalAvgPoolGrad(orig_input_tensor_shape: int64, " GRADIENT);
-  ops.Add<FractionalPoolGrad>("FractionalMaxPoolGrad(orig_input: T, orig_output: T, " GRADIENT);
+  ops.Add<FractionalPoolGrad>("FractionalAvgPoolGrad(orig_input_tensor_shape: int64, " GRADIENT " => {*a}");
+  ops.Add<FractionalPoolGrad>("FractionalMaxPoolGrad(orig_input: T, orig_output: T, " GRADIENT " => {a}");
 }
 
 }  // namespace runnel

@@ -87,10 +87,10 @@ class GlobalNorm : public Kernel {
 void AddGlobalNormOps(OpRegistry& ops) {
   ops.Add<GlobalNorm>(
       "BatchNormWithGlobalNormalization(t: T, m: T, v: T, beta: T, gamma: T) -> (result: "
-      "T)" GLOBAL_NORM_ATTRS);
+      "T)" GLOBAL_NORM_ATTRS " => {a}");
   ops.Add<GlobalNorm>(
       "BatchNormWithGlobalNormalizationGrad(t: T, m: T, v: T, gamma: T, backprop: T) -> "
-      "(dx: T, dm: T, dv: T, db: T, dg: T)" GLOBAL_NORM_ATTRS);
+      "(dx: T, dm: T, dv: T, db: T, dg: T)" GLOBAL_NORM_ATTRS " => {a} {b}");
 }
 
 }  // namespace runnel

@@ -97,10 +97,10 @@ void GruCellGrad(KernelContext& c) {
 #define GRU_INPUTS "(x: T, h_prev: T, w_ru: T, w_c: T, b_ru: T, b_c: T"
 
 void AddGruOps(OpRegistry& ops) {
-  ops.Add("GRUBlockCell" GRU_INPUTS ") -> (r: T, u: T, c: T, h: T) where T: type", GruCell);
+  ops.Add("GRUBlockCell" GRU_INPUTS ") -> (r: T, u: T, c: T, h: T) where T: type => {b}", GruCell);
   ops.Add("GRUBlockCellGrad" GRU_INPUTS
           ", r: T, u: T, c: T, d_h: T) -> "
-          "(d_x: T, d_h_prev: T, d_c_bar: T, d_r_bar_u_bar: T) where T: type",
+          "(d_x: T, d_h_prev: T, d_c_bar: T, d_r_bar_u_bar: T) where T: type => {a} {b} {b} {b[0] c[1]}",
           GruCellGrad);
 }
 

@@ -101,8 +101,8 @@ class LrnGrad : public LocalResponse {
   "T: type = float"
 
 void AddLocalResponseOps(OpRegistry& ops) {
-  ops.Add<Lrn>("LRN(input: T)" LRN_ATTRS);
-  ops.Add<LrnGrad>("LRNGrad(input_grads: T, input_image: T, output_image: T)" LRN_ATTRS);
+  ops.Add<Lrn>("LRN(input: T)" LRN_ATTRS " => {a}");
+  ops.Add<LrnGrad>("LRNGrad(input_grads: T, input_image: T, output_image: T)" LRN_ATTRS " => {a}");
 }
 
 }  // namespace runnel

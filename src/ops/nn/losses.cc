@@ -100,15 +100,17 @@ void L2Loss(KernelContext& c) {
 }  // namespace
 
 void AddLossOps(OpRegistry& ops) {
-  ops.Add("Softmax(logits: T) -> (softmax: T) where T: type", RunSoftmax<SoftmaxKind::kPlain>);
-  ops.Add("LogSoftmax(logits: T) -> (logsoftmax: T) where T: type", RunSoftmax<SoftmaxKind::kLog>);
-  ops.Add("SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> (loss: T, backprop: T) where T: type",
-          DenseCrossEntropy);
+  ops.Add("Softmax(logits: T) -> (softmax: T) where T: type => {a}", RunSoftmax<SoftmaxKind::kPlain>);
+  ops.Add("LogSoftmax(logits: T) -> (logsoftmax: T) where T: type => {a}", RunSoftmax<SoftmaxKind::kLog>);
+  ops.Add(
+      "SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> (loss: T, backprop: T) where T: type "
+      "=> {a[:-1]|b[:-1]} {a|b}",
+      DenseCrossEntropy);
   ops.Add(
       "SparseSoftmaxCrossEntropyWithLogits(features: T, labels: Tlabels) -> (loss: T, backprop: T) "
-      "where T: type, Tlabels: type = int64",
+      "where T: type, Tlabels: type = int64 => {a[0]} {a}",
       SparseCrossEntropy);
-  ops.Add("L2Loss(t: T) -> (output: T) where T: type", L2Loss);
+  ops.Add("L2Loss(t: T) -> (output: T) where T: type => {}", L2Loss);
 }
 
 }  // namespace runnel

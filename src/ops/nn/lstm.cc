@@ -159,9 +159,10 @@ class Lstm : public Kernel {
   "co: T, h: T) where T: type, use_peephole: bool = false, "
 
 void AddLstmOps(OpRegistry& ops) {
-  ops.Add<Lstm>("LSTMBlockCell(" LSTM_PORTS "forget_bias: float = 1, cell_clip: float = 3");
-  ops.Add<Lstm>("BlockLSTM(seq_len_max: int64, " LSTM_PORTS "forget_bias: float = 1, cell_clip: float = 3");
-  ops.Add<Lstm>("BlockLSTMV2(seq_len_max: int64, " LSTM_PORTS "cell_clip: float = 0");
+  ops.Add<Lstm>("LSTMBlockCell(" LSTM_PORTS "forget_bias: float = 1, cell_clip: float = 3 => {b}");
+  ops.Add<Lstm>("BlockLSTM(seq_len_max: int64, " LSTM_PORTS
+                "forget_bias: float = 1, cell_clip: float = 3 => {b[0] c}");
+  ops.Add<Lstm>("BlockLSTMV2(seq_len_max: int64, " LSTM_PORTS "cell_clip: float = 0 => {b[0] c}");
 }
 
 }  // namespace runnel

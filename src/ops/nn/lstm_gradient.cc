@@ -155,9 +155,10 @@ class LstmGradient : public Kernel {
 void AddLstmGradientOps(OpRegistry& ops) {
   ops.Add<LstmGradient>("LSTMBlockCellGrad(" FORWARD_VALUES
                         "cs_grad: T, h_grad: T) -> (cs_prev_grad: T, "
-                        "dicfo: T, wci_grad: T, wcf_grad: T, wco_grad: T) where use_peephole: bool, T: type");
-  ops.Add<LstmGradient>("BlockLSTMGrad" SEQUENCE);
-  ops.Add<LstmGradient>("BlockLSTMGradV2" SEQUENCE);
+                        "dicfo: T, wci_grad: T, wcf_grad: T, wco_grad: T) where use_peephole: bool, T: type "
+                        "=> {b} {b[0] d[1]} {b[1]}");
+  ops.Add<LstmGradient>("BlockLSTMGrad" SEQUENCE " => {b} {c} {d} {e} {f} {g} {h} {i}");
+  ops.Add<LstmGradient>("BlockLSTMGradV2" SEQUENCE " => {b} {c} {d} {e} {f} {g} {h} {i}");
 }
 
 }  // namespace runnel

@@ -1,6 +1,7 @@
 #include "base/parallel.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -49,8 +50,8 @@ class ExtractPatches : public Kernel {
 #define PATCHES " -> (patches: T) where ksizes: list(int), strides: list(int), T: type, padding: string"
 
 void AddPatchOps(OpRegistry& ops) {
-  ops.Add<ExtractPatches>("ExtractImagePatches(images: T)" PATCHES ", rates: list(int)");
-  ops.Add<ExtractPatches>("ExtractVolumePatches(input: T)" PATCHES);
+  ops.Add<ExtractPatches>("ExtractImagePatches(images: T)" PATCHES ", rates: list(int)", shapes::Patches);
+  ops.Add<ExtractPatches>("ExtractVolumePatches(input: T)" PATCHES, shapes::Patches);
 }
 
 }  // namespace runnel

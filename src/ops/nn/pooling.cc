@@ -3,6 +3,7 @@
 #include "kernels/cast.h"
 #include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -188,27 +189,28 @@ class MaxPoolGradWithArgmax : public ArgmaxKernel {
   "WithArgmax(input: T, grad: T, argmax: Targmax) -> (output: T) where " ARGMAX_ATTRS "Targmax: type"
 
 void AddPoolingOps(OpRegistry& ops) {
-  ops.Add<Pool<PoolKind::kAverage>>("AvgPool(value: T)" FLAT "T: type");
-  ops.Add<Pool<PoolKind::kAverage>>("AvgPool3D(input: T)" SOLID "T: type");
-  ops.Add<AvgPoolGrad>("AvgPoolGrad(orig_input_shape: int32, grad: T)" FLAT "T: type");
-  ops.Add<AvgPoolGrad>("AvgPool3DGrad(orig_input_shape: int32, grad: T)" SOLID "T: type");
+  ops.Add<Pool<PoolKind::kAverage>>("AvgPool(value: T)" FLAT "T: type", shapes::Pool);
+  ops.Add<Pool<PoolKind::kAverage>>("AvgPool3D(input: T)" SOLID "T: type", shapes::Pool);
+  ops.Add<AvgPoolGrad>("AvgPoolGrad(orig_input_shape: int32, grad: T)" FLAT "T: type => {*a}");
+  ops.Add<AvgPoolGrad>("AvgPool3DGrad(orig_input_shape: int32, grad: T)" SOLID "T: type => {*a}");
 
-  ops.Add<Pool<PoolKind::kMax>>("MaxPool(input: T)" FLAT
-                                "T: type = float, explicit_paddings: list(int) = []");
-  ops.Add<Pool<PoolKind::kMax>>("MaxPoolV2(input: T, " FED_WINDOW "T: type = float");
-  ops.Add<Pool<PoolKind::kMax>>("MaxPool3D(input: T)" SOLID "T: type");
+  ops.Add<Pool<PoolKind::kMax>>("MaxPool(input: T)" FLAT "T: type = float, explicit_paddings: list(int) = []",
+                                shapes::Pool);
+  ops.Add<Pool<PoolKind::kMax>>("MaxPoolV2(input: T, " FED_WINDOW "T: type = float", shapes::Pool);
+  ops.Add<Pool<PoolKind::kMax>>("MaxPool3D(input: T)" SOLID "T: type", shapes::Pool);
   ops.Add<MaxPoolGrad<false>>("MaxPoolGrad" GRADIENT_INPUTS ")" FLAT
-                              "T: type = float, explicit_paddings: list(int) = []");
-  ops.Add<MaxPoolGrad<false>>("MaxPoolGradV2" GRADIENT_INPUTS ", " FED_WINDOW "T: type = float");
+                              "T: type = float, explicit_paddings: list(int) = [] => {a}");
+  ops.Add<MaxPoolGrad<false>>("MaxPoolGradV2" GRADIENT_INPUTS ", " FED_WINDOW "T: type = float => {a}");
   ops.Add<MaxPoolGrad<false>>("MaxPool3DGrad(orig_input: TInput, orig_output: TInput, grad: T)" SOLID
-                              "T: type = float, TInput: type = float");
-  ops.Add<MaxPoolGrad<true>>("MaxPoolGradGrad" GRADIENT_INPUTS ")" FLAT "T: type");
-  ops.Add<MaxPoolGrad<true>>("MaxPoolGradGradV2" GRADIENT_INPUTS ", " FED_WINDOW "T: type");
-  ops.Add<MaxPoolGrad<true>>("MaxPool3DGradGrad" GRADIENT_INPUTS ")" SOLID "T: type");
+                              "T: type = float, TInput: type = float => {a}");
+  ops.Add<MaxPoolGrad<true>>("MaxPoolGradGrad" GRADIENT_INPUTS ")" FLAT "T: type => {b}");
+  ops.Add<MaxPoolGrad<true>>("MaxPoolGradGradV2" GRADIENT_INPUTS ", " FED_WINDOW "T: type => {b}");
+  ops.Add<MaxPoolGrad<true>>("MaxPool3DGradGrad" GRADIENT_INPUTS ")" SOLID "T: type => {b}");
   ops.Add<MaxPoolWithArgmax>("MaxPoolWithArgmax(input: T) -> (output: T, argmax: Targmax) where " ARGMAX_ATTRS
-                             "Targmax: type = int64");
-  ops.Add<MaxPoolGradWithArgmax<false>>("MaxPoolGrad" ARGMAX_GRADIENT);
-  ops.Add<MaxPoolGradWithArgmax<true>>("MaxPoolGradGrad" ARGMAX_GRADIENT);
+                             "Targmax: type = int64",
+                             shapes::Pool);
+  ops.Add<MaxPoolGradWithArgmax<false>>("MaxPoolGrad" ARGMAX_GRADIENT " => {a}");
+  ops.Add<MaxPoolGradWithArgmax<true>>("MaxPoolGradGrad" ARGMAX_GRADIENT " => {c}");
 }
 
 }  // namespace runnel

@@ -12,6 +12,7 @@
 #include "ops/nn/image_attrs.h"
 #include "ops/quantized/codes.h"
 #include "ops/quantized/family.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -167,26 +168,26 @@ void QuantizedRelu(KernelContext& c) {
   "min_activations: float, max_activations: float) where Tinput: type, out_type: type = quint8"
 
 void AddQuantizedArithmeticOps(OpRegistry& ops) {
-  ops.Add("QuantizedAdd" ELEMENTWISE, QuantizedAdd<14, true>);
-  ops.Add("QuantizedMul" ELEMENTWISE, QuantizedMul);
-  ops.Add("QuantizedRelu" ACTIVATION, QuantizedRelu<false>);
-  ops.Add("QuantizedRelu6" ACTIVATION, QuantizedRelu<true>);
+  ops.Add("QuantizedAdd" ELEMENTWISE " => {a|b} {}", QuantizedAdd<14, true>);
+  ops.Add("QuantizedMul" ELEMENTWISE " => {a|b} {}", QuantizedMul);
+  ops.Add("QuantizedRelu" ACTIVATION " => {a} {}", QuantizedRelu<false>);
+  ops.Add("QuantizedRelu6" ACTIVATION " => {a} {}", QuantizedRelu<true>);
   ops.Add(
       "QuantizedBiasAdd(input: T1, bias: T2, min_input: float, max_input: float, min_bias: float, "
       "max_bias: float) -> (output: out_type, min_out: float, max_out: float) where T1: type, T2: type, "
-      "out_type: type",
+      "out_type: type => {a} {}",
       QuantizedBiasAdd);
   ops.Add<QuantizedMatMul>(
-      "QuantizedMatMul(a: T1, b: T2, min_a: float, max_a: float, min_b: float, max_b: float) -> (out: "
-      "Toutput, "
-      "min_out: float, max_out: float) where T1: type, T2: type, Toutput: type = qint32, "
-      "transpose_a: bool = false, transpose_b: bool = false, Tactivation: type = quint8");
+      "QuantizedMatMul(a: T1, b: T2, min_a: float, max_a: float, min_b: float, max_b: float) "
+      "-> (out: Toutput, min_out: float, max_out: float) where T1: type, T2: type, Toutput: type = qint32, "
+      "transpose_a: bool = false, transpose_b: bool = false, Tactivation: type = quint8",
+      shapes::MatMul);
   ops.Add<QuantizedConv2D>(
-      "QuantizedConv2D(input: Tinput, filter: Tfilter, min_input: float, max_input: float, min_filter: "
-      "float, "
-      "max_filter: float) -> (output: out_type, min_output: float, max_output: float) where Tinput: type, "
-      "Tfilter: type, out_type: type = qint32, strides: list(int), padding: string, dilations: list(int) = "
-      "[1, 1, 1, 1]");
+      "QuantizedConv2D(input: Tinput, filter: Tfilter, min_input: float, max_input: float, "
+      "min_filter: float, max_filter: float) -> (output: out_type, min_output: float, max_output: float) "
+      "where Tinput: type, Tfilter: type, out_type: type = qint32, strides: list(int), padding: string, "
+      "dilations: list(int) = [1, 1, 1, 1]",
+      shapes::Convolution);
 }
 
 }  // namespace runnel

@@ -232,27 +232,27 @@ class QuantizeAndDequantizeGrad : public Kernel {
 
 void AddFakeQuantOps(OpRegistry& ops) {
   ops.Add<FakeQuant>(
-      "fake_quantization FakeQuantWithMinMaxArgs(inputs: float) -> (outputs: float)" FIXED_RANGE);
+      "fake_quantization FakeQuantWithMinMaxArgs(inputs: float) -> (outputs: float)" FIXED_RANGE " => {a}");
   ops.Add<FakeQuant>(
       "fake_quantization FakeQuantWithMinMaxArgsGradient(gradients: float, inputs: float) -> (backprops: "
-      "float)" FIXED_RANGE);
-  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVars" FED_RANGE);
-  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVars" FED_RANGE_GRADIENT);
-  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVarsPerChannel" FED_RANGE);
-  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVarsPerChannel" FED_RANGE_GRADIENT);
+      "float)" FIXED_RANGE " => {a}");
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVars" FED_RANGE " => {a}");
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVars" FED_RANGE_GRADIENT " => {a} {c} {d}");
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVarsPerChannel" FED_RANGE " => {a}");
+  ops.Add<FakeQuant>("fake_quantization FakeQuantWithMinMaxVarsPerChannel" FED_RANGE_GRADIENT
+                     " => {a} {c} {d}");
   ops.Add<QuantizeAndDequantize>(
       "fake_quantization QuantizeAndDequantize(input: T)" ROUND_TRIP
-      "num_bits: int = 8, range_given: bool = false, input_min: float = 0, input_max: float = 0");
-  ops.Add<QuantizeAndDequantize>("fake_quantization QuantizeAndDequantizeV2" ROUND_TRIP_V2);
+      "num_bits: int = 8, range_given: bool = false, input_min: float = 0, input_max: float = 0 => {a}");
+  ops.Add<QuantizeAndDequantize>("fake_quantization QuantizeAndDequantizeV2" ROUND_TRIP_V2 " => {a}");
   ops.Add<QuantizeAndDequantize>(
       "fake_quantization QuantizeAndDequantizeV3(input: T, input_min: T, input_max: T, num_bits: "
-      "int32)" ROUND_TRIP "range_given: bool = true, narrow_range: bool = false, axis: int = -1");
-  ops.Add<QuantizeAndDequantize>("fake_quantization QuantizeAndDequantizeV4" ROUND_TRIP_V2);
+      "int32)" ROUND_TRIP "range_given: bool = true, narrow_range: bool = false, axis: int = -1 => {a}");
+  ops.Add<QuantizeAndDequantize>("fake_quantization QuantizeAndDequantizeV4" ROUND_TRIP_V2 " => {a}");
   ops.Add<QuantizeAndDequantizeGrad>(
-      "fake_quantization QuantizeAndDequantizeV4Grad(gradients: T, input: T, input_min: T, input_max: T) -> "
-      "(input_backprop: "
-      "T, "
-      "input_min_backprop: T, input_max_backprop: T) where T: type, axis: int = -1");
+      "fake_quantization QuantizeAndDequantizeV4Grad(gradients: T, input: T, input_min: T, input_max: T) "
+      "-> (input_backprop: T, input_min_backprop: T, input_max_backprop: T) where T: type, axis: int = -1 "
+      "=> {a} {c} {d}");
 }
 
 }  // namespace runnel

@@ -9,6 +9,7 @@
 #include "ops/nn/image_attrs.h"
 #include "ops/quantized/codes.h"
 #include "ops/quantized/family.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -112,12 +113,12 @@ class QuantizedResize : public Kernel {
   "where T: type, ksize: list(int), strides: list(int), padding: string"
 
 void AddQuantizedImageOps(OpRegistry& ops) {
-  ops.Add<QuantizedPool<PoolKind::kMax>>("QuantizedMax" POOL);
-  ops.Add<QuantizedPool<PoolKind::kAverage>>("QuantizedAvg" POOL);
+  ops.Add<QuantizedPool<PoolKind::kMax>>("QuantizedMax" POOL, shapes::Pool);
+  ops.Add<QuantizedPool<PoolKind::kAverage>>("QuantizedAvg" POOL, shapes::Pool);
   ops.Add<QuantizedResize>(
       "QuantizedResizeBilinear(images: T, size: int32, min: float, max: float) -> (resized_images: T, "
-      "out_min: float, out_max: float) where T: type, align_corners: bool = false, half_pixel_centers: bool "
-      "= false");
+      "out_min: float, out_max: float) where T: type, align_corners: bool = false, "
+      "half_pixel_centers: bool = false => {a[0] *b a[3]} {}");
 }
 
 }  // namespace runnel

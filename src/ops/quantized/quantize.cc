@@ -10,6 +10,7 @@
 #include "ops/array/reshape.h"
 #include "ops/quantized/codes.h"
 #include "ops/quantized/family.h"
+#include "ops/shapes/rules.h"
 
 namespace runnel {
 namespace {
@@ -224,22 +225,24 @@ void QuantizedConcat(KernelContext& c) {
 #define NARROW ") -> (output: out_type, " RANGE "Tinput: type, out_type: type"
 
 void AddQuantizeOps(OpRegistry& ops) {
-  ops.Add<Quantize>("QuantizeV2(input: float, min_range: float, max_range: float) -> (output: T, " RANGE MODE
-                    "round_mode: string = 'HALF_AWAY_FROM_ZERO', ensure_minimum_range: float = 0.01");
+  ops.Add<Quantize>(
+      "QuantizeV2(input: float, min_range: float, max_range: float) -> (output: T, " RANGE MODE
+      "round_mode: string = 'HALF_AWAY_FROM_ZERO', ensure_minimum_range: float = 0.01 => {a} {b} {c}");
   ops.Add<Dequantize>(
       "Dequantize(input: T, min_range: float, max_range: float) -> (output: dtype) where " MODE
-      "dtype: type = float");
-  ops.Add("Requantize" WIDE ", requested_output_min: float, requested_output_max: float" NARROW, Requantize);
-  ops.Add("RequantizationRange" WIDE ") -> (" RANGE "Tinput: type", RequantizationRange);
-  ops.Add("QuantizeDownAndShrinkRange" WIDE NARROW, QuantizeDownAndShrinkRange);
+      "dtype: type = float => {a}");
+  ops.Add("Requantize" WIDE ", requested_output_min: float, requested_output_max: float" NARROW " => {a} {}",
+          Requantize);
+  ops.Add("RequantizationRange" WIDE ") -> (" RANGE "Tinput: type => {}", RequantizationRange);
+  ops.Add("QuantizeDownAndShrinkRange" WIDE NARROW " => {a} {}", QuantizeDownAndShrinkRange);
   ops.Add(
       "QuantizedReshape(tensor: T, shape: Tshape, input_min: float, input_max: float) -> (output: T, " RANGE
       "T: type, Tshape: type = int32",
-      QuantizedReshape);
+      QuantizedReshape, shapes::Reshape);
   ops.Add(
       "QuantizedConcat(concat_dim: int32, values: N * T, input_mins: N * float, input_maxes: N * float) -> "
       "(output: T, " RANGE "N: int, T: type",
-      QuantizedConcat);
+      QuantizedConcat, shapes::Concat);
 }
 
 }  // namespace runnel

@@ -244,7 +244,8 @@ void AddCandidateOps(OpRegistry& ops) {
   const auto sampler = [](std::string_view kind, std::string_view attrs) {
     return Cat("stateful ", kind, "CandidateSampler(true_classes: int64) -> (sampled_candidates: int64, ",
                "true_expected_count: float, sampled_expected_count: float) where num_true: int, ",
-               "num_sampled: int, unique: bool, seed: int = 0, seed2: int = 0", attrs);
+               "num_sampled: int, unique: bool, seed: int = 0, seed2: int = 0", attrs,
+               " => {@num_sampled} {a} {@num_sampled}");
   };
   ops.Add<AllClasses>(sampler("All", ""));
   ops.Add<UniformSampler>(sampler("Uniform", ", range_max: int"));
@@ -254,8 +255,8 @@ void AddCandidateOps(OpRegistry& ops) {
                                   "num_reserved_ids: int = 0, num_shards: int = 1, shard: int = 0, "
                                   "unigrams: list(float) = []"));
   ops.Add<AccidentalHits>(
-      "ComputeAccidentalHits(true_classes: int64, sampled_candidates: int64) -> "
-      "(indices: int32, ids: int64, weights: float) where num_true: int, seed: int = 0, seed2: int = 0");
+      "ComputeAccidentalHits(true_classes: int64, sampled_candidates: int64) -> (indices: int32, ids: int64, "
+      "weights: float) where num_true: int, seed: int = 0, seed2: int = 0 => {?}");
 }
 
 }  // namespace runnel

@@ -87,7 +87,7 @@ class IndexShuffle : public Kernel {
 void AddIndexShuffleOp(OpRegistry& ops) {
   ops.Add<IndexShuffle>(
       "RandomIndexShuffle(index: dtype, seed: Tseed, max_index: dtype) -> (output: dtype) "
-      "where rounds: int = 4, dtype: type, Tseed: type");
+      "where rounds: int = 4, dtype: type, Tseed: type => {...}");
 }
 
 }  // namespace runnel

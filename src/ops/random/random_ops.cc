@@ -73,7 +73,7 @@ void GetKeyCounter(KernelContext& c) {
 
 #define RUNNEL_SEEDS " where seed: int = 0, seed2: int = 0, T: type"
 #define RUNNEL_STATEFUL(name) \
-  "stateful transient " name "(shape: T) -> (output: dtype)" RUNNEL_SEEDS ", dtype: type"
+  "stateful transient " name "(shape: T) -> (output: dtype)" RUNNEL_SEEDS ", dtype: type => {*a}"
 
 void AddStateful(OpRegistry& ops) {
   ops.Add<Sample<FillUniform>>(RUNNEL_STATEFUL("RandomUniform"));
@@ -81,21 +81,21 @@ void AddStateful(OpRegistry& ops) {
   ops.Add<Sample<FillTruncatedNormal>>(RUNNEL_STATEFUL("TruncatedNormal"));
   ops.Add<SampleIntegers>(
       "stateful transient RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> (output: "
-      "Tout)" RUNNEL_SEEDS ", Tout: type");
-  ops.Add<Shuffle>("stateful transient RandomShuffle(value: T) -> (output: T)" RUNNEL_SEEDS);
+      "Tout)" RUNNEL_SEEDS ", Tout: type => {*a}");
+  ops.Add<Shuffle>("stateful transient RandomShuffle(value: T) -> (output: T)" RUNNEL_SEEDS " => {a}");
   ops.Add<Multinomial>(
       "stateful transient Multinomial(logits: T, num_samples: int32) -> (output: output_dtype)" RUNNEL_SEEDS
-      ", output_dtype: type = int64");
+      ", output_dtype: type = int64 => {a[0] *b}");
 }
 
-#define RUNNEL_ADD_STATELESS(name, fill, dtype)                                             \
-  ops.Add<Sample<(fill)>>("Stateless" name                                                  \
-                          "(shape: T, seed: Tseed) -> (output: dtype) where "               \
-                          "dtype: type = " dtype ", T: type = int32, Tseed: type = int64"); \
-  ops.Add<Sample<(fill)>>("Stateless" name                                                  \
-                          "V2(shape: Tshape, key: uint64, counter: uint64, "                \
-                          "alg: int32) -> (output: dtype) where dtype: type = " dtype       \
-                          ", Tshape: type = int32")
+#define RUNNEL_ADD_STATELESS(name, fill, dtype)                                                     \
+  ops.Add<Sample<(fill)>>("Stateless" name                                                          \
+                          "(shape: T, seed: Tseed) -> (output: dtype) where "                       \
+                          "dtype: type = " dtype ", T: type = int32, Tseed: type = int64 => {*a}"); \
+  ops.Add<Sample<(fill)>>("Stateless" name                                                          \
+                          "V2(shape: Tshape, key: uint64, counter: uint64, "                        \
+                          "alg: int32) -> (output: dtype) where dtype: type = " dtype               \
+                          ", Tshape: type = int32 => {*a}")
 
 void AddStateless(OpRegistry& ops) {
   RUNNEL_ADD_STATELESS("RandomUniform", FillUniform, "float");
@@ -104,23 +104,25 @@ void AddStateless(OpRegistry& ops) {
   RUNNEL_ADD_STATELESS("RandomUniformFullInt", FillBits, "uint64");
   ops.Add<SampleIntegers>(
       "StatelessRandomUniformInt(shape: T, seed: Tseed, minval: dtype, maxval: dtype) -> (output: dtype) "
-      "where dtype: type, T: type, Tseed: type = int64");
+      "where dtype: type, T: type, Tseed: type = int64 => {*a}");
   ops.Add<SampleIntegers>(
       "StatelessRandomUniformIntV2(shape: Tshape, key: uint64, counter: uint64, alg: int32, minval: dtype, "
-      "maxval: dtype) -> (output: dtype) where dtype: type, Tshape: type = int32");
+      "maxval: dtype) -> (output: dtype) where dtype: type, Tshape: type = int32 => {*a}");
   ops.Add<Shuffle>(
-      "StatelessShuffle(value: T, key: uint64, counter: uint64, alg: int32) -> (output: T) where T: type");
+      "StatelessShuffle(value: T, key: uint64, counter: uint64, alg: int32) -> (output: T) where T: type "
+      "=> {a}");
   ops.Add<Multinomial>(
       "StatelessMultinomial(logits: T, num_samples: int32, seed: Tseed) -> (output: output_dtype) "
-      "where T: type, Tseed: type = int64, output_dtype: type = int64");
+      "where T: type, Tseed: type = int64, output_dtype: type = int64 => {a[0] *b}");
   ops.Add(
-      "StatelessRandomGetKeyCounter(seed: Tseed) -> (key: uint64, counter: uint64) where Tseed: type = int64",
+      "StatelessRandomGetKeyCounter(seed: Tseed) -> (key: uint64, counter: uint64) where Tseed: type = int64 "
+      "=> {1} {2}",
       GetKeyCounter);
   ops.Add(
       "StatelessRandomGetKeyCounterAlg(seed: Tseed) -> (key: uint64, counter: uint64, alg: int32) "
-      "where Tseed: type = int64",
+      "where Tseed: type = int64 => {1} {2} {}",
       GetKeyCounter);
-  ops.Add("stateful StatelessRandomGetAlg() -> (alg: int32)",
+  ops.Add("stateful StatelessRandomGetAlg() -> (alg: int32) => {}",
           [](KernelContext& c) { c.SetOutput(0, Tensor::Scalar(kPhiloxAlgorithm)); });
 }
 
@@ -128,7 +130,7 @@ void AddStateless(OpRegistry& ops) {
 void AddGenerator(OpRegistry& ops) {
   const auto op = [](std::string_view name, std::string_view dtype, std::string_view inputs = "") {
     return Cat("stateful Stateful", name, "(resource: resource, algorithm: int64, shape: shape_dtype", inputs,
-               ") -> (output: dtype) where dtype: type = ", dtype, ", shape_dtype: type = int64");
+               ") -> (output: dtype) where dtype: type = ", dtype, ", shape_dtype: type = int64 => {*c}");
   };
   ops.Add<Sample<FillUniform>>(op("Uniform", "float"));
   ops.Add<Sample<FillNormal>>(op("StandardNormalV2", "float"));
@@ -136,11 +138,11 @@ void AddGenerator(OpRegistry& ops) {
   ops.Add<Sample<FillBits>>(op("UniformFullInt", "uint64"));
   ops.Add<SampleIntegers>(op("UniformInt", "int64", ", minval: dtype, maxval: dtype"));
   ops.Add("stateful RngSkip(resource: resource, algorithm: int64, delta: int64) -> ()", SkipAhead);
-  ops.Add("stateful RngReadAndSkip(resource: resource, alg: int32, delta: uint64) -> (value: int64)",
+  ops.Add("stateful RngReadAndSkip(resource: resource, alg: int32, delta: uint64) -> (value: int64) => {3}",
           SkipAhead);
   ops.Add<Sample<FillBits>>(
-      "stateful NonDeterministicInts(shape: shape_dtype) -> (output: dtype) "
-      "where dtype: type = int64, shape_dtype: type = int64");
+      "stateful NonDeterministicInts(shape: shape_dtype) -> (output: dtype) where dtype: type = int64, "
+      "shape_dtype: type = int64 => {*a}");
 }
 
 }  // namespace

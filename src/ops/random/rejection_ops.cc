@@ -186,26 +186,27 @@ void AddRejectionSamplingOps(OpRegistry& ops) {
     return Cat("stateful transient ", head, " where seed: int = 0, seed2: int = 0, ", attrs);
   };
   const auto stateless = [](std::string_view head, std::string_view attrs) {
-    return Cat("Stateless", head, " -> (output: dtype) where Tseed: type = int64, ", attrs);
+    return Cat("Stateless", head, " -> (output: dtype) where Tseed: type = int64, ", attrs, " => {*a}");
   };
-  ops.Add<Gamma>(seeded("RandomGamma(shape: S, alpha: T) -> (output: T)", "S: type, T: type"));
+  ops.Add<Gamma>(seeded("RandomGamma(shape: S, alpha: T) -> (output: T)", "S: type, T: type => {*a b}"));
   ops.Add<Gamma>(stateless("RandomGammaV2(shape: T, seed: Tseed, alpha: dtype)", "dtype: type, T: type"));
   ops.Add<Gamma>(
-      "StatelessRandomGammaV3(shape: shape_dtype, key: uint64, counter: uint64, alg: int32, alpha: dtype) -> "
-      "(output: dtype) where dtype: type, shape_dtype: type = int32");
-  ops.Add<Poisson>(seeded("RandomPoisson(shape: S, rate: dtype) -> (output: dtype)", "S: type, dtype: type"));
+      "StatelessRandomGammaV3(shape: shape_dtype, key: uint64, counter: uint64, alg: int32, alpha: dtype) "
+      "-> (output: dtype) where dtype: type, shape_dtype: type = int32 => {*a}");
+  ops.Add<Poisson>(
+      seeded("RandomPoisson(shape: S, rate: dtype) -> (output: dtype)", "S: type, dtype: type => {*a b}"));
   ops.Add<Poisson>(seeded("RandomPoissonV2(shape: S, rate: R) -> (output: dtype)",
-                          "S: type, R: type = double, dtype: type = int64"));
+                          "S: type, R: type = double, dtype: type = int64 => {*a b}"));
   ops.Add<Poisson>(
       stateless("RandomPoisson(shape: T, seed: Tseed, lam: Rtype)", "Rtype: type, dtype: type, T: type"));
   constexpr std::string_view kBinomialTypes = "S: type, T: type = double, dtype: type = int64";
   ops.Add<Binomial>(stateless("RandomBinomial(shape: S, seed: Tseed, counts: T, probs: T)", kBinomialTypes));
   ops.Add<Binomial>(Cat("stateful StatefulRandomBinomial(resource: resource, algorithm: int64, shape: S, ",
-                        "counts: T, probs: T) -> (output: dtype) where ", kBinomialTypes));
+                        "counts: T, probs: T) -> (output: dtype) where ", kBinomialTypes, " => {*c}"));
   ops.Add<NormalByRow>(
       seeded("ParameterizedTruncatedNormal(shape: T, means: dtype, stdevs: dtype, "
              "minvals: dtype, maxvals: dtype) -> (output: dtype)",
-             "dtype: type, T: type"));
+             "dtype: type, T: type => {*a}"));
   ops.Add<NormalByColumn>(
       stateless("ParameterizedTruncatedNormal(shape: S, seed: Tseed, means: dtype, "
                 "stddevs: dtype, minvals: dtype, maxvals: dtype)",

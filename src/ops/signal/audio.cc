@@ -6,6 +6,7 @@
 #include "base/allocator.h"
 #include "kernels/fourier.h"
 #include "ops/arguments.h"
+#include "ops/shapes/rules.h"
 #include "ops/signal/family.h"
 
 namespace runnel {
@@ -139,13 +140,14 @@ class Mfcc : public Kernel {
 
 void AddAudioOps(OpRegistry& ops) {
   ops.Add<AudioSpectrogram>(
-      "AudioSpectrogram(input: float) -> (spectrogram: float) "
-      "where window_size: int, stride: int, magnitude_squared: bool = false");
+      "AudioSpectrogram(input: float) -> (spectrogram: float) where window_size: int, stride: int, "
+      "magnitude_squared: bool = false",
+      shapes::Spectrogram);
   ops.Add<Mfcc>(
-      "Mfcc(spectrogram: float, sample_rate: int32) -> (output: float) where upper_frequency_limit: float = "
-      "4000, "
-      "lower_frequency_limit: float = 20, filterbank_channel_count: int = 40, dct_coefficient_count: int = "
-      "13");
+      "Mfcc(spectrogram: float, sample_rate: int32) -> (output: float) "
+      "where upper_frequency_limit: float = 4000, lower_frequency_limit: float = 20, "
+      "filterbank_channel_count: int = 40, dct_coefficient_count: int = 13 "
+      "=> {a[0] a[1] @dct_coefficient_count}");
 }
 
 }  // namespace runnel

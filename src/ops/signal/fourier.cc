@@ -5,6 +5,7 @@
 #include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
+#include "ops/shapes/rules.h"
 #include "ops/signal/family.h"
 
 namespace runnel {
@@ -97,15 +98,16 @@ void InverseRealTransform(KernelContext& c) {
 
 }  // namespace
 
-#define RUNNEL_COMPLEX_PORTS "(input: Tcomplex) -> (output: Tcomplex) where Tcomplex: type = complex64"
+#define RUNNEL_COMPLEX_PORTS "(input: Tcomplex) -> (output: Tcomplex) where Tcomplex: type = complex64 => {a}"
 #define RUNNEL_REAL_PORTS(from, to)                      \
   "(input: " from ", fft_length: int32) -> (output: " to \
   ") where Treal: type = float, Tcomplex: type = complex64"
-#define RUNNEL_ADD_TRANSFORMS(suffix, axes)                                           \
-  ops.Add("FFT" suffix RUNNEL_COMPLEX_PORTS, ComplexTransform<axes, false>);          \
-  ops.Add("IFFT" suffix RUNNEL_COMPLEX_PORTS, ComplexTransform<axes, true>);          \
-  ops.Add("RFFT" suffix RUNNEL_REAL_PORTS("Treal", "Tcomplex"), RealTransform<axes>); \
-  ops.Add("IRFFT" suffix RUNNEL_REAL_PORTS("Tcomplex", "Treal"), InverseRealTransform<axes>)
+#define RUNNEL_ADD_TRANSFORMS(suffix, axes)                                                                \
+  ops.Add("FFT" suffix RUNNEL_COMPLEX_PORTS, ComplexTransform<axes, false>);                               \
+  ops.Add("IFFT" suffix RUNNEL_COMPLEX_PORTS, ComplexTransform<axes, true>);                               \
+  ops.Add("RFFT" suffix RUNNEL_REAL_PORTS("Treal", "Tcomplex"), RealTransform<axes>, shapes::RealFourier); \
+  ops.Add("IRFFT" suffix RUNNEL_REAL_PORTS("Tcomplex", "Treal"), InverseRealTransform<axes>,               \
+          shapes::RealFourier)
 
 void AddFourierOps(OpRegistry& ops) {
   RUNNEL_ADD_TRANSFORMS("", 1);

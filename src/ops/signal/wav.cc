@@ -84,10 +84,10 @@ void EncodeWav(KernelContext& c) {
 }  // namespace
 
 void AddWavOps(OpRegistry& ops) {
-  ops.Add("EncodeWav(audio: float, sample_rate: int32) -> (contents: string)", EncodeWav);
+  ops.Add("EncodeWav(audio: float, sample_rate: int32) -> (contents: string) => {}", EncodeWav);
   ops.Add<DecodeWav>(
-      "DecodeWav(contents: string) -> (audio: float, sample_rate: int32) "
-      "where desired_channels: int = -1, desired_samples: int = -1");
+      "DecodeWav(contents: string) -> (audio: float, sample_rate: int32) where desired_channels: int = -1, "
+      "desired_samples: int = -1 => {? ?} {}");
 }
 
 }  // namespace runnel

@@ -8,6 +8,7 @@
 #include "kernels/scatter.h"
 #include "ops/array/writable.h"
 #include "ops/math/conjugate.h"
+#include "ops/shapes/rules.h"
 #include "ops/sparse/coordinates.h"
 #include "ops/sparse/family.h"
 #include "tensor/complex.h"
@@ -135,22 +136,23 @@ class SparseReduceSum : public Kernel {
 
 #define RUNNEL_WITH_DENSE(kind) \
   "SparseDenseCwise" kind       \
-  "(sp_indices: int64, sp_values: T, sp_shape: int64, dense: T) -> (output: T) where T: type"
+  "(sp_indices: int64, sp_values: T, sp_shape: int64, dense: T) -> (output: T) where T: type => {b}"
 
 void AddSparseArithmeticOps(OpRegistry& ops) {
   ops.Add<SparseTimesDense>(
       "SparseTensorDenseMatMul(a_indices: Tindices, a_values: T, a_shape: int64, b: T) -> (product: T) "
-      "where T: type, Tindices: type = int64, adjoint_a: bool = false, adjoint_b: bool = false");
+      "where T: type, Tindices: type = int64, adjoint_a: bool = false, adjoint_b: bool = false",
+      shapes::SparseMatMul);
   ops.Add(
       "SparseTensorDenseAdd(a_indices: Tindices, a_values: T, a_shape: Tindices, b: T) -> (output: T) "
-      "where T: type, Tindices: type",
+      "where T: type, Tindices: type => {d}",
       SparsePlusDense);
   ops.Add(RUNNEL_WITH_DENSE("Add"), CombineWithDense<FindAdd>);
   ops.Add(RUNNEL_WITH_DENSE("Mul"), CombineWithDense<FindMultiply>);
   ops.Add(RUNNEL_WITH_DENSE("Div"), CombineWithDense<FindDivide>);
   ops.Add<SparseReduceSum>(
       "SparseReduceSum(input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32) "
-      "-> (output: T) where keep_dims: bool = false, T: type");
+      "-> (output: T) where keep_dims: bool = false, T: type => {...}");
 }
 
 }  // namespace runnel

@@ -252,18 +252,19 @@ void AddCrossOps(OpRegistry& ops) {
   ops.Add<SparseCross>(RUNNEL_CROSS(
       "SparseCross", "",
       "out_type") ", hashed_output: bool, num_buckets: int, hash_key: int, out_type: type, internal_type: "
-                  "type");
-  ops.Add<SparseCross>(RUNNEL_CROSS("SparseCrossV2", ", sep: string", "string"));
-  ops.Add<SparseCross>(
-      RUNNEL_CROSS("SparseCrossHashed", ", num_buckets: int64, strong_hash: bool, salt: int64", "int64"));
+                  "type => {? 2} {?} {2}");
+  ops.Add<SparseCross>(RUNNEL_CROSS("SparseCrossV2", ", sep: string", "string") " => {? 2} {?} {2}");
+  ops.Add<SparseCross>(RUNNEL_CROSS("SparseCrossHashed",
+                                    ", num_buckets: int64, strong_hash: bool, salt: int64",
+                                    "int64") " => {? 2} {?} {2}");
   ops.Add<RaggedCross>(
       "RaggedCross(ragged_values: ragged_values_types, ragged_row_splits: ragged_splits_types, "
       "sparse_indices: Nsparse * int64, sparse_values: sparse_values_types, sparse_shape: Nsparse * int64, "
-      "dense_inputs: dense_types) -> (output_values: out_values_type, output_row_splits: "
-      "out_row_splits_type) "
-      "where Nsparse: int, input_order: string, hashed_output: bool, num_buckets: int, hash_key: int, "
-      "ragged_values_types: list(type), ragged_splits_types: list(type), sparse_values_types: list(type), "
-      "dense_types: list(type), out_values_type: type, out_row_splits_type: type");
+      "dense_inputs: dense_types) -> (output_values: out_values_type, "
+      "output_row_splits: out_row_splits_type) where Nsparse: int, input_order: string, hashed_output: bool, "
+      "num_buckets: int, hash_key: int, ragged_values_types: list(type), ragged_splits_types: list(type), "
+      "sparse_values_types: list(type), dense_types: list(type), out_values_type: type, "
+      "out_row_splits_type: type => {?}");
 }
 
 }  // namespace runnel

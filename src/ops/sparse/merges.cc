@@ -181,32 +181,34 @@ class SparseReduce : public Kernel {
        ") where keep_dims: bool = false, T: type"
 
 void AddSparseMergeOps(OpRegistry& ops) {
-  ops.Add(
-      "SparseAdd(" RUNNEL_TWO_SPARSE
-      ", thresh: Treal) -> (sum_indices: int64, sum_values: T, sum_shape: int64) where T: type, Treal: type",
-      SparseAdd);
+  ops.Add("SparseAdd(" RUNNEL_TWO_SPARSE
+          ", thresh: Treal) -> (sum_indices: int64, sum_values: T, sum_shape: int64) where T: type, Treal: "
+          "type => {? a[1]} {?} {c}",
+          SparseAdd);
   ops.Add("SparseSparseMaximum(" RUNNEL_TWO_SPARSE
-          ") -> (output_indices: int64, output_values: T) where T: type",
+          ") -> (output_indices: int64, output_values: T) where T: type => {? a[1]} {?}",
           [](KernelContext& c) { Combine(c, Reduction::kMax); });
   ops.Add("SparseSparseMinimum(" RUNNEL_TWO_SPARSE
-          ") -> (output_indices: int64, output_values: T) where T: type",
+          ") -> (output_indices: int64, output_values: T) where T: type => {? a[1]} {?}",
           [](KernelContext& c) { Combine(c, Reduction::kMin); });
   ops.Add(
       "SparseAddGrad(backprop_val_grad: T, a_indices: int64, b_indices: int64, sum_indices: int64) "
-      "-> (a_val_grad: T, b_val_grad: T) where T: type",
+      "-> (a_val_grad: T, b_val_grad: T) where T: type => {b[0]} {c[0]}",
       SparseAddGrad);
   ops.Add(
-      "SparseSliceGrad(backprop_val_grad: T, input_indices: int64, input_start: int64, output_indices: "
-      "int64) "
-      "-> (val_grad: T) where T: type",
+      "SparseSliceGrad(backprop_val_grad: T, input_indices: int64, input_start: int64, "
+      "output_indices: int64) -> (val_grad: T) where T: type => {b[0]}",
       SparseSliceGrad);
-  ops.Add("SparseSoftmax(sp_indices: int64, sp_values: T, sp_shape: int64) -> (output: T) where T: type",
-          SparseSoftmax);
-  ops.Add<SparseReduce>(RUNNEL_REDUCE("SparseReduceMax", "output: T"));
+  ops.Add(
+      "SparseSoftmax(sp_indices: int64, sp_values: T, sp_shape: int64) -> (output: T) where T: type => {b}",
+      SparseSoftmax);
+  ops.Add<SparseReduce>(RUNNEL_REDUCE("SparseReduceMax", "output: T") " => {...}");
   ops.Add<SparseReduce>(
-      RUNNEL_REDUCE("SparseReduceMaxSparse", "output_indices: int64, output_values: T, output_shape: int64"));
+      RUNNEL_REDUCE("SparseReduceMaxSparse",
+                    "output_indices: int64, output_values: T, output_shape: int64") " => {? ?} {?}");
   ops.Add<SparseReduce>(
-      RUNNEL_REDUCE("SparseReduceSumSparse", "output_indices: int64, output_values: T, output_shape: int64"));
+      RUNNEL_REDUCE("SparseReduceSumSparse",
+                    "output_indices: int64, output_values: T, output_shape: int64") " => {? ?} {?}");
 }
 
 }  // namespace runnel

@@ -104,17 +104,16 @@ void SparseSplit(KernelContext& c) {
 
 void AddSparsePieceOps(OpRegistry& ops) {
   ops.Add<SparseConcat>(
-      "SparseConcat(indices: N * int64, values: N * T, shapes: N * int64) "
-      "-> (output_indices: int64, output_values: T, output_shape: int64) where concat_dim: int, N: int, T: "
-      "type");
+      "SparseConcat(indices: N * int64, values: N * T, shapes: N * int64) -> (output_indices: int64, "
+      "output_values: T, output_shape: int64) where concat_dim: int, N: int, T: type => {? ?} {?}");
   ops.Add(
       "SparseSlice(indices: int64, values: T, shape: int64, start: int64, size: int64) "
-      "-> (output_indices: int64, output_values: T, output_shape: int64) where T: type",
+      "-> (output_indices: int64, output_values: T, output_shape: int64) where T: type => {? a[1]} {?} {c}",
       SparseSlice);
   ops.Add(
       "SparseSplit(split_dim: int64, indices: int64, values: T, shape: int64) "
       "-> (output_indices: num_split * int64, output_values: num_split * T, output_shape: num_split * int64) "
-      "where num_split: int, T: type",
+      "where num_split: int, T: type => {? ?} {?}",
       SparseSplit);
 }
 

@@ -160,14 +160,14 @@ void RaggedTensorToSparse(KernelContext& c) {
 void AddRaggedOps(OpRegistry& ops) {
   ops.Add(
       "RaggedTensorToSparse(rt_nested_splits: RAGGED_RANK * Tsplits, rt_dense_values: T) "
-      "-> (sparse_indices: int64, sparse_values: T, sparse_dense_shape: int64) "
-      "where RAGGED_RANK: int, T: type, Tsplits: type = int64",
+      "-> (sparse_indices: int64, sparse_values: T, sparse_dense_shape: int64) where RAGGED_RANK: int, "
+      "T: type, Tsplits: type = int64 => {? ?} {?}",
       RaggedTensorToSparse);
   ops.Add<RaggedTensorToTensor>(
       "RaggedTensorToTensor(shape: Tshape, values: T, default_value: T, "
-      "row_partition_tensors: num_row_partition_tensors * Tindex) -> (result: T) where T: type, Tindex: "
-      "type, "
-      "Tshape: type, num_row_partition_tensors: int, row_partition_types: list(string)");
+      "row_partition_tensors: num_row_partition_tensors * Tindex) -> (result: T) where T: type, "
+      "Tindex: type, Tshape: type, num_row_partition_tensors: int, row_partition_types: list(string) "
+      "=> {...}");
 }
 
 }  // namespace runnel

@@ -293,27 +293,27 @@ void AddRaggedRowOps(OpRegistry& ops) {
   });
   ops.Add(
       "RaggedGather(params_nested_splits: PARAMS_RAGGED_RANK * Tsplits, params_dense_values: Tvalues, "
-      "indices: Tindices) -> (output_nested_splits: OUTPUT_RAGGED_RANK * Tsplits, output_dense_values: "
-      "Tvalues) "
-      "where Tvalues: type, Tindices: type, Tsplits: type = int64, PARAMS_RAGGED_RANK: int, "
-      "OUTPUT_RAGGED_RANK: int",
+      "indices: Tindices) -> (output_nested_splits: OUTPUT_RAGGED_RANK * Tsplits, "
+      "output_dense_values: Tvalues) where Tvalues: type, Tindices: type, Tsplits: type = int64, "
+      "PARAMS_RAGGED_RANK: int, OUTPUT_RAGGED_RANK: int => {?} {...}",
       RaggedGather);
   ops.Add(
       "RaggedRange(starts: T, limits: T, deltas: T) -> (rt_nested_splits: Tsplits, rt_dense_values: T) "
-      "where T: type = int32, Tsplits: type = int64",
+      "where T: type = int32, Tsplits: type = int64 => {?}",
       RaggedRange);
   ops.Add<RaggedToVariant>(
       "RaggedTensorToVariant(rt_nested_splits: RAGGED_RANK * Tsplits, rt_dense_values: Tvalues) "
       "-> (encoded_ragged: variant) where RAGGED_RANK: int, Tvalues: type, Tsplits: type = int64, "
-      "batched_input: bool");
+      "batched_input: bool => {...}");
   ops.Add<RaggedFromVariant>(
       "RaggedTensorFromVariant(encoded_ragged: variant) "
       "-> (output_nested_splits: output_ragged_rank * Tsplits, output_dense_values: Tvalues) "
-      "where input_ragged_rank: int, output_ragged_rank: int, Tvalues: type, Tsplits: type = int64");
+      "where input_ragged_rank: int, output_ragged_rank: int, Tvalues: type, Tsplits: type = int64 "
+      "=> {?} {...}");
   ops.Add(
-      "RaggedTensorToVariantGradient(encoded_ragged_grad: variant, row_splits: Tsplits, dense_values_shape: "
-      "int32) "
-      "-> (dense_values_grad: Tvalues) where Tvalues: type, Tsplits: type = int64",
+      "RaggedTensorToVariantGradient(encoded_ragged_grad: variant, row_splits: Tsplits, "
+      "dense_values_shape: int32) -> (dense_values_grad: Tvalues) where Tvalues: type, Tsplits: type = int64 "
+      "=> {...}",
       RaggedToVariantGradient);
 }
 

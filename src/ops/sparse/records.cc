@@ -149,25 +149,26 @@ class UseRecordStore : public Kernel {
 #define RUNNEL_STORE ": type, container: string = '', shared_name: string = ''"
 
 void AddSparseRecordOps(OpRegistry& ops) {
-  ops.Add(RUNNEL_SERIALIZE("SerializeSparse"), SerializeSparse);
-  ops.Add(RUNNEL_SERIALIZE("SerializeManySparse"), SerializeManySparse);
+  ops.Add(RUNNEL_SERIALIZE("SerializeSparse") " => {3}", SerializeSparse);
+  ops.Add(RUNNEL_SERIALIZE("SerializeManySparse") " => {? 3}", SerializeManySparse);
   ops.Add(
       "DeserializeSparse(serialized_sparse: Tserialized) -> (sparse_indices: int64, sparse_values: dtype, "
-      "sparse_shape: int64) where dtype: type, Tserialized: type = string",
+      "sparse_shape: int64) where dtype: type, Tserialized: type = string => {? ?} {?}",
       DeserializeSparse);
   ops.Add(
-      "DeserializeManySparse(serialized_sparse: string) "
-      "-> (sparse_indices: int64, sparse_values: dtype, sparse_shape: int64) where dtype: type",
+      "DeserializeManySparse(serialized_sparse: string) -> (sparse_indices: int64, sparse_values: dtype, "
+      "sparse_shape: int64) where dtype: type => {? ?} {?}",
       DeserializeSparse);
   ops.Add<UseRecordStore>(
       "stateful AddSparseToTensorsMap(sparse_indices: int64, sparse_values: T, sparse_shape: int64) "
-      "-> (sparse_handle: int64) where T" RUNNEL_STORE);
+      "-> (sparse_handle: int64) where T" RUNNEL_STORE " => {}");
   ops.Add<UseRecordStore>(
       "stateful AddManySparseToTensorsMap(sparse_indices: int64, sparse_values: T, sparse_shape: int64) "
-      "-> (sparse_handles: int64) where T" RUNNEL_STORE);
+      "-> (sparse_handles: int64) where T" RUNNEL_STORE " => {*c[0]}");
   ops.Add<UseRecordStore>(
       "stateful TakeManySparseFromTensorsMap(sparse_handles: int64) "
-      "-> (sparse_indices: int64, sparse_values: dtype, sparse_shape: int64) where dtype" RUNNEL_STORE);
+      "-> (sparse_indices: int64, sparse_values: dtype, sparse_shape: int64) where dtype" RUNNEL_STORE
+      " => {? ?} {?}");
 }
 
 }  // namespace runnel

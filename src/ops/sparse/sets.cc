@@ -320,11 +320,11 @@ class Bincount : public Kernel {
 
 #define RUNNEL_SET_OPERATION(head)                                           \
   head " -> (result_indices: int64, result_values: T, result_shape: int64) " \
-       "where set_operation: string, validate_indices: bool = true, T: type"
+       "where set_operation: string, validate_indices: bool = true, T: type => {? ?} {?}"
 #define RUNNEL_COUNT(head)                                                                    \
   head ", weights: output_type) -> (output_indices: int64, output_values: output_type, "      \
        "output_dense_shape: int64) where T: type, minlength: int = -1, maxlength: int = -1, " \
-       "binary_output: bool, output_type: type"
+       "binary_output: bool, output_type: type => {? ?} {?}"
 
 void AddSetOps(OpRegistry& ops) {
   ops.Add<SetOperation>(RUNNEL_SET_OPERATION("DenseToDenseSetOperation(set1: T, set2: T)"));
@@ -334,19 +334,18 @@ void AddSetOps(OpRegistry& ops) {
       "SparseToSparseSetOperation(set1_indices: int64, set1_values: T, set1_shape: int64, "
       "set2_indices: int64, set2_values: T, set2_shape: int64)"));
   ops.Add<Bincount>(
-      "SparseBincount(indices: int64, values: Tidx, dense_shape: int64, size: Tidx, weights: T) -> (output: "
-      "T) "
-      "where Tidx: type, T: type, binary_output: bool = false");
+      "SparseBincount(indices: int64, values: Tidx, dense_shape: int64, size: Tidx, weights: T) "
+      "-> (output: T) where Tidx: type, T: type, binary_output: bool = false => {*c[:-1] *d}");
   ops.Add<Bincount>(
-      "RaggedBincount(splits: int64, values: Tidx, size: Tidx, weights: T) -> (output: T) "
-      "where Tidx: type, T: type, binary_output: bool = false");
+      "RaggedBincount(splits: int64, values: Tidx, size: Tidx, weights: T) -> (output: T) where Tidx: type, "
+      "T: type, binary_output: bool = false => {? *c}");
   ops.Add<SetSize>(
       "SetSize(set_indices: int64, set_values: T, set_shape: int64) -> (size: int32) "
-      "where validate_indices: bool = true, T: type");
+      "where validate_indices: bool = true, T: type => {...}");
   ops.Add<EditDistance>(
       "EditDistance(hypothesis_indices: int64, hypothesis_values: T, hypothesis_shape: int64, "
       "truth_indices: int64, truth_values: T, truth_shape: int64) -> (output: float) "
-      "where normalize: bool = true, T: type");
+      "where normalize: bool = true, T: type => {...}");
   ops.Add<CountSparseOutput>(RUNNEL_COUNT("DenseCountSparseOutput(values: T"));
   ops.Add<CountSparseOutput>(
       RUNNEL_COUNT("SparseCountSparseOutput(indices: int64, values: T, dense_shape: int64"));

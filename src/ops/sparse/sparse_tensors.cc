@@ -135,34 +135,32 @@ void SparseFillEmptyRowsGrad(KernelContext& c) {
 void AddSparseTensorOps(OpRegistry& ops) {
   ops.Add<SparseToDense>(
       "SparseToDense(sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T) "
-      "-> (dense: T) where validate_indices: bool = true, T: type, Tindices: type");
+      "-> (dense: T) where validate_indices: bool = true, T: type, Tindices: type => {*b}");
   ops.Add(
-      "SparseReshape(input_indices: int64, input_shape: int64, new_shape: int64) "
-      "-> (output_indices: int64, output_shape: int64)",
+      "SparseReshape(input_indices: int64, input_shape: int64, new_shape: int64) -> (output_indices: int64, "
+      "output_shape: int64) => {a[0] c} {c}",
       SparseReshape);
   ops.Add(
-      "SparseReorder(input_indices: int64, input_values: T, input_shape: int64) "
-      "-> (output_indices: int64, output_values: T) where T: type",
+      "SparseReorder(input_indices: int64, input_values: T, input_shape: int64) -> (output_indices: int64, "
+      "output_values: T) where T: type => {a} {b}",
       SparseReorder);
   ops.Add(
       "SparseFillEmptyRows(indices: int64, values: T, dense_shape: int64, default_value: T) "
       "-> (output_indices: int64, output_values: T, empty_row_indicator: bool, reverse_index_map: int64) "
-      "where T: type",
+      "where T: type => {? a[1]} {?} {?} {b}",
       SparseFillEmptyRows);
   ops.Add(
-      "SparseFillEmptyRowsGrad(reverse_index_map: int64, grad_values: T) -> (d_values: T, d_default_value: "
-      "T) "
-      "where T: type",
+      "SparseFillEmptyRowsGrad(reverse_index_map: int64, grad_values: T) -> (d_values: T, "
+      "d_default_value: T) where T: type => {a} {}",
       SparseFillEmptyRowsGrad);
   ops.Add(
       "RaggedFillEmptyRows(value_rowids: int64, values: T, nrows: int64, default_value: T) "
-      "-> (output_value_rowids: int64, output_values: T, empty_row_indicator: bool, reverse_index_map: "
-      "int64) "
-      "where T: type",
+      "-> (output_value_rowids: int64, output_values: T, empty_row_indicator: bool, "
+      "reverse_index_map: int64) where T: type => {?} {?} {?} {b}",
       RaggedFillEmptyRows);
   ops.Add(
-      "RaggedFillEmptyRowsGrad(reverse_index_map: int64, grad_values: T) "
-      "-> (d_values: T, d_default_value: T) where T: type",
+      "RaggedFillEmptyRowsGrad(reverse_index_map: int64, grad_values: T) -> (d_values: T, "
+      "d_default_value: T) where T: type => {a} {}",
       SparseFillEmptyRowsGrad);
 }
 

@@ -119,27 +119,27 @@ void AddAccumulatorOps(OpRegistry& ops) {
   for (const bool is_resource : {false, true}) {
     const char* prefix = is_resource ? "stateful Resource" : "";
     const char* handle = is_resource ? "(handle: resource" : "(handle: ref string";
-    ops.Add<MakeAccumulator>(
-        Cat(is_resource ? prefix : "stateful ", "ConditionalAccumulator() -> ", handle, kMakerAttrs));
+    ops.Add<MakeAccumulator>(Cat(is_resource ? prefix : "stateful ", "ConditionalAccumulator() -> ", handle,
+                                 kMakerAttrs, is_resource ? " => {}" : " => {...}"));
     ops.Add(Cat("updates_state ", prefix, "AccumulatorApplyGradient", handle,
                 ", local_step: int64, gradient: dtype) -> () where dtype: type"),
             ApplyDense);
     ops.Add<TakeGradient>(Cat(prefix, "AccumulatorTakeGradient", handle,
-                              ", num_required: int32) -> (average: dtype) where dtype: type"));
+                              ", num_required: int32) -> (average: dtype) where dtype: type => {...}"));
     ops.Add(Cat(prefix, "AccumulatorSetGlobalStep", handle, ", new_global_step: int64) -> ()"),
             SetGlobalStep);
-    ops.Add(Cat(prefix, "AccumulatorNumAccumulated", handle, ") -> (num_accumulated: int32)"),
+    ops.Add(Cat(prefix, "AccumulatorNumAccumulated", handle, ") -> (num_accumulated: int32) => {}"),
             NumAccumulated);
   }
   ops.Add<MakeAccumulator>(
-      Cat("stateful SparseConditionalAccumulator() -> (handle: ref string", kMakerAttrs));
+      Cat("stateful SparseConditionalAccumulator() -> (handle: ref string", kMakerAttrs, " => {...}"));
   ops.Add<ApplySparse>(
-      "updates_state SparseAccumulatorApplyGradient(handle: ref string, local_step: int64, gradient_indices: "
-      "int64, "
-      "gradient_values: dtype, gradient_shape: int64) -> () where dtype: type, has_known_shape: bool");
+      "updates_state SparseAccumulatorApplyGradient(handle: ref string, local_step: int64, "
+      "gradient_indices: int64, gradient_values: dtype, gradient_shape: int64) -> () where dtype: type, "
+      "has_known_shape: bool");
   ops.Add<TakeGradient>(
       "SparseAccumulatorTakeGradient(handle: ref string, num_required: int32) -> (indices: int64, "
-      "values: dtype, shape: int64) where dtype: type");
+      "values: dtype, shape: int64) where dtype: type => {?} {...} {?}");
 }
 
 }  // namespace runnel

@@ -207,19 +207,19 @@ class Size : public BarrierOp {
 
 void AddBarrierOps(OpRegistry& ops) {
   ops.Add<MakeBarrier>(
-      "stateful Barrier() -> (handle: ref string) where component_types: list(type), shapes: list(shape) = "
-      "[], "
-      "capacity: int = -1, container: string = '', shared_name: string = ''");
+      "stateful Barrier() -> (handle: ref string) where component_types: list(type), "
+      "shapes: list(shape) = [], capacity: int = -1, container: string = '', shared_name: string = '' "
+      "=> {...}");
   ops.Add<InsertMany>(
       "BarrierInsertMany(handle: ref string, keys: string, values: T) -> () where T: type, component_index: "
       "int");
   ops.Add<TakeMany>(
-      "BarrierTakeMany(handle: ref string, num_elements: int32) -> "
-      "(indices: int64, keys: string, values: component_types) where component_types: list(type), "
-      "allow_small_batch: bool = false, wait_for_incomplete: bool = false, timeout_ms: int = -1");
+      "BarrierTakeMany(handle: ref string, num_elements: int32) -> (indices: int64, keys: string, "
+      "values: component_types) where component_types: list(type), allow_small_batch: bool = false, "
+      "wait_for_incomplete: bool = false, timeout_ms: int = -1 => {?} {?} {...}");
   ops.Add<Close>("BarrierClose(handle: ref string) -> () where cancel_pending_enqueues: bool = false");
-  ops.Add<Size>("BarrierReadySize(handle: ref string) -> (size: int32)");
-  ops.Add<Size>("BarrierIncompleteSize(handle: ref string) -> (size: int32)");
+  ops.Add<Size>("BarrierReadySize(handle: ref string) -> (size: int32) => {}");
+  ops.Add<Size>("BarrierIncompleteSize(handle: ref string) -> (size: int32) => {}");
 }
 
 }  // namespace runnel

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/arguments.h"
+#include "ops/shapes/rules.h"
 #include "ops/state/containers.h"
 #include "ops/state/family.h"
 #include "ops/state/handles.h"
@@ -311,15 +312,20 @@ void AddListOps(OpRegistry& ops) {
     return Cat(head, " where element_dtype: type", more);
   };
   const auto shaped = [&](std::string_view head) { return typed(head, ", shape_type: type"); };
-  const auto maker = [&](std::string_view head) { return shaped(Cat(head, " -> (output_handle: variant)")); };
+  const auto maker = [&](std::string_view head) {
+    return shaped(Cat(head, " -> (output_handle: variant)")) + " => {}";
+  };
   const auto editor = [&](std::string_view name, std::string_view inputs, std::string_view more = "") {
     return typed(Cat("TensorList", name, "(input_handle: variant, ", inputs, ") -> (output_handle: variant)"),
-                 more);
+                 more) +
+           " => {}";
   };
   ops.Add<MakeList>(
-      shaped("EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant)"));
+      shaped("EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant)") +
+      " => {}");
   ops.Add<MakeList>(
-      shaped("TensorListReserve(element_shape: shape_type, num_elements: int32) -> (handle: variant)"));
+      shaped("TensorListReserve(element_shape: shape_type, num_elements: int32) -> (handle: variant)") +
+      " => {}");
   ops.Add(maker("TensorListFromTensor(tensor: element_dtype, element_shape: shape_type)"), FromTensor);
   ops.Add(maker("TensorListSplit(tensor: element_dtype, element_shape: shape_type, lengths: int64)"), Split);
   ops.Add(maker("TensorListScatter(tensor: element_dtype, indices: int32, element_shape: shape_type)"),
@@ -332,34 +338,39 @@ void AddListOps(OpRegistry& ops) {
   ops.Add(editor("PushBack", "tensor: element_dtype"), PushBack);
   ops.Add<SetItem>(editor("SetItem", "index: int32, item: element_dtype",
                           ", resize_if_index_out_of_bounds: bool = false"));
-  ops.Add("TensorListResize(input_handle: variant, size: int32) -> (output_handle: variant)", Resize);
+  ops.Add("TensorListResize(input_handle: variant, size: int32) -> (output_handle: variant) => {}", Resize);
   ops.Add(typed("TensorListPushBackBatch(input_handles: variant, tensor: element_dtype) -> (output_handles: "
-                "variant)"),
+                "variant)") +
+              " => {a}",
           PushBackBatch);
   ops.Add(typed("TensorListPopBack(input_handle: variant, element_shape: int32) -> "
                 "(output_handle: variant, tensor: element_dtype)"),
-          PopBack);
+          PopBack, shapes::ListItems);
   ops.Add<ConcatLists>(
-      typed("TensorListConcatLists(input_a: variant, input_b: variant) -> (output: variant)"));
+      typed("TensorListConcatLists(input_a: variant, input_b: variant) -> (output: variant)") + " => {a}");
 
-  ops.Add("TensorListLength(input_handle: variant) -> (length: int32)", Length);
+  ops.Add("TensorListLength(input_handle: variant) -> (length: int32) => {}", Length);
   ops.Add(
-      "TensorListElementShape(input_handle: variant) -> (element_shape: shape_type) where shape_type: type",
+      "TensorListElementShape(input_handle: variant) -> (element_shape: shape_type) where shape_type: type "
+      "=> {...}",
       GetElementShape);
   ops.Add(typed("TensorListGetItem(input_handle: variant, index: int32, element_shape: int32) -> (item: "
                 "element_dtype)"),
-          GetItem);
+          GetItem, shapes::ListItems);
   ops.Add(typed("TensorListGather(input_handle: variant, indices: int32, element_shape: int32) -> "
                 "(values: element_dtype)"),
-          GatherFromList);
+          GatherFromList, shapes::ListItems);
   ops.Add<Stack>(
       typed("TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype)",
-            ", num_elements: int = -1"));
+            ", num_elements: int = -1"),
+      shapes::ListItems);
   ops.Add<Concat>(typed("TensorListConcat(input_handle: variant) -> (tensor: element_dtype, lengths: int64)",
-                        ", element_shape: shape = unknown"));
+                        ", element_shape: shape = unknown") +
+                  " => {...} {?}");
   ops.Add<Concat>(
       shaped("TensorListConcatV2(input_handle: variant, element_shape: shape_type, leading_dims: int64) "
-             "-> (tensor: element_dtype, lengths: int64)"));
+             "-> (tensor: element_dtype, lengths: int64)") +
+      " => {...} {?}");
 }
 
 }  // namespace runnel

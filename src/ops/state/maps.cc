@@ -117,11 +117,12 @@ void AddMapOps(OpRegistry& ops) {
   RegisterVariantDecoder(std::string(TensorMap::kTypeName), TensorMap::Decode);
   const auto keyed = [](std::string_view name, std::string_view rest) {
     return Cat("TensorMap", name, "(input_handle: variant, key: key_dtype", rest, " where key_dtype: type",
-               name == "HasKey" ? "" : ", value_dtype: type");
+               name == "HasKey" ? "" : ", value_dtype: type", name == "Lookup" ? " => {...}" : " => {}");
   };
-  ops.Add("EmptyTensorMap() -> (handle: variant)", MakeEmpty);
-  ops.Add("TensorMapSize(input_handle: variant) -> (size: int32)", Size);
-  ops.Add("TensorMapStackKeys(input_handle: variant) -> (keys: key_dtype) where key_dtype: type", StackKeys);
+  ops.Add("EmptyTensorMap() -> (handle: variant) => {}", MakeEmpty);
+  ops.Add("TensorMapSize(input_handle: variant) -> (size: int32) => {}", Size);
+  ops.Add("TensorMapStackKeys(input_handle: variant) -> (keys: key_dtype) where key_dtype: type => {...}",
+          StackKeys);
   ops.Add(keyed("HasKey", ") -> (has_key: bool)"), HasKey);
   ops.Add(keyed("Insert", ", value: value_dtype) -> (output_handle: variant)"), Insert);
   ops.Add(keyed("Erase", ") -> (output_handle: variant)"), Erase);

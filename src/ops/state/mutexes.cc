@@ -66,9 +66,11 @@ std::unique_ptr<Kernel> MakeHandle(const KernelSetup& setup) {
 }  // namespace
 
 void AddMutexOps(OpRegistry& ops) {
-  ops.Add("stateful MutexV2() -> (resource: resource) where container: string = '', shared_name: string = ''",
-          MakeHandle);
-  ops.Add<Lock>("stateful MutexLock(mutex: resource) -> (mutex_lock: variant)");
+  ops.Add(
+      "stateful MutexV2() -> (resource: resource) where container: string = '', shared_name: string = '' "
+      "=> {}",
+      MakeHandle);
+  ops.Add<Lock>("stateful MutexLock(mutex: resource) -> (mutex_lock: variant) => {}");
   ops.Add("stateful ConsumeMutexLock(mutex_lock: variant) -> ()", Consume);
 }
 

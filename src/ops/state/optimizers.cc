@@ -193,7 +193,7 @@ std::string SignatureOf(const Description& description, bool is_ref, bool is_spa
   return Cat("updates_state ", is_ref ? "" : "stateful Resource", is_sparse ? "Sparse" : "", "Apply",
              description.name, "(", inputs, ") -> (", is_ref ? "out: ref T" : "", ") where T: type, ",
              is_sparse ? "Tindices: type, " : "", "use_locking: bool = false",
-             description.flag.empty() ? "" : ", ", description.flag);
+             description.flag.empty() ? "" : ", ", description.flag, is_ref ? " => {a}" : "");
 }
 
 }  // namespace

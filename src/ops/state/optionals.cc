@@ -48,14 +48,15 @@ class OptionalGetValue : public Kernel {
 
 void AddOptionalOps(OpRegistry& ops) {
   RegisterVariantDecoder(std::string(Optional::kTypeName), Optional::Decode);
-  ops.Add("OptionalNone() -> (optional: variant)", OptionalNone);
+  ops.Add("OptionalNone() -> (optional: variant) => {}", OptionalNone);
   ops.Add(
-      "OptionalFromValue(components: Toutput_types) -> (optional: variant) where Toutput_types: list(type)",
+      "OptionalFromValue(components: Toutput_types) -> (optional: variant) where Toutput_types: list(type) "
+      "=> {}",
       OptionalFromValue);
-  ops.Add("OptionalHasValue(optional: variant) -> (has_value: bool)", OptionalHasValue);
+  ops.Add("OptionalHasValue(optional: variant) -> (has_value: bool) => {}", OptionalHasValue);
   ops.Add<OptionalGetValue>(
-      "OptionalGetValue(optional: variant) -> (components: output_types) "
-      "where output_types: list(type), output_shapes: list(shape)");
+      "OptionalGetValue(optional: variant) -> (components: output_types) where output_types: list(type), "
+      "output_shapes: list(shape) => {...}");
 }
 
 }  // namespace runnel

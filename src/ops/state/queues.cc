@@ -195,18 +195,19 @@ void IsClosed(KernelContext& c) { c.SetOutput(0, Tensor::Scalar(c.Lookup<Queue>(
 
 void AddQueueOps(OpRegistry& ops) {
   for (const bool is_old : {false, true}) {
+    const char* shape = is_old ? " => {...}" : " => {}";
     const auto maker = [&](std::string_view kind, std::string_view attrs) {
       return Cat("stateful ", kind,
                  is_old ? "Queue() -> (handle: ref string)" : "QueueV2() -> (handle: resource)",
                  " where component_types: list(type), shapes: list(shape) = [], capacity: int = -1, ", attrs,
-                 "container: string = '', shared_name: string = ''");
+                 "container: string = '', shared_name: string = ''", shape);
     };
     ops.Add<MakeQueue>(maker("FIFO", ""));
     ops.Add<MakeQueue>(maker("PaddingFIFO", ""));
     ops.Add<MakeQueue>(
         Cat("stateful PriorityQueue", is_old ? "() -> (handle: ref string)" : "V2() -> (handle: resource)",
             " where component_types: list(type) = [], shapes: list(shape), capacity: int = -1, ",
-            "container: string = '', shared_name: string = ''"));
+            "container: string = '', shared_name: string = ''", shape));
     ops.Add<MakeQueue>(maker("RandomShuffle", "min_after_dequeue: int = 0, seed: int = 0, seed2: int = 0, "));
 
     const auto op = [&](std::string_view name, const auto&... rest) {
@@ -216,15 +217,15 @@ void AddQueueOps(OpRegistry& ops) {
     constexpr std::string_view kPuts =
         ", components: Tcomponents) -> () where Tcomponents: list(type), timeout_ms: int = -1";
     constexpr std::string_view kTakes =
-        ") -> (components: component_types) where component_types: list(type), timeout_ms: int = -1";
+        ") -> (components: component_types) where component_types: list(type), timeout_ms: int = -1 => {...}";
     ops.Add<Enqueue>(op("Enqueue", kPuts));
     ops.Add<Enqueue>(op("EnqueueMany", kPuts));
     ops.Add<Dequeue>(op("Dequeue", kTakes));
     ops.Add<Dequeue>(op("DequeueMany", ", n: int32", kTakes));
     ops.Add<Dequeue>(op("DequeueUpTo", ", n: int32", kTakes));
     ops.Add<CloseQueue>(op("Close", ") -> () where cancel_pending_enqueues: bool = false"));
-    ops.Add(op("Size", ") -> (size: int32)"), QueueSize);
-    ops.Add(op("IsClosed", ") -> (is_closed: bool)"), IsClosed);
+    ops.Add(op("Size", ") -> (size: int32) => {}"), QueueSize);
+    ops.Add(op("IsClosed", ") -> (is_closed: bool) => {}"), IsClosed);
   }
 }
 

@@ -63,13 +63,16 @@ void Pop(KernelContext& c) {
 
 void AddStackOps(OpRegistry& ops) {
   constexpr std::string_view kAttrs = " where elem_type: type, stack_name: string = ''";
-  ops.Add<MakeStack>(Cat("stateful transient Stack() -> (handle: ref string)", kAttrs));
-  ops.Add<MakeStack>(Cat("stateful transient StackV2(max_size: int32) -> (handle: resource)", kAttrs));
+  ops.Add<MakeStack>(Cat("stateful transient Stack() -> (handle: ref string)", kAttrs, " => {...}"));
+  ops.Add<MakeStack>(
+      Cat("stateful transient StackV2(max_size: int32) -> (handle: resource)", kAttrs, " => {}"));
   for (const char* handle : {"(handle: ref string", "V2(handle: resource"}) {
     ops.Add(Cat("stateful transient StackPush", handle,
-                ", elem: T) -> (output: T) where T: type, swap_memory: bool = false"),
+                ", elem: T) -> (output: T) where T: type, swap_memory: bool = false => {b}"),
             Push);
-    ops.Add(Cat("stateful transient StackPop", handle, ") -> (elem: elem_type) where elem_type: type"), Pop);
+    ops.Add(
+        Cat("stateful transient StackPop", handle, ") -> (elem: elem_type) where elem_type: type => {...}"),
+        Pop);
     ops.Add(Cat("stateful transient StackClose", handle, ") -> ()"), CloseResource<TensorStack>);
   }
 }

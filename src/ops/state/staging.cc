@@ -95,9 +95,10 @@ std::string StagingSignature(std::string_view head, std::string_view more_attrs)
 
 void AddStagingOps(OpRegistry& ops) {
   ops.Add<StagingOp<StagingArea, Put>>(StagingSignature("Stage(values: dtypes) -> ()"));
-  ops.Add<StagingOp<StagingArea, Take>>(StagingSignature("Unstage() -> (values: dtypes)"));
-  ops.Add<StagingOp<StagingArea, Peek>>(StagingSignature("StagePeek(index: int32) -> (values: dtypes)"));
-  ops.Add<StagingOp<StagingArea, Size>>(StagingSignature("StageSize() -> (size: int32)"));
+  ops.Add<StagingOp<StagingArea, Take>>(StagingSignature("Unstage() -> (values: dtypes)") + " => {...}");
+  ops.Add<StagingOp<StagingArea, Peek>>(StagingSignature("StagePeek(index: int32) -> (values: dtypes)") +
+                                        " => {...}");
+  ops.Add<StagingOp<StagingArea, Size>>(StagingSignature("StageSize() -> (size: int32)") + " => {}");
   ops.Add<StagingOp<StagingArea, Clear>>(StagingSignature("StageClear() -> ()"));
 }
 

@@ -101,23 +101,24 @@ bool Clear(KernelContext& /*c*/, StagingMap& map) {
 }
 
 template <bool (*kAttempt)(KernelContext&, StagingMap&)>
-void AddBoth(OpRegistry& ops, std::string_view head, std::string_view more_attrs = "") {
+void AddBoth(OpRegistry& ops, std::string_view head, std::string_view shapes,
+             std::string_view more_attrs = "") {
   for (const char* kind : {"Map", "OrderedMap"}) {
-    ops.Add<StagingOp<StagingMap, kAttempt>>(StagingSignature(Cat(kind, head), more_attrs));
+    ops.Add<StagingOp<StagingMap, kAttempt>>(StagingSignature(Cat(kind, head), more_attrs).append(shapes));
   }
 }
 
 }  // namespace
 
 void AddStagingMapOps(OpRegistry& ops) {
-  AddBoth<Put>(ops, "Stage(key: int64, indices: int32, values: fake_dtypes) -> ()",
+  AddBoth<Put>(ops, "Stage(key: int64, indices: int32, values: fake_dtypes) -> ()", "",
                "fake_dtypes: list(type), ");
-  AddBoth<Get<false>>(ops, "Peek(key: int64, indices: int32) -> (values: dtypes)");
-  AddBoth<Get<true>>(ops, "Unstage(key: int64, indices: int32) -> (values: dtypes)");
-  AddBoth<Get<true>>(ops, "UnstageNoKey(indices: int32) -> (key: int64, values: dtypes)");
-  AddBoth<Size<&StagingMap::complete>>(ops, "Size() -> (size: int32)");
-  AddBoth<Size<&StagingMap::incomplete>>(ops, "IncompleteSize() -> (size: int32)");
-  AddBoth<Clear>(ops, "Clear() -> ()");
+  AddBoth<Get<false>>(ops, "Peek(key: int64, indices: int32) -> (values: dtypes)", " => {...}");
+  AddBoth<Get<true>>(ops, "Unstage(key: int64, indices: int32) -> (values: dtypes)", " => {...}");
+  AddBoth<Get<true>>(ops, "UnstageNoKey(indices: int32) -> (key: int64, values: dtypes)", " => {} {...}");
+  AddBoth<Size<&StagingMap::complete>>(ops, "Size() -> (size: int32)", " => {}");
+  AddBoth<Size<&StagingMap::incomplete>>(ops, "IncompleteSize() -> (size: int32)", " => {}");
+  AddBoth<Clear>(ops, "Clear() -> ()", "");
 }
 
 }  // namespace runnel

@@ -167,17 +167,19 @@ void AddTableOps(OpRegistry& ops) {
       "(empty_key: key_dtype, deleted_key: key_dtype) -> (table_handle: resource) where ";
   ops.Add<MakeTable>(
       Cat("stateful MutableDenseHashTable(empty_key: key_dtype) -> (table_handle: ref string) where ", kNames,
-          kDense));
-  ops.Add<MakeTable>(Cat("stateful MutableDenseHashTableV2", kTwoKeys, kNames, kDense));
-  ops.Add<MakeTable>(Cat("stateful AnonymousMutableDenseHashTable", kTwoKeys, kDense));
+          kDense, " => {...}"));
+  ops.Add<MakeTable>(Cat("stateful MutableDenseHashTableV2", kTwoKeys, kNames, kDense, " => {}"));
+  ops.Add<MakeTable>(Cat("stateful AnonymousMutableDenseHashTable", kTwoKeys, kDense, " => {}"));
   for (const std::string_view kind : {"HashTable", "MutableHashTable", "MutableHashTableOfTensors"}) {
     const std::string types = Cat("key_dtype: type, value_dtype: type",
                                   kind.ends_with("Tensors") ? ", value_shape: shape = []" : "");
 
     const char* traits = kind == "HashTable" ? "stateful transient " : "stateful ";
-    ops.Add<MakeTable>(Cat(traits, kind, "() -> (table_handle: ref string) where ", kNames, types));
-    ops.Add<MakeTable>(Cat(traits, kind, "V2() -> (table_handle: resource) where ", kNames, types));
-    ops.Add<MakeTable>(Cat("stateful Anonymous", kind, "() -> (table_handle: resource) where ", types));
+    ops.Add<MakeTable>(
+        Cat(traits, kind, "() -> (table_handle: ref string) where ", kNames, types, " => {...}"));
+    ops.Add<MakeTable>(Cat(traits, kind, "V2() -> (table_handle: resource) where ", kNames, types, " => {}"));
+    ops.Add<MakeTable>(
+        Cat("stateful Anonymous", kind, "() -> (table_handle: resource) where ", types, " => {}"));
   }
   for (const bool is_old : {false, true}) {
     const auto op = [&](std::string_view name, std::string_view rest) {
@@ -186,13 +188,14 @@ void AddTableOps(OpRegistry& ops) {
     };
     constexpr std::string_view kEntries = ", keys: Tin, values: Tout) -> () where Tin: type, Tout: type";
     ops.Add(op("transient LookupTableFind",
-               ", keys: Tin, default_value: Tout) -> (values: Tout) where Tin: type, Tout: type"),
+               ", keys: Tin, default_value: Tout) -> (values: Tout) where Tin: type, Tout: type => {...}"),
             Find);
     ops.Add(op("LookupTableInsert", kEntries), TableInsert);
     ops.Add(op("LookupTableImport", kEntries), Import);
-    ops.Add(op("LookupTableExport", ") -> (keys: Tkeys, values: Tvalues) where Tkeys: type, Tvalues: type"),
+    ops.Add(op("LookupTableExport",
+               ") -> (keys: Tkeys, values: Tvalues) where Tkeys: type, Tvalues: type => {...}"),
             Export);
-    ops.Add(op("transient LookupTableSize", ") -> (size: int64)"), TableSize);
+    ops.Add(op("transient LookupTableSize", ") -> (size: int64) => {}"), TableSize);
     ops.Add(op("InitializeTable", ", keys: Tkey, values: Tval) -> () where Tkey: type, Tval: type"), Import);
     ops.Add<InitializeFromTextFile>(op("InitializeTableFromTextFile",
                                        ", filename: string) -> () where key_index: int, value_index: int, "

@@ -271,10 +271,12 @@ void AddTensorArrayOps(OpRegistry& ops) {
   constexpr std::string_view kAttrs =
       " where dtype: type, element_shape: shape = unknown, dynamic_size: bool = false, "
       "clear_after_read: bool = true, tensor_array_name: string = ''";
-  ops.Add<MakeArray>(Cat("stateful transient TensorArray(size: int32) -> (handle: ref string)", kAttrs));
-  ops.Add<MakeArray>(Cat("stateful transient TensorArrayV2(size: int32) -> (handle: string)", kAttrs));
+  ops.Add<MakeArray>(
+      Cat("stateful transient TensorArray(size: int32) -> (handle: ref string)", kAttrs, " => {...}"));
+  ops.Add<MakeArray>(
+      Cat("stateful transient TensorArrayV2(size: int32) -> (handle: string)", kAttrs, " => {...}"));
   ops.Add<MakeArray>(Cat("stateful transient TensorArrayV3(size: int32) -> (handle: resource, flow: float)",
-                         kAttrs, ", identical_element_shapes: bool = false"));
+                         kAttrs, ", identical_element_shapes: bool = false => {...} {}"));
   for (const char* form : {
            "(handle: string, flow_in: float) -> (grad_handle: ref string)",
            "V2(handle: string, flow_in: float) -> (grad_handle: string)",
@@ -282,11 +284,13 @@ void AddTensorArrayOps(OpRegistry& ops) {
            "WithShape(handle: resource, flow_in: float, shape_to_prepend: int32) -> "
            "(grad_handle: resource, flow_out: float)",
        }) {
-    ops.Add<ArrayGradient>(Cat("stateful transient TensorArrayGrad", form, " where source: string"));
+    ops.Add<ArrayGradient>(
+        Cat("stateful transient TensorArrayGrad", form, " where source: string => {...} {}"));
   }
-  constexpr std::string_view kWrites = ", flow_in: float) -> (flow_out: float) where T: type";
+  constexpr std::string_view kWrites = ", flow_in: float) -> (flow_out: float) where T: type => {}";
   constexpr std::string_view kStacks =
-      ", flow_in: float) -> (value: dtype) where dtype: type, element_shape: shape = unknown";
+      ", flow_in: float) -> (value: dtype) where dtype: type, element_shape: shape = unknown => {? "
+      "@element_shape}";
   ops.Add(Cat("stateful transient TensorArrayUnpack(handle: ref string, value: T", kWrites), Unpack);
   ops.Add<GatherFromArray>(Cat("stateful transient TensorArrayPack(handle: ref string", kStacks));
   for (const char* handle : {"(handle: ref string", "V2(handle: string", "V3(handle: resource"}) {
@@ -296,12 +300,13 @@ void AddTensorArrayOps(OpRegistry& ops) {
     ops.Add(op("Write", ", index: int32, value: T", kWrites), Write);
     ops.Add(op("Scatter", ", indices: int32, value: T", kWrites), ArrayScatter);
     ops.Add(op("Split", ", value: T, lengths: int64", kWrites), ArraySplit);
-    ops.Add(op("Read", ", index: int32", ", flow_in: float) -> (value: dtype) where dtype: type"), Read);
+    ops.Add(op("Read", ", index: int32", ", flow_in: float) -> (value: dtype) where dtype: type => {...}"),
+            Read);
     ops.Add<GatherFromArray>(op("Gather", ", indices: int32", kStacks));
-    ops.Add<ArrayConcat>(
-        op("Concat", ", flow_in: float",
-           ") -> (value: dtype, lengths: int64) where dtype: type, element_shape_except0: shape = unknown"));
-    ops.Add(op("Size", ", flow_in: float", ") -> (size: int32)"), ArraySize);
+    ops.Add<ArrayConcat>(op("Concat", ", flow_in: float",
+                            ") -> (value: dtype, lengths: int64) where dtype: type, element_shape_except0: "
+                            "shape = unknown => {? @element_shape_except0} {?}"));
+    ops.Add(op("Size", ", flow_in: float", ") -> (size: int32) => {}"), ArraySize);
     ops.Add(op("Close", "", ") -> ()"), CloseResource<TensorArray>);
   }
 }

@@ -125,7 +125,7 @@ class CountUpTo : public Kernel {
 void AddVariableUpdateOps(OpRegistry& ops) {
   for (const char* kind : {"Add", "Sub"}) {
     ops.Add<AssignUpdate>(Cat("updates_state Assign", kind, "(ref: ref T, value: T) -> (output_ref: ref T) ",
-                              "where T: type, use_locking: bool = false"));
+                              "where T: type, use_locking: bool = false => {a}"));
     ops.Add<AssignUpdate>(Cat("stateful updates_state Assign", kind,
                               "VariableOp(resource: resource, value: dtype) -> () where dtype: type"));
   }
@@ -133,12 +133,13 @@ void AddVariableUpdateOps(OpRegistry& ops) {
     const std::string on_ref =
         Cat(kind, "(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T) ",
             "where T: type, Tindices: type, use_locking: bool = ", kind == "Update" ? "true" : "false");
-    ops.Add<ScatterUpdate>("updates_state Scatter" + on_ref);
+    ops.Add<ScatterUpdate>(Cat("updates_state Scatter", on_ref, " => {a}"));
     ops.Add<ScatterUpdate>(Cat("stateful updates_state ResourceScatter", kind,
                                "(resource: resource, indices: Tindices, ",
                                "updates: dtype) -> () where dtype: type, Tindices: type"));
     if (kind == "Mul" || kind == "Div") continue;
-    ops.Add<ScatterNdUpdate>(Cat("updates_state ScatterNd", on_ref, ", bad_indices_policy: string = ''"));
+    ops.Add<ScatterNdUpdate>(
+        Cat("updates_state ScatterNd", on_ref, ", bad_indices_policy: string = '' => {a}"));
     ops.Add<ScatterNdUpdate>(
         Cat("stateful updates_state ResourceScatterNd", kind, "(ref: resource, indices: Tindices, ",
             "updates: T) -> () where T: type, Tindices: type, use_locking: bool = true, ",
@@ -149,14 +150,14 @@ void AddVariableUpdateOps(OpRegistry& ops) {
       "new_axis_mask: int = 0, shrink_axis_mask: int = 0";
   ops.Add<StridedSliceAssign>(
       Cat("updates_state StridedSliceAssign(ref: ref T, begin: Index, end: Index, strides: Index, ",
-          "value: T) -> (output_ref: ref T)", kSliceAttrs));
+          "value: T) -> (output_ref: ref T)", kSliceAttrs, " => {a}"));
   ops.Add<StridedSliceAssign>(
       Cat("stateful updates_state ResourceStridedSliceAssign(ref: resource, begin: Index, ",
           "end: Index, strides: Index, value: T) -> ()", kSliceAttrs));
-  ops.Add<CountUpTo>("updates_state CountUpTo(ref: ref T) -> (output: T) where limit: int, T: type");
+  ops.Add<CountUpTo>("updates_state CountUpTo(ref: ref T) -> (output: T) where limit: int, T: type => {}");
   ops.Add<CountUpTo>(
-      "stateful updates_state ResourceCountUpTo(resource: resource) -> (output: T) where limit: int, T: "
-      "type");
+      "stateful updates_state ResourceCountUpTo(resource: resource) -> (output: T) where limit: int, T: type "
+      "=> {}");
 }
 
 }  // namespace runnel

@@ -1,6 +1,7 @@
 // Making, reading and assigning variables, of both kinds.
 #include "ops/arguments.h"
 #include "ops/array/gather.h"
+#include "ops/shapes/rules.h"
 #include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/locked_variables.h"
@@ -213,48 +214,49 @@ class DestroyTemporaryVariable : public Kernel {
 
 void AddVariableOps(OpRegistry& ops) {
   ops.Add(
-      "stateful variable VarHandleOp() -> (resource: resource) where container: string = '', shared_name: "
-      "string = "
-      "'', "
-      "debug_name: string = '', dtype: type, shape: shape, allowed_devices: list(string) = []",
-      MakeVarHandle);
+      "stateful variable VarHandleOp() -> (resource: resource) where container: string = '', "
+      "shared_name: string = '', debug_name: string = '', dtype: type, shape: shape, "
+      "allowed_devices: list(string) = []",
+      MakeVarHandle, shapes::Handles);
   ops.Add(
       "stateful declares_shape _VarHandlesOp() -> (resources: N * resource) where containers: list(string), "
       "shared_names: list(string), N: int, dtypes: list(type), shapes: list(shape)",
-      MakeVarHandles);
-  for (const char* op : {"Variable", "VariableV2"}) {
+      MakeVarHandles, shapes::Handles);
+  // An old Variable's empty shape means any shape.
+  for (const auto& [op, shape] : {std::pair("Variable", "{...}"), {"VariableV2", "{@shape}"}}) {
     ops.Add(Cat("stateful variable ", op, "() -> (ref: ref dtype) where shape: shape, dtype: type, ",
-                "container: string = '', shared_name: string = ''"),
+                "container: string = '', shared_name: string = '' => ", shape),
             MakeRefVariable);
   }
   ops.Add<TemporaryVariable>(
       "stateful declares_shape TemporaryVariable() -> (ref: ref dtype) where shape: shape, dtype: type, "
-      "var_name: string = "
-      "''");
+      "var_name: string = '' => {@shape}");
   ops.Add<DestroyTemporaryVariable>(
-      "DestroyTemporaryVariable(ref: ref T) -> (value: T) where T: type, var_name: string");
+      "DestroyTemporaryVariable(ref: ref T) -> (value: T) where T: type, var_name: string => {a}");
   ops.Add<DestroyResource>(
       "stateful DestroyResourceOp(resource: resource) -> () where ignore_lookup_error: bool = true");
 
   ops.Add("stateful reads_state ReadVariableOp(resource: resource) -> (value: dtype) where dtype: type",
-          ReadVariables);
+          ReadVariables, shapes::ReadEach);
   ops.Add(
       "stateful _ReadVariablesOp(resources: N * resource) -> (values: dtypes) where N: int, dtypes: "
       "list(type)",
-      ReadVariables);
+      ReadVariables, shapes::ReadEach);
   ops.Add(
-      "stateful reads_state VariableShape(input: resource) -> (output: out_type) where out_type: type = "
-      "int32",
-      VariableShape);
+      "stateful reads_state VariableShape(input: resource) -> (output: out_type) "
+      "where out_type: type = int32",
+      VariableShape, shapes::ShapeOf);
   ops.Add<ResourceGather>(
       "stateful reads_state ResourceGather(resource: resource, indices: Tindices) -> (output: dtype) "
-      "where batch_dims: int = 0, validate_indices: bool = true, dtype: type, Tindices: type");
+      "where batch_dims: int = 0, validate_indices: bool = true, dtype: type, Tindices: type",
+      shapes::Gather);
   ops.Add<ResourceGather>(
       "stateful reads_state ResourceGatherNd(resource: resource, indices: Tindices) -> (output: dtype) "
-      "where dtype: type, Tindices: type");
-  ops.Add("stateful transient VarIsInitializedOp(resource: resource) -> (is_initialized: bool)",
+      "where dtype: type, Tindices: type",
+      shapes::GatherNd);
+  ops.Add("stateful transient VarIsInitializedOp(resource: resource) -> (is_initialized: bool) => {}",
           IsInitialized);
-  ops.Add("transient IsVariableInitialized(ref: ref dtype) -> (is_initialized: bool) where dtype: type",
+  ops.Add("transient IsVariableInitialized(ref: ref dtype) -> (is_initialized: bool) where dtype: type => {}",
           IsInitialized);
   // A read never copies here, so all that is left to do is to check the handle.
   ops.Add(
@@ -262,11 +264,11 @@ void AddVariableOps(OpRegistry& ops) {
       +[](KernelContext& c) { c.Lookup<Variable>(0); });
 
   ops.Add<Assign>(
-      "stateful updates_state AssignVariableOp(resource: resource, value: dtype) -> () "
-      "where dtype: type, validate_shape: bool = false");
+      "stateful updates_state AssignVariableOp(resource: resource, value: dtype) -> () where dtype: type, "
+      "validate_shape: bool = false");
   ops.Add<Assign>(
-      "updates_state Assign(ref: ref T, value: T) -> (output_ref: ref T) "
-      "where T: type, validate_shape: bool = true, use_locking: bool = true");
+      "updates_state Assign(ref: ref T, value: T) -> (output_ref: ref T) where T: type, "
+      "validate_shape: bool = true, use_locking: bool = true => {b}");
 }
 
 }  // namespace runnel

@@ -97,14 +97,15 @@ class DecodeCompressed : public Kernel {
 
 void AddByteOps(OpRegistry& ops) {
   ops.Add<DecodeCompressed>(
-      "DecodeCompressed(bytes: string) -> (output: string) where compression_type: string = ''");
+      "DecodeCompressed(bytes: string) -> (output: string) where compression_type: string = '' => {a}");
   ops.Add<DecodeRaw>(
-      "DecodeRaw(bytes: string) -> (output: out_type) where out_type: type, little_endian: bool = true");
+      "DecodeRaw(bytes: string) -> (output: out_type) where out_type: type, little_endian: bool = true "
+      "=> {a ?}");
   ops.Add<DecodeRaw>(
-      "DecodePaddedRaw(input_bytes: string, fixed_length: int32) -> (output: out_type) "
-      "where out_type: type, little_endian: bool = true");
-  ops.Add<EncodeBase64>("EncodeBase64(input: string) -> (output: string) where pad: bool = false");
-  ops.Add("DecodeBase64(input: string) -> (output: string)", DecodeBase64);
+      "DecodePaddedRaw(input_bytes: string, fixed_length: int32) -> (output: out_type) where out_type: type, "
+      "little_endian: bool = true => {a ?}");
+  ops.Add<EncodeBase64>("EncodeBase64(input: string) -> (output: string) where pad: bool = false => {a}");
+  ops.Add("DecodeBase64(input: string) -> (output: string) => {a}", DecodeBase64);
 }
 
 }  // namespace runnel

@@ -126,7 +126,7 @@ void AddCsvOps(OpRegistry& ops) {
   ops.Add<DecodeCsv>(
       "DecodeCSV(records: string, record_defaults: OUT_TYPE) -> (output: OUT_TYPE) "
       "where OUT_TYPE: list(type), field_delim: string = ',', use_quote_delim: bool = true, "
-      "na_value: string = '', select_cols: list(int) = []");
+      "na_value: string = '', select_cols: list(int) = [] => {a}");
 }
 
 }  // namespace runnel

@@ -97,8 +97,8 @@ class StringFormat : public Kernel {
 
 void AddFormatOps(OpRegistry& ops) {
   ops.Add<StringFormat>(
-      "StringFormat(inputs: T) -> (output: string) "
-      "where T: list(type), template: string = '%s', placeholder: string = '%s', summarize: int = 3");
+      "StringFormat(inputs: T) -> (output: string) where T: list(type), template: string = '%s', "
+      "placeholder: string = '%s', summarize: int = 3 => {}");
 }
 
 }  // namespace runnel

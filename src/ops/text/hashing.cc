@@ -56,11 +56,15 @@ void FingerprintRows(KernelContext& c) {
 }  // namespace
 
 void AddHashOps(OpRegistry& ops) {
-  ops.Add<HashBucket>("StringToHashBucket(string_tensor: string) -> (output: int64) where num_buckets: int");
-  ops.Add<HashBucket>("StringToHashBucketFast(input: string) -> (output: int64) where num_buckets: int");
   ops.Add<HashBucket>(
-      "StringToHashBucketStrong(input: string) -> (output: int64) where num_buckets: int, key: list(int)");
-  ops.Add("Fingerprint(data: T, method: string) -> (fingerprint: uint8) where T: type", FingerprintRows);
+      "StringToHashBucket(string_tensor: string) -> (output: int64) where num_buckets: int => {a}");
+  ops.Add<HashBucket>(
+      "StringToHashBucketFast(input: string) -> (output: int64) where num_buckets: int => {a}");
+  ops.Add<HashBucket>(
+      "StringToHashBucketStrong(input: string) -> (output: int64) where num_buckets: int, key: list(int) "
+      "=> {a}");
+  ops.Add("Fingerprint(data: T, method: string) -> (fingerprint: uint8) where T: type => {a[0] ?}",
+          FingerprintRows);
 }
 
 }  // namespace runnel

@@ -2,6 +2,7 @@
 
 #include "base/memory_limit.h"
 #include "ops/arguments.h"
+#include "ops/shapes/rules.h"
 #include "ops/text/family.h"
 
 namespace runnel {
@@ -215,18 +216,20 @@ class SegmentJoin : public Kernel {
 
 void AddJoinOps(OpRegistry& ops) {
   ops.Add<SegmentJoin>(
-      "UnsortedSegmentJoin(inputs: string, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: "
-      "string) "
-      "where separator: string = '', Tindices: type, Tnumsegments: type = int32");
+      "UnsortedSegmentJoin(inputs: string, segment_ids: Tindices, num_segments: Tnumsegments) "
+      "-> (output: string) where separator: string = '', Tindices: type, Tnumsegments: type = int32",
+      shapes::UnsortedSegments);
   ops.Add<StringJoin>(
-      "StringJoin(inputs: N * string) -> (output: string) where N: int, separator: string = ''");
+      "StringJoin(inputs: N * string) -> (output: string) where N: int, separator: string = ''",
+      shapes::BroadcastAll);
   ops.Add<ReduceJoin>(
       "ReduceJoin(inputs: string, reduction_indices: int32) -> (output: string) "
-      "where keep_dims: bool = false, separator: string = ''");
+      "where keep_dims: bool = false, separator: string = ''",
+      shapes::Reduce);
   ops.Add<StringNGrams>(
       "StringNGrams(data: string, data_splits: Tsplits) -> (ngrams: string, ngrams_splits: Tsplits) "
       "where separator: string, ngram_widths: list(int), left_pad: string, right_pad: string, "
-      "pad_width: int, preserve_short_sequences: bool, Tsplits: type = int64");
+      "pad_width: int, preserve_short_sequences: bool, Tsplits: type = int64 => {?} {b}");
 }
 
 }  // namespace runnel

@@ -89,8 +89,8 @@ void StringToNumber(KernelContext& c) {
 void AddNumberTextOps(OpRegistry& ops) {
   ops.Add<AsString>(
       "AsString(input: T) -> (output: string) where T: type, precision: int = -1, scientific: bool = false, "
-      "shortest: bool = false, width: int = -1, fill: string = ''");
-  ops.Add("StringToNumber(string_tensor: string) -> (output: out_type) where out_type: type = float",
+      "shortest: bool = false, width: int = -1, fill: string = '' => {a}");
+  ops.Add("StringToNumber(string_tensor: string) -> (output: out_type) where out_type: type = float => {a}",
           StringToNumber);
 }
 

@@ -91,14 +91,14 @@ class Replace : public RegexKernel {
 }  // namespace
 
 void AddRegexOps(OpRegistry& ops) {
-  ops.Add<FullMatch>("RegexFullMatch(input: string, pattern: string) -> (output: bool)");
-  ops.Add<FullMatch>("StaticRegexFullMatch(input: string) -> (output: bool) where pattern: string");
+  ops.Add<FullMatch>("RegexFullMatch(input: string, pattern: string) -> (output: bool) => {a}");
+  ops.Add<FullMatch>("StaticRegexFullMatch(input: string) -> (output: bool) where pattern: string => {a}");
   ops.Add<Replace>(
       "RegexReplace(input: string, pattern: string, rewrite: string) -> (output: string) "
-      "where replace_global: bool = true");
+      "where replace_global: bool = true => {a}");
   ops.Add<Replace>(
-      "StaticRegexReplace(input: string) -> (output: string) "
-      "where pattern: string, rewrite: string, replace_global: bool = true");
+      "StaticRegexReplace(input: string) -> (output: string) where pattern: string, rewrite: string, "
+      "replace_global: bool = true => {a}");
 }
 
 }  // namespace runnel

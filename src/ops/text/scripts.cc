@@ -17,7 +17,7 @@ void UnicodeScript(KernelContext& c) {
 }  // namespace
 
 void AddScriptOps(OpRegistry& ops) {
-  ops.Add("UnicodeScript(input: int32) -> (output: int32)", UnicodeScript);
+  ops.Add("UnicodeScript(input: int32) -> (output: int32) => {a}", UnicodeScript);
 }
 
 }  // namespace runnel

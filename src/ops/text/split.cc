@@ -101,10 +101,10 @@ class StringSplitV2 : public SplitKernel {
 void AddStringSplitOps(OpRegistry& ops) {
   ops.Add<StringSplit>(
       "StringSplit(input: string, delimiter: string) -> (indices: int64, values: string, shape: int64) "
-      "where skip_empty: bool = true");
+      "where skip_empty: bool = true => {? 2} {?} {2}");
   ops.Add<StringSplitV2>(
       "StringSplitV2(input: string, sep: string) -> (indices: int64, values: string, shape: int64) "
-      "where maxsplit: int = -1");
+      "where maxsplit: int = -1 => {? 2} {?} {2}");
 }
 
 }  // namespace runnel

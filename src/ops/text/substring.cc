@@ -68,7 +68,8 @@ class Substr : public Kernel {
 
 void AddSubstringOps(OpRegistry& ops) {
   ops.Add<Substr>(
-      "Substr(input: string, pos: T, len: T) -> (output: string) where T: type, unit: string = 'BYTE'");
+      "Substr(input: string, pos: T, len: T) -> (output: string) where T: type, unit: string = 'BYTE' "
+      "=> {a|b}");
 }
 
 }  // namespace runnel

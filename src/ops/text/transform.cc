@@ -51,10 +51,10 @@ class StringLength : public Kernel {
 }  // namespace
 
 void AddStringTransformOps(OpRegistry& ops) {
-  ops.Add<ChangeCase>("StringLower(input: string) -> (output: string) where encoding: string = ''");
-  ops.Add<ChangeCase>("StringUpper(input: string) -> (output: string) where encoding: string = ''");
-  ops.Add("StringStrip(input: string) -> (output: string)", StringStrip);
-  ops.Add<StringLength>("StringLength(input: string) -> (output: int32) where unit: string = 'BYTE'");
+  ops.Add<ChangeCase>("StringLower(input: string) -> (output: string) where encoding: string = '' => {a}");
+  ops.Add<ChangeCase>("StringUpper(input: string) -> (output: string) where encoding: string = '' => {a}");
+  ops.Add("StringStrip(input: string) -> (output: string) => {a}", StringStrip);
+  ops.Add<StringLength>("StringLength(input: string) -> (output: int32) where unit: string = 'BYTE' => {a}");
 }
 
 }  // namespace runnel

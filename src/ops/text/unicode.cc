@@ -127,16 +127,16 @@ class UnicodeEncode : public UnicodeKernel {
 void AddUnicodeOps(OpRegistry& ops) {
   ops.Add<UnicodeDecode>(
       "UnicodeDecode(input: string) -> (row_splits: Tsplits, char_values: int32)" RUNNEL_DECODING
-      ", Tsplits: type = int64");
+      ", Tsplits: type = int64 => {?}");
   ops.Add<UnicodeDecode>(
       "UnicodeDecodeWithOffsets(input: string) "
       "-> (row_splits: Tsplits, char_values: int32, char_to_byte_starts: int64)" RUNNEL_DECODING
-      ", Tsplits: type = int64");
+      ", Tsplits: type = int64 => {?}");
   ops.Add<UnicodeTranscode>("UnicodeTranscode(input: string) -> (output: string)" RUNNEL_DECODING
-                            ", output_encoding: string");
+                            ", output_encoding: string => {a}");
   ops.Add<UnicodeEncode>(
       "UnicodeEncode(input_values: int32, input_splits: Tsplits) -> (output: string) "
-      "where output_encoding: string, Tsplits: type = int64, " RUNNEL_ON_ERROR);
+      "where output_encoding: string, Tsplits: type = int64, " RUNNEL_ON_ERROR " => {?}");
 }
 
 }  // namespace runnel

@@ -1,8 +1,9 @@
 #include <algorithm>
 
 #include "graph/shapes/rule.h"
+#include "ops/shapes/rules.h"
 
-namespace runnel {
+namespace runnel::shapes {
 namespace {
 
 using Elements = std::vector<std::optional<int64_t>>;
@@ -25,7 +26,7 @@ Elements KnownSizes(const Sizes& sizes) {
   return elements;
 }
 
-// The elements of some inputs in a row, if they make a short vector.
+// Gives the output the elements of the inputs from `first` to `end`, if it is a short vector.
 void JoinElements(ShapeContext& c, int first, int end) {
   constexpr int64_t kMostElements = 64;
   const Sizes& shape = c.outputs[0].shape.dims;
@@ -38,20 +39,8 @@ void JoinElements(ShapeContext& c, int first, int end) {
   c.outputs[0].elements = joined;
 }
 
-void ShapeOf(ShapeContext& c) {
-  for (int index = 0; index < std::ssize(c.outputs); ++index) {
-    const PartialShape& shape = c.node.op == "VariableShape" ? c.input(index).contents : c.input(index).shape;
-    c.Set(index, {shape.known_rank ? std::ssize(shape.dims) : kUnknown});
-    if (shape.known_rank) c.outputs[index].elements = KnownSizes(shape.dims);
-  }
-}
-
-void Count(ShapeContext& c) {
-  c.Set(0, {});
-  c.outputs[0].elements = KnownSizes({c.node.op == "Rank" ? std::ssize(c.Dims(0)) : Product(c.Dims(0))});
-}
-
-// The size that makes `known` as large as `whole`. A symbol may be 0, so it cancels only to leave a number.
+// The size that a Reshape's -1 stands for: the product of `whole` over that of `known`. A symbol may be 0, so
+// symbols cancel only when that leaves a number.
 int64_t Quotient(Sizes whole, Sizes known) {
   const size_t cancelled = std::erase_if(known, [&](int64_t size) {
     const auto match = std::find(whole.begin(), whole.end(), size);
@@ -65,8 +54,43 @@ int64_t Quotient(Sizes whole, Sizes known) {
   return cancelled == 0 && Product(whole) > 0 && Product(whole) == Product(known) ? size : kUnknown;
 }
 
+struct Run {
+  int64_t first = 0;
+  int64_t count = kUnknown;
+};
+
+// As Python slices a list. An end with no value is open.
+Run Sliced(int64_t size, std::optional<int64_t> begin, std::optional<int64_t> end, int64_t stride) {
+  Require(stride != 0 && stride != INT64_MIN, "bad stride");
+  const int64_t low = stride > 0 ? 0 : -1;
+  const auto place = [&](int64_t at) { return std::clamp(at < 0 ? at + size : at, low, size + low); };
+  const int64_t first = begin ? place(*begin) : stride > 0 ? 0 : size - 1;
+  const int64_t span = ((end ? place(*end) : stride > 0 ? size : -1) - first) * (stride > 0 ? 1 : -1);
+  return {first, span > 0 ? (span - 1) / std::abs(stride) + 1 : 0};
+}
+
+// The shape of an input, or of the variable that it is the handle of.
+const PartialShape& ValueShape(const ShapeContext& c, int index) {
+  return c.signature.inputs[0].type == DType::kResource ? c.input(index).contents : c.input(index).shape;
+}
+
+}  // namespace
+
+void ShapeOf(ShapeContext& c) {
+  for (int index = 0; index < std::ssize(c.outputs); ++index) {
+    const PartialShape& shape = ValueShape(c, index);
+    c.Set(index, {shape.known_rank ? std::ssize(shape.dims) : kUnknown});
+    if (shape.known_rank) c.outputs[index].elements = KnownSizes(shape.dims);
+  }
+}
+
+void CountOf(ShapeContext& c) {
+  c.Set(0, {});
+  c.outputs[0].elements = KnownSizes({c.node.op == "Rank" ? std::ssize(c.Dims(0)) : Product(c.Dims(0))});
+}
+
 void Reshape(ShapeContext& c) {
-  ApplyFormula("*b;", c);
+  ApplyFormula("{*b} {}", c);
   if (!c.input(1).elements || !c.input(0).shape.known_rank) return;
   const Elements& wanted = *c.input(1).elements;
   const auto open = std::find(wanted.begin(), wanted.end(), -1) - wanted.begin();
@@ -90,7 +114,7 @@ void Squeeze(ShapeContext& c) {
 void Concat(ShapeContext& c) {
   const int first = c.node.op == "ConcatV2" ? 0 : 1;
   const int end = first + c.attrs().Int("N");
-  ApplyFormula(first == 0 ? "?a" : "?b;", c);
+  ApplyFormula(first == 0 ? "{?a}" : "{?b} {}", c);
   Sizes output = c.Dims(first);
   const int64_t axis = AxisOf(output, c.Int(first == 0 ? -1 : 0));
   for (int index = first + 1; index < end; ++index) {
@@ -120,14 +144,14 @@ void Unpack(ShapeContext& c) {
 }
 
 void Split(ShapeContext& c) {
-  ApplyFormula("?b", c);
+  ApplyFormula("{?b}", c);
   const Sizes whole = c.Dims(1);
   const Sizes part = With(whole, c.Int(0), Over(whole[AxisOf(whole, c.Int(0))], std::ssize(c.outputs)));
   for (int index = 0; index < std::ssize(c.outputs); ++index) c.Set(index, part);
 }
 
 void SplitV(ShapeContext& c) {
-  ApplyFormula("?a", c);
+  ApplyFormula("{?a}", c);
   const Sizes whole = c.Dims(0);
   const Sizes sizes = c.Ints(1);
   int64_t rest = whole[AxisOf(whole, c.Int(2))];
@@ -138,7 +162,7 @@ void SplitV(ShapeContext& c) {
 }
 
 void Transpose(ShapeContext& c) {
-  ApplyFormula("?a", c);
+  ApplyFormula("{?a}", c);
   const Sizes input = c.Dims(0);
   Sizes output;
   for (const int64_t axis : c.Ints(1)) output.push_back(input[AxisOf(input, axis)]);
@@ -153,7 +177,7 @@ void Tile(ShapeContext& c) {
 }
 
 void Pad(ShapeContext& c) {
-  ApplyFormula("?a", c);
+  ApplyFormula("{?a}", c);
   Sizes output = c.Dims(0);
   const Sizes paddings = c.Ints(1);
   const int64_t sign = c.node.op == "MirrorPadGrad" ? -1 : 1;
@@ -164,27 +188,12 @@ void Pad(ShapeContext& c) {
 }
 
 void Slice(ShapeContext& c) {
-  ApplyFormula("*c", c);
+  ApplyFormula("{*c}", c);
   Sizes output = c.Ints(2);
   for (size_t axis = 0; axis < output.size(); ++axis) {
     if (output[axis] < 0) output[axis] = Plus(c.Dims(0).at(axis), -c.Ints(1).at(axis));
   }
   c.Set(0, output);
-}
-
-struct Run {
-  int64_t first = 0;
-  int64_t count = kUnknown;
-};
-
-// As Python slices a list. An end with no value is open.
-Run Sliced(int64_t size, std::optional<int64_t> begin, std::optional<int64_t> end, int64_t stride) {
-  Require(stride != 0 && stride != INT64_MIN, "bad stride");
-  const int64_t low = stride > 0 ? 0 : -1;
-  const auto place = [&](int64_t at) { return std::clamp(at < 0 ? at + size : at, low, size + low); };
-  const int64_t first = begin ? place(*begin) : stride > 0 ? 0 : size - 1;
-  const int64_t span = ((end ? place(*end) : stride > 0 ? size : -1) - first) * (stride > 0 ? 1 : -1);
-  return {first, span > 0 ? (span - 1) / std::abs(stride) + 1 : 0};
 }
 
 void StridedSlice(ShapeContext& c) {
@@ -230,17 +239,16 @@ void StridedSlice(ShapeContext& c) {
 }
 
 void Gather(ShapeContext& c) {
-  const bool is_resource = c.node.op == "ResourceGather";
-  const Sizes params = is_resource ? DimsOf(c.input(0).contents) : c.Dims(0);
+  const Sizes params = DimsOf(ValueShape(c, 0));
   const Sizes indices = c.Dims(1);
   int64_t batch = c.attrs().Int("batch_dims");
   if (batch < 0) batch += std::ssize(indices);
-  const int64_t axis = is_resource ? batch : AxisOf(params, c.Int(2));
+  const int64_t axis = c.inputs.size() > 2 ? AxisOf(params, c.Int(2)) : batch;
   c.Set(0, Part(params, 0, axis) + Part(indices, batch) + Part(params, axis + 1));
 }
 
 void GatherNd(ShapeContext& c) {
-  const Sizes params = c.node.op == "GatherNd" ? c.Dims(0) : DimsOf(c.input(0).contents);
+  const Sizes params = DimsOf(ValueShape(c, 0));
   const int64_t depth = Part(c.Dims(1), -1).at(0);
   if (depth >= 0) c.Set(0, Part(c.Dims(1), 0, -1) + Part(params, depth));
 }
@@ -254,7 +262,7 @@ void Bitcast(ShapeContext& c) {
 void MoveBlocks(ShapeContext& c) {
   const bool is_nd = c.node.op.ends_with("ND");
   const bool to_batch = c.node.op.starts_with("Space");
-  ApplyFormula("?a", c);
+  ApplyFormula("{?a}", c);
   const Sizes block = is_nd ? c.Ints(1) : Sizes(2, c.attrs().Int("block_size"));
   const Sizes margins = c.Ints(-1);
   Sizes output = c.Dims(0);
@@ -312,62 +320,17 @@ void DynamicStitch(ShapeContext& c) {
   c.Set(0, Sizes{rows} + row);
 }
 
-}  // namespace
+void ExpandDims(ShapeContext& c) { c.Set(0, WithNewAxis(c.Dims(0), c.Int(1), 1)); }
 
-void AddArrayRules(ShapeRules& rules) {
-  rules.Add("Shape ShapeN VariableShape", ShapeOf);
-  rules.Add("Size Rank", Count);
-  rules.Add("Reshape QuantizedReshape", Reshape);
-  rules.Add("Squeeze", Squeeze);
-  rules.Add("ExpandDims", [](ShapeContext& c) { c.Set(0, WithNewAxis(c.Dims(0), c.Int(1), 1)); });
-  rules.Add("OneHot", [](ShapeContext& c) {
-    c.Set(0, WithNewAxis(c.Dims(0), c.attrs().Int("axis"), c.Spelled(1).at(0)));
-  });
-  rules.Add("Concat ConcatV2 QuantizedConcat", Concat);
-  rules.Add("Pack", Pack);
-  rules.Add("Unpack", Unpack);
-  rules.Add("Split", Split);
-  rules.Add("SplitV", SplitV);
-  rules.Add("Transpose ConjugateTranspose", Transpose);
-  rules.Add("Tile", Tile);
-  rules.Add("Pad PadV2 MirrorPad MirrorPadGrad", Pad);
-  rules.Add("Slice", Slice);
-  rules.Add("StridedSlice", StridedSlice);
-  rules.Add("GatherV2 ResourceGather", Gather);
-  rules.Add("GatherNd ResourceGatherNd", GatherNd);
-  rules.Add("Bitcast", Bitcast);
-  rules.Add("SpaceToBatch SpaceToBatchND BatchToSpace BatchToSpaceND", MoveBlocks);
-  rules.Add("SpaceToDepth DepthToSpace", MoveDepth);
-  rules.Add("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", MatrixDiagPart);
-  rules.Add("MatrixDiagV2 MatrixDiagV3", MatrixDiag);
-  rules.Add("DiagPart", [](ShapeContext& c) { c.Set(0, Part(c.Dims(0), 0, std::ssize(c.Dims(0)) / 2)); });
-  rules.Add("DynamicStitch ParallelDynamicStitch", DynamicStitch);
-  rules.Add("DynamicPartition", [](ShapeContext& c) {
-    for (TensorFacts& part : c.outputs)
-      part.shape = PartialShape(Sizes{kUnknown} + Part(c.Dims(0), std::ssize(c.Dims(1))));
-  });
+void OneHot(ShapeContext& c) { c.Set(0, WithNewAxis(c.Dims(0), c.attrs().Int("axis"), c.Spelled(1).at(0))); }
 
-  rules.Add(
-      "ZerosLike OnesLike InvertPermutation Reverse ReverseV2 ReverseSequence Roll MatrixBandPart "
-      "MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 TensorScatterAdd TensorScatterSub TensorScatterMin "
-      "TensorScatterMax TensorScatterUpdate TensorStridedSliceUpdate ScatterNdNonAliasingAdd InplaceAdd "
-      "InplaceSub InplaceUpdate _ParallelConcatUpdate",
-      "a");
-  rules.Add("Fill Empty StridedSliceGrad", "*a");
-  rules.Add("BroadcastTo", "*b");
-  rules.Add("ScatterNd", "*c");
-  rules.Add("ParallelConcat _ParallelConcatStart", "@shape");
-  rules.Add("Gather", "b a[1:]");
-  rules.Add("Diag", "a a");
-  rules.Add("MatrixDiag", "a a[-1]");
-  rules.Add("ConcatOffset LowerBound UpperBound", "b");
-  rules.Add("BroadcastArgs",
-            [](ShapeContext& c) { c.Set(0, {std::ssize(Broadcast(c.Spelled(0), c.Spelled(1)))}); });
-  rules.Add("BroadcastGradientArgs ListDiff", "?");
-  rules.Add("Where", "? #a");
-  rules.Add("Unique UniqueWithCounts", "?; a; ?");
-  rules.Add("UniqueV2 UniqueWithCountsV2", "?a; ?");
-  rules.Add("UnravelIndex", "b a");
+void DiagPart(ShapeContext& c) { c.Set(0, Part(c.Dims(0), 0, std::ssize(c.Dims(0)) / 2)); }
+
+void DynamicPartition(ShapeContext& c) {
+  for (TensorFacts& part : c.outputs)
+    part.shape = PartialShape(Sizes{kUnknown} + Part(c.Dims(0), std::ssize(c.Dims(1))));
 }
 
-}  // namespace runnel
+void BroadcastArgs(ShapeContext& c) { c.Set(0, {std::ssize(Broadcast(c.Spelled(0), c.Spelled(1)))}); }
+
+}  // namespace runnel::shapes
