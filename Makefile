@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-cores bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework
@@ -34,6 +34,9 @@ bench-ops: runnel
 
 bench-cores: runnel
 	$(WITH_TENSORFLOW) benchmarks/many_cores.py $(WORKLOADS) $(FLAGS)
+
+bench-sharing: runnel
+	$(WITH_TENSORFLOW) benchmarks/shared_cores.py $(WORKLOADS) $(FLAGS)
 
 bench-optimizer: runnel
 	$(WITH_TENSORFLOW) benchmarks/optimizer.py

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,13 +51,17 @@ def time_stock(folder: Path, seconds: float) -> tuple[float, np.ndarray]:
     return float(np.median(np.diff(marks))) * 1e3, y
 
 
-def time_runnel(folder: Path, seconds: float, *flags: str) -> tuple[float, np.ndarray]:
-    command = [f"{RUNNEL}", "bench", f"{folder}/model", "--json", f"--seconds={seconds}", *flags]
+def bench_runnel(folder: Path, seconds: float, *flags: str, under: Sequence[str] = ()) -> dict[str, float]:
+    command = [*under, f"{RUNNEL}", "bench", f"{folder}/model", "--json", f"--seconds={seconds}", *flags]
     command += [f"--input=x={folder}/x.npy", f"--output=y={folder}/y.npy"]
     if (folder / "config.pbtxt").exists():
         command.append(f"--config={folder}/config.pbtxt")
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return report["median_ms"], np.load(folder / "y.npy")
+    report: dict[str, float] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return report
+
+
+def time_runnel(folder: Path, seconds: float, *flags: str) -> tuple[float, np.ndarray]:
+    return bench_runnel(folder, seconds, *flags)["median_ms"], np.load(folder / "y.npy")
 
 
 def thread_counts() -> list[int]:

@@ -10,7 +10,8 @@
 namespace runnel {
 namespace {
 
-constexpr size_t kMaxIdleMachines = 16;
+// A plan keeps so many idle machines, and two more for each thread.
+constexpr int kSpareMachines = 16;
 // Writes wait for kernels that cost less than a write does, and for so long in all.
 constexpr std::chrono::microseconds kBriefTime(10);
 constexpr std::chrono::microseconds kLongestHold(100);
@@ -276,7 +277,7 @@ Machine* MachinePool::Take() {
 void MachinePool::GiveBack(Machine* machine) {
   std::unique_ptr<Machine> owned(machine);
   const std::lock_guard lock(mutex_);
-  if (idle_.size() < kMaxIdleMachines) idle_.push_back(std::move(owned));
+  if (std::ssize(idle_) < kSpareMachines + 2 * ThreadCount()) idle_.push_back(std::move(owned));
 }
 
 }  // namespace runnel

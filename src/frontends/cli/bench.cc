@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <future>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -67,10 +68,11 @@ class Profile {
 };
 
 struct Timings {
-  // Sorted.
   std::vector<double> step_ms;
   std::vector<Tensor> last_outputs;
+  Clock::time_point end;
 
+  // Once the times are sorted.
   double Percentile(size_t percent) const { return step_ms[step_ms.size() * percent / 100]; }
 };
 
@@ -90,8 +92,24 @@ Timings TimeSteps(const Job& job, double seconds, Profile* profile) {
     timings.step_ms.push_back(Milliseconds(end - start));
     start = end;
   } while (Milliseconds(start - began) < seconds * 1e3);
-  std::sort(timings.step_ms.begin(), timings.step_ms.end());
+  timings.end = start;
   return timings;
+}
+
+// So many threads, this one among them, run steps at once.
+Timings TimeCallers(const Job& job, double seconds, int callers) {
+  std::vector<std::future<Timings>> others;
+  others.reserve(callers);
+  while (std::ssize(others) + 1 < callers)
+    others.push_back(std::async(std::launch::async, TimeSteps, std::cref(job), seconds, nullptr));
+  Timings all = TimeSteps(job, seconds, nullptr);
+  for (std::future<Timings>& other : others) {
+    const Timings own = other.get();
+    all.step_ms.insert(all.step_ms.end(), own.step_ms.begin(), own.step_ms.end());
+    all.end = std::max(all.end, own.end);
+  }
+  std::ranges::sort(all.step_ms);
+  return all;
 }
 
 void PrintRows(std::string_view heading, const Json& rows) {
@@ -107,7 +125,10 @@ void PrintRows(std::string_view heading, const Json& rows) {
 void Bench(const ModelArguments& arguments, const BenchArguments& bench) {
   const Job job(arguments);
   for (int step = 0; step < kWarmUpSteps; ++step) job.Step();
-  const Timings timings = TimeSteps(job, bench.seconds, nullptr);
+  // Each caller that overlaps another has memory of its own to plan.
+  if (bench.callers > 1) TimeCallers(job, bench.seconds / 2, bench.callers);
+  const Clock::time_point start = Clock::now();
+  const Timings timings = TimeCallers(job, bench.seconds, bench.callers);
   job.Save(timings.last_outputs);
   // The first traced step has planning to do, so the second takes its place.
   for (int step = 0; step < 2 && !arguments.trace.empty(); ++step) job.StepAndSaveTrace();
@@ -115,7 +136,9 @@ void Bench(const ModelArguments& arguments, const BenchArguments& bench) {
   Json report{{"median_ms", timings.Percentile(50)},
               {"p10_ms", timings.Percentile(10)},
               {"p90_ms", timings.Percentile(90)},
-              {"steps", timings.step_ms.size()}};
+              {"steps", timings.step_ms.size()},
+              {"steps_per_second",
+               static_cast<double>(timings.step_ms.size()) * 1e3 / Milliseconds(timings.end - start)}};
   if (bench.profile) {
     Profile profile;
     const size_t steps = TimeSteps(job, bench.seconds, &profile).step_ms.size();
@@ -129,6 +152,7 @@ void Bench(const ModelArguments& arguments, const BenchArguments& bench) {
   }
   fmt::print("{:.4g} ms a step (median of {}; 80% took {:.4g} to {:.4g} ms)\n", timings.Percentile(50),
              timings.step_ms.size(), timings.Percentile(10), timings.Percentile(90));
+  if (bench.callers > 1) fmt::print("{:.4g} steps a second\n", report["steps_per_second"].get<double>());
   if (!bench.profile) return;
   PrintRows("op", report["ops"]);
   PrintRows("node", report["nodes"]);

@@ -28,6 +28,7 @@ struct ModelArguments {
 
 struct BenchArguments {
   double seconds = 2;
+  int callers = 1;
   bool json = false;
   bool profile = false;
   std::string tasks;

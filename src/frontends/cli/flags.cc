@@ -113,6 +113,9 @@ void AddBench(CLI::App& app, ModelArguments& arguments, BenchArguments& options)
   bench.add_option("--seconds", options.seconds, "How long to keep running steps (default: 2)")
       ->type_name("S")
       ->check(CLI::Range(0.0, 86400.0).description(""));
+  bench.add_option("--callers", options.callers, "How many threads run steps at once (default: 1)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1024).description(""));
   bench.add_flag("--json", options.json, "Report as one JSON object");
   bench.add_flag("--profile", options.profile, "Run as long again, and report the time by op and by node");
   bench

@@ -35,11 +35,8 @@ constexpr int64_t kMostPartialFloats = 4 << 20;
 constexpr int64_t kFarColumnStride = 64;
 constexpr int64_t kPanelsForCopiedRows = 8;
 
-// A few rows read a large `b` once, from memory, which is quickest along a few of its own rows at a time.
-constexpr int64_t kMostStreamedRows = 4;
-constexpr int64_t kMostCachedWeights = 1 << 20;
-constexpr int64_t kPanelsInStream = 16;
-constexpr int64_t kStreamedDepth = 32;
+// A `b` this narrow is read in place by those few rows, since a block of it stays in the cache whole.
+constexpr int64_t kWidestInPlace = 256;
 
 // How a product is cut: into blocks of rows, groups of panels, and splits of the depth.
 struct Tiling {
@@ -48,11 +45,7 @@ struct Tiling {
     copies_a = s.a.column > kFarColumnStride && !s.has_patches() && panels > 1 && s.m >= kFewestCutRows;
     int64_t most_rows = std::max(kBlockFloats / std::min<int64_t>(s.k, 1024), kFewestBlockRows);
     int64_t group_panels = 1;
-    const bool streams_b = s.m <= kMostStreamedRows && s.b.column == 1 && s.k * s.n > kMostCachedWeights &&
-                           panels >= kPanelsInStream;
-    if (streams_b) {
-      group_panels = kPanelsInStream;
-    } else if (copies_a) {
+    if (copies_a) {
       most_rows = kMaxPanelWidth / format.tile_rows * format.tile_rows;
       group_panels = kPanelsForCopiedRows;
     } else if (s.k * s.n <= kSmallWeights && s.m >= 8 * kRowsForSmallWeights) {
@@ -80,7 +73,7 @@ struct Tiling {
         splits = std::max(splits, std::min(wanted / (blocks * groups), s.k / kLeastSplitDepth));
     }
     split_depth = CeilDiv(s.k, splits);
-    block_depth = CeilDiv(split_depth, CeilDiv(split_depth, streams_b ? kStreamedDepth : kBlockDepth));
+    block_depth = CeilDiv(split_depth, CeilDiv(split_depth, kBlockDepth));
   }
 
   int64_t row_tiles;
@@ -213,7 +206,14 @@ class TiledProduct {
                      Room& room) const {
     p.b = b_.data + depth * s_.b.row + column * s_.b.column;
     p.b_stride = s_.b.row;
-    if (reads_b_in_place_ && p.columns == format_.Padded(p.columns)) return;
+    if (reads_b_in_place_ && p.columns == format_.Padded(p.columns)) {
+      // The panels of a narrow `b` share the fetching of its next block.
+      const int64_t later_rows = s_.b.row <= kWidestInPlace ? std::min(p.depth, s_.k - depth - p.depth) : 0;
+      p.upcoming = b_.data + (depth + p.depth) * s_.b.row + column * later_rows;
+      p.upcoming_count = later_rows * p.columns;
+      return;
+    }
+    p.upcoming_count = 0;
     p.b_stride = format_.Padded(p.columns);
     float* const panel =
         Space(room.b, (keeps_strip_ ? tiling_.split_depth : tiling_.block_depth) * format_.width) +
@@ -251,7 +251,8 @@ class TiledProduct {
   // Rows far apart compete for the same cache sets, which only matters if they are read many times.
   const bool reads_b_in_place_ =
       s_.b.column == 1 &&
-      (s_.m <= 2 * format_.tile_rows || (s_.b.row <= format_.width && s_.n == format_.Padded(s_.n)));
+      (s_.m <= 2 * format_.tile_rows ||
+       (s_.b.row <= (tiling_.copies_a ? kWidestInPlace : format_.width) && s_.n == format_.Padded(s_.n)));
   // A thread packs a strip of `b` once for all the blocks of rows that it multiplies by it.
   const bool keeps_strip_ = tiling_.is_by_columns && tiling_.blocks > 1 &&
                             tiling_.group_columns == format_.width&& tiling_.split_depth <= kKeptDepth;

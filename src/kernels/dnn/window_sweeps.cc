@@ -133,6 +133,12 @@ struct NarrowGroups {
   float* output;
 };
 
+// Whether neighbouring pixels load the same weights.
+template <class Gather>
+constexpr bool kReusesLoads = requires(Gather gather) {
+  gather.filter;
+};
+
 struct Sum {
   using State = Floats;
   static HWY_INLINE State Start() { return Splat(0); }
@@ -223,6 +229,10 @@ template <int kPixels, class Gather>
 HWY_INLINE void GatherChannels(const Gather& gather, const RowLinks& row, const Progression& x, int64_t pixel,
                                int64_t channels) {
   int64_t first = 0;
+  if constexpr (kPixels == 1) {
+    for (; first + 4 * kLanes <= channels; first += 4 * kLanes)
+      GatherTile<1, 4>(gather, row, x, pixel, {channels, first, kLanes});
+  }
   for (; first + 2 * kLanes <= channels; first += 2 * kLanes)
     GatherTile<kPixels, 2>(gather, row, x, pixel, {channels, first, kLanes});
   for (; first < channels; first += kLanes)
@@ -241,6 +251,12 @@ HWY_NOINLINE void GatherPixels(Gather gather, const WindowLinks& links, int64_t 
                              h.by_position[row % height], row * width / links.pixels * links.linked_pixels};
     const int64_t first_x = std::max<int64_t>(begin - row * width, 0);
     const int64_t end_x = std::min(width, end - row * width);
+    // A sweep with little arithmetic waits for memory, which is quickest in order.
+    if (channels >= 4 * kLanes && !kReusesLoads<Gather>) {
+      for (int64_t x = first_x; x < end_x; ++x)
+        GatherChannels<1>(gather, row_links, w.by_position[x], row * width + x, channels);
+      continue;
+    }
     for (int64_t phase = first_x; phase < std::min(end_x, first_x + w.period); ++phase) {
       for (int64_t x = phase; x < end_x; x += w.period) {
         const Progression along = w.by_position[x];
