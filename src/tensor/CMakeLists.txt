@@ -1,1 +1,2 @@
-runnel_layer(tensor PUBLIC runnel_base)
+find_package(Eigen3 REQUIRED NO_MODULE)
+runnel_layer(tensor PUBLIC runnel_base PRIVATE Eigen3::Eigen)
