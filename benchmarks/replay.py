@@ -58,7 +58,8 @@ def parse(record: dict[str, Any]) -> Work:
             enclosing.append((work, loop := Loop(span)))
             work.append(loop)
         elif event == "|":
-            enclosing[-1][1].pieces.append(work := [span])
+            work = [span]
+            enclosing[-1][1].pieces.append(work)
         else:
             work = enclosing.pop()[0]
             work.append(span)

@@ -5,14 +5,16 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from compare import bench_runnel, prepare
 
 ROUNDS = 3
 CGROUPS = Path("/sys/fs/cgroup")
+# Each gives a prefix for the command that is timed.
+Surroundings = Callable[[], AbstractContextManager[list[str]]]
 
 
 @contextmanager
@@ -44,10 +46,10 @@ def main() -> None:
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))[:2]
     os.sched_setaffinity(0, cores)
-    settings = {
-        "1 thread": (["--threads=1"], None),
-        "1 caller": ([], None),
-        "8 callers": (["--callers=8"], None),
+    settings: dict[str, tuple[list[str], Surroundings]] = {
+        "1 thread": (["--threads=1"], lambda: nullcontext([])),
+        "1 caller": ([], lambda: nullcontext([])),
+        "8 callers": (["--callers=8"], lambda: nullcontext([])),
         "Beside a busy process": ([], lambda: busy_core(cores[-1])),
         "Under a quota of one core": ([], quota_of_one_core),
     }
@@ -56,8 +58,7 @@ def main() -> None:
 
     def steps_per_second(folder: Path, name: str) -> float:
         flags, surroundings = settings[name]
-        with ExitStack() as stack:
-            under = stack.enter_context(surroundings()) if surroundings else []
+        with surroundings() as under:
             return bench_runnel(folder, options.seconds, *flags, under=under)["steps_per_second"]
 
     print(f"| Workload | {' | '.join(settings)} |\n|---|{'--:|' * len(settings)}")

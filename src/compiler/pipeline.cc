@@ -90,8 +90,7 @@ Compiled Compile(Graph graph, const CompileOptions& options, std::shared_ptr<con
                               .is_function_body = options.is_function_body,
                               .fed_shapes = options.argument_shapes,
                               .feeds_are_checked = !distribution,
-                              .is_partial_run = options.is_partial_run,
-                              .most_patches = options.most_patches});
+                              .is_partial_run = options.is_partial_run});
   }
   if (runs(Stage::kPartition) && distribution)
     result.partitions = PartitionGraph(graph, ops, options.argument_shapes, distribution->partitioner);

@@ -54,10 +54,9 @@ struct CompileOptions {
   bool shows_free_nodes = false;
   // Stock TensorFlow may run the result, so its fused ops and the ops that Runnel lacks are kept.
   bool is_portable = false;
-  // These three are as in OptimizeOptions.
+  // These two are as in OptimizeOptions.
   bool is_function_body = false;
   bool is_partial_run = false;
-  int64_t most_patches = INT64_MAX;
   // Without it, nothing is placed. With it, `last` is at most kPartition: each task compiles its own part.
   std::optional<Distribution> distribution;
   // For a Program: it supplies the functions that kernels call from `device`, which may then span tasks.

@@ -196,8 +196,7 @@ StandaloneGraph MakeStandalone(const ModelFile& file, ModelInterface interface,
                                .rewrites = options.rewrites,
                                .argument_shapes = FedShapes(interface),
                                .freezing = freezes ? Freezing::kTake : Freezing::kNothing,
-                               .is_portable = true,
-                               .most_patches = options.most_patches},
+                               .is_portable = true},
                               device);
   ThrowIfError(compiled.report.failure);
   graph = std::move(compiled.graph);

@@ -14,7 +14,6 @@ struct StandaloneOptions {
   // Takes the place of a SavedModel's own.
   std::string checkpoint;
   bool freezes = true;
-  int64_t most_patches = INT64_MAX;
 };
 
 // The part of a model that some outputs need, optimised, as a graph of its own.

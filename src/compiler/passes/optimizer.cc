@@ -55,8 +55,7 @@ class Driver {
       : options_(options),
         config_(options.config),
         report_(report),
-        budget_{options.most_patches,
-                config_.timeout.count() > 0 ? Clock::now() + config_.timeout : Clock::time_point::max()},
+        budget_{config_.timeout.count() > 0 ? Clock::now() + config_.timeout : Clock::time_point::max()},
         editor_(graph, ops, AssumptionsOf(options), options.is_partial_run, budget_) {}
 
   void Run() {
@@ -83,7 +82,6 @@ class Driver {
 
   void Finish() {
     editor_.Sweep([](Node&) {});
-    report_.last_patch = budget_.last_patch;
   }
 
   void RunPass(std::string_view name, int round, absl::FunctionRef<void(Editor&)> run) {

@@ -26,7 +26,6 @@ struct OptimizeOptions {
   bool is_partial_run = false;
   // The function pass has inlining and lowering to do.
   bool needs_lowering = false;
-  int64_t most_patches = INT64_MAX;
 };
 
 struct PassReport {
@@ -40,8 +39,6 @@ struct PassReport {
 
 struct OptimizeReport {
   std::vector<PassReport> passes;
-  // Set if most_patches was reached: the rule and the node.
-  std::string last_patch;
   // Set if a pass failed or time ran out under fail_on_optimizer_errors. The graph is then as it came.
   Status failure;
 };

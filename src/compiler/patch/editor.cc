@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/patch/patch_limit.h"
 
 namespace runnel {
 namespace {
@@ -78,10 +79,9 @@ void Editor::SweepBackwards(absl::FunctionRef<void(Node&)> visit) {
 
 bool Editor::Spend(std::string_view rule, const Node* node) {
   budget_.is_out_of_time |= std::chrono::steady_clock::now() > budget_.deadline;
-  if (budget_.is_out_of_time || budget_.patches >= budget_.most_patches) return false;
-  if (++budget_.patches == budget_.most_patches) {
-    budget_.last_patch = node != nullptr ? Cat(rule, ", at ", *node) : std::string(rule);
-  }
+  const auto describe = [&] { return node != nullptr ? Cat(rule, ", at ", *node) : std::string(rule); };
+  if (budget_.is_out_of_time || !PatchLimit::Allows(describe)) return false;
+  ++budget_.patches;
   return true;
 }
 

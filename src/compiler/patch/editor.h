@@ -15,13 +15,10 @@ namespace runnel {
 
 // When the driver stops accepting patches.
 struct PatchBudget {
-  int64_t most_patches = INT64_MAX;
   std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
 
   int64_t patches = 0;
   bool is_out_of_time = false;
-  // Of the patch that used the budget up: its rule and its node.
-  std::string last_patch;
 };
 
 // A graph under optimisation, as the passes see it. They visit each node once, look back at its producers,

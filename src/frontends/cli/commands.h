@@ -19,6 +19,7 @@ struct ModelArguments {
   std::string target;
   std::string trace;
   std::string device;
+  int64_t stop_after = INT64_MAX;
   v1::TlsFiles tls;
   std::vector<std::string> inputs;
   std::vector<std::string> byte_inputs;
@@ -44,7 +45,6 @@ struct TrainArguments {
 struct OptimizeArguments {
   std::string save;
   std::string dot;
-  int64_t stop_after = INT64_MAX;
   bool keep_variables = false;
 };
 

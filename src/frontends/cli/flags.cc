@@ -98,10 +98,18 @@ void AddDevice(CLI::App& command, ModelArguments& arguments) {
       ->check(CLI::IsMember({"cpu", "hexagon", "nop"}));
 }
 
+void AddStopAfter(CLI::App& command, ModelArguments& arguments) {
+  command
+      .add_option("--stop-after", arguments.stop_after, "Accept only the first N patches, and name the last")
+      ->type_name("N")
+      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
+}
+
 void AddRun(CLI::App& app, ModelArguments& arguments) {
   CLI::App& run = *app.add_subcommand("run", "Run a model once, and print or save its outputs");
   AddStepFlags(run, arguments);
   AddDevice(run, arguments);
+  AddStopAfter(run, arguments);
   run.footer(Cat(kNameHelp, "Example:\n  runnel run my_model --input x=x.npy --output y=y.npy"));
   run.callback([&] { Run(arguments); });
 }
@@ -152,10 +160,7 @@ void AddOptimize(CLI::App& app, ModelArguments& arguments, OptimizeArguments& op
   optimize.add_option("--save", options.save, "Write the GraphDef, as text if FILE ends in .pbtxt")
       ->type_name("FILE");
   optimize.add_option("--dot", options.dot, "Draw the graph for Graphviz")->type_name("FILE");
-  optimize
-      .add_option("--stop-after", options.stop_after, "Accept only the first N patches, and name the last")
-      ->type_name("N")
-      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
+  AddStopAfter(optimize, arguments);
   optimize.add_flag("--keep-variables", options.keep_variables,
                     "Do not turn the checkpoint's variables into constants");
   optimize.footer("Example:\n  runnel optimize my_model --save frozen.pb");

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "compiler/patch/patch_limit.h"
 #include "formats/dot.h"
 #include "frontends/cli/commands.h"
 #include "session/standalone_graph.h"
@@ -10,7 +11,7 @@
 namespace runnel {
 namespace {
 
-void PrintReport(const StandaloneGraph& result) {
+void PrintReport(const StandaloneGraph& result, const PatchLimit& limit) {
   double seconds = 0;
   int64_t patches = 0;
   fmt::print("{:<30}{:>6}{:>9}{:>9}{:>9}{:>11}\n", "pass", "round", "patches", "removed", "left", "ms");
@@ -22,8 +23,7 @@ void PrintReport(const StandaloneGraph& result) {
   }
   fmt::print("\n{} nodes became {}, by {} patches in {:.1f} ms\n", result.nodes_before,
              result.graph.nodes.size(), patches, seconds * 1e3);
-  if (!result.report.last_patch.empty())
-    fmt::print("Stopped after patch {}: {}\n", patches, result.report.last_patch);
+  fmt::print("{}", limit.Report());
   for (const ModelPort& input : result.interface.inputs)
     fmt::print("input  {}: {}\n", input.name, input.tensor);
   for (const ModelPort& output : result.interface.outputs)
@@ -38,7 +38,8 @@ void OptimizeModel(const ModelArguments& arguments, const OptimizeArguments& opt
   ConfigureThreads(config);
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
   const StandaloneOptions options{arguments.config.empty() ? RewriteConfig::Default() : config.rewrites,
-                                  arguments.checkpoint, !optimize.keep_variables, optimize.stop_after};
+                                  arguments.checkpoint, !optimize.keep_variables};
+  const PatchLimit limit(arguments.stop_after);
   const StandaloneGraph result = InContext(
       [&] {
         return MakeStandalone(file,
@@ -49,7 +50,7 @@ void OptimizeModel(const ModelArguments& arguments, const OptimizeArguments& opt
       arguments.model);
   if (!optimize.save.empty()) WriteGraphFile(optimize.save, result.graph);
   if (!optimize.dot.empty()) WriteFileAtomically(optimize.dot, ToDot(result.graph));
-  PrintReport(result);
+  PrintReport(result, limit);
   if (!result.state.empty() && !optimize.keep_variables) {
     LogWarning(Cat("the graph still has state, such as '", result.state[0],
                    "', but nothing to restore or initialise it"));

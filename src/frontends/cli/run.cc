@@ -1,11 +1,16 @@
+#include <cstdio>
+
+#include "compiler/patch/patch_limit.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/job.h"
 
 namespace runnel {
 
 void Run(const ModelArguments& arguments) {
+  const PatchLimit limit(arguments.stop_after);
   const Job job(arguments);
   const std::vector<Tensor> outputs = job.StepAndSaveTrace();
+  std::fputs(limit.Report().c_str(), stderr);
   job.Save(outputs);
   job.Print(outputs);
 }

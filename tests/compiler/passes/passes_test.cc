@@ -1,7 +1,9 @@
 #include <cmath>
 
 #include "compiler/expand_fused.h"
+#include "compiler/fuse/fuse.h"
 #include "compiler/passes/optimizer.h"
+#include "compiler/patch/patch_limit.h"
 #include "ops/all_ops.h"
 #include "support/graph_builder.h"
 
@@ -249,10 +251,24 @@ Sample Negations() {
 
 TEST(Driver, StopsAfterTheGivenPatch) {
   Sample g = Negations();
-  const OptimizeReport report =
-      Optimize(g.graph, AllOps(), {.config = RewriteConfig::Default(), .most_patches = 1});
+  const PatchLimit limit(1);
+  Optimize(g.graph, AllOps(), {.config = RewriteConfig::Default()});
   EXPECT_EQ(g.Ops(), "Neg Neg Neg Neg");
-  EXPECT_EQ(report.last_patch, "cancel an op with its inverse, at node 'Neg3' (op Neg)");
+  EXPECT_EQ(limit.Report(),
+            "Stopped after patch 1: cancel an op with its inverse, at node 'Neg3' (op Neg)\n");
+}
+
+TEST(Driver, CountsFusionsAfterThePasses) {
+  Sample g = Negations();
+  g.Fetch(g.Op("Exp", {g.Op("Tanh", {g.x})}));
+  for (const int most : {3, 4}) {
+    Graph graph = g.graph.Clone();
+    const PatchLimit limit(most);
+    Optimize(graph, AllOps(), {.config = RewriteConfig::Default()});
+    FuseKernels(graph);
+    EXPECT_EQ(std::ranges::count(graph.nodes(), "_RunnelRows", &Node::op), most - 3);
+    EXPECT_EQ(limit.Report().find("fuse a row program") != std::string::npos, most == 4);
+  }
 }
 
 TEST(Driver, HonoursTheRoundsAndTheSmallestSize) {
