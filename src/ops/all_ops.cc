@@ -1,46 +1,181 @@
 #include "ops/all_ops.h"
 
-#include "ops/array/family.h"
-#include "ops/collective/family.h"
-#include "ops/control/family.h"
-#include "ops/data/family.h"
-#include "ops/fused/family.h"
-#include "ops/image/family.h"
-#include "ops/io/family.h"
-#include "ops/linalg/family.h"
-#include "ops/math/family.h"
-#include "ops/nn/family.h"
-#include "ops/quantized/family.h"
-#include "ops/random/family.h"
-#include "ops/signal/family.h"
-#include "ops/sparse/family.h"
-#include "ops/state/family.h"
-#include "ops/text/family.h"
+// A file's ops are defined by one function, which only this list calls, so it is declared here too.
+#define RUNNEL_ADD(function)  \
+  void function(OpRegistry&); \
+  function(ops)
 
 namespace runnel {
+namespace data {
+
+static void AddOps(OpRegistry& ops) {
+  RUNNEL_ADD(AddBatchingOps);
+  RUNNEL_ADD(AddCacheOps);
+  RUNNEL_ADD(AddDistributionOps);
+  RUNNEL_ADD(AddFileSourceOps);
+  RUNNEL_ADD(AddFoldOps);
+  RUNNEL_ADD(AddGraphOps);
+  RUNNEL_ADD(AddInterleaveOps);
+  RUNNEL_ADD(AddIteratorOps);
+  RUNNEL_ADD(AddMappingOps);
+  RUNNEL_ADD(AddSequenceOps);
+  RUNNEL_ADD(AddShuffleOps);
+  RUNNEL_ADD(AddSourceOps);
+  RUNNEL_ADD(AddTuningOps);
+  RUNNEL_ADD(AddWindowOps);
+}
+
+}  // namespace data
+
+static OpRegistry MakeAllOps() {
+  OpRegistry ops;
+  data::AddOps(ops);
+  // array/
+  RUNNEL_ADD(AddBlockOps);
+  RUNNEL_ADD(AddDiagonalOps);
+  RUNNEL_ADD(AddFillOps);
+  RUNNEL_ADD(AddGatherOps);
+  RUNNEL_ADD(AddJoinAndSplitOps);
+  RUNNEL_ADD(AddPadOps);
+  RUNNEL_ADD(AddReorderOps);
+  RUNNEL_ADD(AddScatterOps);
+  RUNNEL_ADD(AddSearchOps);
+  RUNNEL_ADD(AddShapeOps);
+  RUNNEL_ADD(AddSliceOps);
+  // collective/
+  RUNNEL_ADD(AddCollectiveOps);
+  // control/
+  RUNNEL_ADD(AddDataflowOps);
+  RUNNEL_ADD(AddDebuggingOps);
+  RUNNEL_ADD(AddFunctionOps);
+  RUNNEL_ADD(AddOffloadedOps);
+  RUNNEL_ADD(AddTransferOps);
+  RUNNEL_ADD(AddWatchOps);
+  // fused/
+  RUNNEL_ADD(AddAttentionOps);
+  RUNNEL_ADD(AddGatherConcatOps);
+  RUNNEL_ADD(AddRowProgramOps);
+  // image/
+  RUNNEL_ADD(AddBoxOps);
+  RUNNEL_ADD(AddColourOps);
+  RUNNEL_ADD(AddCropOps);
+  RUNNEL_ADD(AddImageCodecOps);
+  RUNNEL_ADD(AddImageFilterOps);
+  RUNNEL_ADD(AddProjectionOps);
+  RUNNEL_ADD(AddRandomCropOps);
+  RUNNEL_ADD(AddResizeOps);
+  RUNNEL_ADD(AddSuppressionOps);
+  // io/
+  RUNNEL_ADD(AddCheckpointOps);
+  RUNNEL_ADD(AddExampleOps);
+  RUNNEL_ADD(AddFileOps);
+  RUNNEL_ADD(AddReaderOps);
+  RUNNEL_ADD(AddSequenceExampleOps);
+  RUNNEL_ADD(AddSerializationOps);
+  RUNNEL_ADD(AddSummaryOps);
+  RUNNEL_ADD(AddSummaryWriterOps);
+  // linalg/
+  RUNNEL_ADD(AddBandedOps);
+  RUNNEL_ADD(AddCrossProductOps);
+  RUNNEL_ADD(AddDecompositionOps);
+  RUNNEL_ADD(AddEinsumOps);
+  RUNNEL_ADD(AddMatMulOps);
+  RUNNEL_ADD(AddSolverOps);
+  // math/
+  RUNNEL_ADD(AddActivationOps);
+  RUNNEL_ADD(AddArithmeticOps);
+  RUNNEL_ADD(AddBinningOps);
+  RUNNEL_ADD(AddCastOps);
+  RUNNEL_ADD(AddCheckNumericsOps);
+  RUNNEL_ADD(AddComparisonOps);
+  RUNNEL_ADD(AddIntegralOps);
+  RUNNEL_ADD(AddIsotonicOps);
+  RUNNEL_ADD(AddRankingOps);
+  RUNNEL_ADD(AddReductionOps);
+  RUNNEL_ADD(AddScanOps);
+  RUNNEL_ADD(AddSegmentOps);
+  RUNNEL_ADD(AddSelectOps);
+  RUNNEL_ADD(AddSequenceOps);
+  RUNNEL_ADD(AddSpecialFunctionOps);
+  RUNNEL_ADD(AddSumOfListOps);
+  RUNNEL_ADD(AddUnaryOps);
+  // nn/
+  RUNNEL_ADD(AddBatchNormOps);
+  RUNNEL_ADD(AddBiasOps);
+  RUNNEL_ADD(AddConvolutionOps);
+  RUNNEL_ADD(AddCtcDecoderOps);
+  RUNNEL_ADD(AddCtcLossOps);
+  RUNNEL_ADD(AddDataFormatOps);
+  RUNNEL_ADD(AddDilationOps);
+  RUNNEL_ADD(AddFractionalPoolingOps);
+  RUNNEL_ADD(AddGlobalNormOps);
+  RUNNEL_ADD(AddGruOps);
+  RUNNEL_ADD(AddLocalResponseOps);
+  RUNNEL_ADD(AddLossOps);
+  RUNNEL_ADD(AddLstmGradientOps);
+  RUNNEL_ADD(AddLstmOps);
+  RUNNEL_ADD(AddPatchOps);
+  RUNNEL_ADD(AddPoolingOps);
+  RUNNEL_ADD(DeclareGrapplerOps);
+  // quantized/
+  RUNNEL_ADD(AddFakeQuantOps);
+  RUNNEL_ADD(AddQuantizeOps);
+  RUNNEL_ADD(AddQuantizedArithmeticOps);
+  RUNNEL_ADD(AddQuantizedImageOps);
+  // random/
+  RUNNEL_ADD(AddBasicRandomOps);
+  RUNNEL_ADD(AddCandidateOps);
+  RUNNEL_ADD(AddIndexShuffleOp);
+  RUNNEL_ADD(AddRejectionSamplingOps);
+  // signal/
+  RUNNEL_ADD(AddAudioOps);
+  RUNNEL_ADD(AddFourierOps);
+  RUNNEL_ADD(AddWavOps);
+  // sparse/
+  RUNNEL_ADD(AddCrossOps);
+  RUNNEL_ADD(AddRaggedOps);
+  RUNNEL_ADD(AddRaggedRowOps);
+  RUNNEL_ADD(AddSetOps);
+  RUNNEL_ADD(AddSparseArithmeticOps);
+  RUNNEL_ADD(AddSparseMergeOps);
+  RUNNEL_ADD(AddSparsePieceOps);
+  RUNNEL_ADD(AddSparseRecordOps);
+  RUNNEL_ADD(AddSparseTensorOps);
+  // state/
+  RUNNEL_ADD(AddAccumulatorOps);
+  RUNNEL_ADD(AddBarrierOps);
+  RUNNEL_ADD(AddListOps);
+  RUNNEL_ADD(AddMapOps);
+  RUNNEL_ADD(AddMutexOps);
+  RUNNEL_ADD(AddOptimizerOps);
+  RUNNEL_ADD(AddOptionalOps);
+  RUNNEL_ADD(AddQueueOps);
+  RUNNEL_ADD(AddStackOps);
+  RUNNEL_ADD(AddStagingMapOps);
+  RUNNEL_ADD(AddStagingOps);
+  RUNNEL_ADD(AddTableOps);
+  RUNNEL_ADD(AddTensorArrayOps);
+  RUNNEL_ADD(AddVariableOps);
+  RUNNEL_ADD(AddVariableUpdateOps);
+  // text/
+  RUNNEL_ADD(AddByteOps);
+  RUNNEL_ADD(AddCsvOps);
+  RUNNEL_ADD(AddFormatOps);
+  RUNNEL_ADD(AddHashOps);
+  RUNNEL_ADD(AddJoinOps);
+  RUNNEL_ADD(AddNumberTextOps);
+  RUNNEL_ADD(AddRegexOps);
+  RUNNEL_ADD(AddScriptOps);
+  RUNNEL_ADD(AddStringSplitOps);
+  RUNNEL_ADD(AddStringTransformOps);
+  RUNNEL_ADD(AddSubstringOps);
+  RUNNEL_ADD(AddUnicodeOps);
+  return ops;
+}
 
 const OpRegistry& AllOps() {
-  static const OpRegistry* const registry = [] {
-    auto* ops = new OpRegistry;
-    AddArrayOps(*ops);
-    AddCollectiveOps(*ops);
-    AddControlOps(*ops);
-    AddDataOps(*ops);
-    AddFusedOps(*ops);
-    AddImageOps(*ops);
-    AddIoOps(*ops);
-    AddLinalgOps(*ops);
-    AddMathOps(*ops);
-    AddNnOps(*ops);
-    AddQuantizedOps(*ops);
-    AddRandomOps(*ops);
-    AddSignalOps(*ops);
-    AddSparseOps(*ops);
-    AddStateOps(*ops);
-    AddTextOps(*ops);
-    return ops;
-  }();
-  return *registry;
+  static const OpRegistry* const ops = new OpRegistry(MakeAllOps());
+  return *ops;
 }
 
 }  // namespace runnel

@@ -1,9 +1,9 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/array/pad.h"
 #include "ops/array/slice.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

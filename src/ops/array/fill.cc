@@ -2,9 +2,9 @@
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/array/slice.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/handles.h"
 
 namespace runnel {

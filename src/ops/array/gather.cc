@@ -4,8 +4,8 @@
 
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -5,8 +5,8 @@
 #include "kernels/broadcast.h"
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

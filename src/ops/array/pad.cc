@@ -5,9 +5,9 @@
 #include "kernels/reduce.h"
 #include "kernels/scatter.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/array/slice.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

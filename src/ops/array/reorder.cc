@@ -1,8 +1,8 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/array/slice.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

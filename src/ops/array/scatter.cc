@@ -7,9 +7,9 @@
 #include "kernels/reduce.h"
 #include "kernels/scatter.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/array/writable.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

@@ -8,8 +8,8 @@
 #include "base/memory_limit.h"
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/chunks.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

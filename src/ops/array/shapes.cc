@@ -2,9 +2,9 @@
 
 #include "kernels/broadcast.h"
 #include "ops/arguments.h"
-#include "ops/array/family.h"
 #include "ops/array/reshape.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "ops/collective/family.h"
 #include "ops/state/handles.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

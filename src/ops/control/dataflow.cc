@@ -1,6 +1,6 @@
 // Where values come from and how they are routed. The planner itself carries out the declared ops.
-#include "ops/control/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

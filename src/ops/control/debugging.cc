@@ -3,8 +3,8 @@
 
 #include "base/memory_limit.h"
 #include "base/print_listeners.h"
-#include "ops/control/family.h"
 #include "runtime/node_state.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

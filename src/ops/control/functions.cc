@@ -5,7 +5,7 @@
 #include "graph/device_name.h"
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/control/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

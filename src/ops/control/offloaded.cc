@@ -1,5 +1,5 @@
-#include "ops/control/family.h"
 #include "runtime/offloaded_part.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -1,5 +1,5 @@
 // The two ends of an edge between partitions.
-#include "ops/control/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

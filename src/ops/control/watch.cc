@@ -5,7 +5,7 @@
 #include "formats/debug_dump.h"
 #include "kernels/cast.h"
 #include "ops/chunks.h"
-#include "ops/control/family.h"
+#include "runtime/registry.h"
 #include "runtime/variable.h"
 
 namespace runnel {

@@ -5,9 +5,9 @@
 
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/data/family.h"
 #include "ops/data/read_ahead.h"
 #include "ops/data/slices.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

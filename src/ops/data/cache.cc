@@ -8,7 +8,7 @@
 #include "formats/checkpoint_writer.h"
 #include "ops/data/cache_lock.h"
 #include "ops/data/dataset.h"
-#include "ops/data/family.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "ops/arguments.h"
-#include "ops/data/family.h"
 #include "ops/data/sequences.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -2,7 +2,7 @@
 #include "formats/record_file.h"
 #include "ops/arguments.h"
 #include "ops/data/dataset.h"
-#include "ops/data/family.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -1,8 +1,8 @@
 // Ops that turn a whole dataset into one answer.
-#include "ops/data/family.h"
 #include "ops/data/function.h"
 #include "ops/data/reader.h"
 #include "ops/state/handles.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -4,7 +4,7 @@
 #include "formats/graph_bytes.h"
 #include "ops/arguments.h"
 #include "ops/data/dataset.h"
-#include "ops/data/family.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

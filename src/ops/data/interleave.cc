@@ -1,7 +1,7 @@
 // Datasets that turn each element into a dataset, and yield the elements of those.
-#include "ops/data/family.h"
 #include "ops/data/function.h"
 #include "ops/data/read_ahead.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -3,11 +3,11 @@
 
 #include "base/hash.h"
 #include "ops/arguments.h"
-#include "ops/data/family.h"
 #include "ops/data/function.h"
 #include "ops/data/reader.h"
 #include "ops/state/containers.h"
 #include "ops/state/handles.h"
+#include "runtime/registry.h"
 #include "runtime/shared_functions.h"
 
 namespace runnel::data {

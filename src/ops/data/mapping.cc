@@ -1,8 +1,8 @@
 // Datasets that call a function on each element.
 #include "ops/data/batching.h"
-#include "ops/data/family.h"
 #include "ops/data/function.h"
 #include "ops/data/read_ahead.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "ops/data/family.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -3,10 +3,10 @@
 #include <random>
 
 #include "kernels/philox.h"
-#include "ops/data/family.h"
 #include "ops/data/sequences.h"
 #include "ops/state/handles.h"
 #include "runtime/anonymous.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -2,9 +2,9 @@
 #include "base/scheduler.h"
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/data/family.h"
 #include "ops/data/function.h"
 #include "ops/data/slices.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

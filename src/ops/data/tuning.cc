@@ -1,6 +1,6 @@
 // Ops that change how fast a dataset is, and those that carry its options.
-#include "ops/data/family.h"
 #include "ops/data/read_ahead.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

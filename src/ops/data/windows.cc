@@ -1,8 +1,8 @@
 // Datasets that gather elements into small datasets.
 #include <map>
 
-#include "ops/data/family.h"
 #include "ops/data/function.h"
+#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/fused/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/parallel.h"
-#include "ops/fused/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

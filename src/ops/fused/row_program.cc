@@ -6,8 +6,8 @@
 
 #include "base/allocator.h"
 #include "base/parallel.h"
-#include "ops/fused/family.h"
 #include "ops/fused/row_step.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -7,8 +7,8 @@
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/image/family.h"
 #include "ops/random/distributions.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/memory_limit.h"
 #include "formats/image.h"
 #include "ops/arguments.h"
-#include "ops/image/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

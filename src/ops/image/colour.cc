@@ -5,7 +5,7 @@
 #include "base/parallel.h"
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/image/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

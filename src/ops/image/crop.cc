@@ -4,8 +4,8 @@
 #include "base/parallel.h"
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/image/family.h"
 #include "ops/image/sampling.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/image/family.h"
 #include "ops/random/random_kernel.h"
 #include "ops/random/words.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

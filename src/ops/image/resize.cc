@@ -7,8 +7,8 @@
 #include "kernels/reduce.h"
 #include "kernels/scatter.h"
 #include "ops/arguments.h"
-#include "ops/image/family.h"
 #include "ops/image/sampling.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/parallel.h"
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/image/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

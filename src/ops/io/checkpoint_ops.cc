@@ -3,7 +3,7 @@
 #include "formats/checkpoint_reader.h"
 #include "formats/checkpoint_writer.h"
 #include "ops/arguments.h"
-#include "ops/io/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -1,5 +1,5 @@
-#include "ops/io/family.h"
 #include "ops/io/feature_tensors.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/memory_limit.h"
-#include "ops/io/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

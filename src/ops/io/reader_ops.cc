@@ -5,10 +5,10 @@
 #include "base/memory_limit.h"
 #include "formats/record_file.h"
 #include "ops/arguments.h"
-#include "ops/io/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/monitor.h"
 #include "ops/state/queue.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "ops/io/family.h"
 #include "ops/io/feature_tensors.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {
@@ -165,8 +165,8 @@ void AddSequenceExampleOps(OpRegistry& ops) {
       "feature_list_ragged_outer_splits: feature_list_ragged_split_types, "
       "feature_list_ragged_inner_splits: feature_list_ragged_split_types" RUNNEL_ATTRS
       "context_ragged_value_types: list(type) = [], context_ragged_split_types: list(type) = [], "
-      "feature_list_ragged_value_types: list(type) = [], feature_list_ragged_split_types: list(type) = [] => "
-      "{? ?} {?} {?} {...}");
+      "feature_list_ragged_value_types: list(type) = [], feature_list_ragged_split_types: list(type) = [] "
+      "=> {? ?} {?} {?} {...}");
   ops.Add<ParseSequences>(
       "ParseSingleSequenceExample(serialized: string, feature_list_dense_missing_assumed_empty: string, "
       "context_sparse_keys: Ncontext_sparse * string, context_dense_keys: Ncontext_dense * string, "

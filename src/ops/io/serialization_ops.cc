@@ -1,5 +1,5 @@
 #include "formats/tensor_bytes.h"
-#include "ops/io/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

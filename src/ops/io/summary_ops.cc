@@ -6,8 +6,8 @@
 #include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/chunks.h"
-#include "ops/io/family.h"
 #include "ops/io/summaries.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

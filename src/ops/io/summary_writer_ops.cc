@@ -8,9 +8,9 @@
 #include "formats/summary.h"
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/io/family.h"
 #include "ops/io/summaries.h"
 #include "ops/state/handles.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cfloat>
 
-#include "ops/linalg/family.h"
 #include "ops/linalg/matrix_batch.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

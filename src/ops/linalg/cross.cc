@@ -1,6 +1,6 @@
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/linalg/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "kernels/cast.h"
-#include "ops/linalg/family.h"
 #include "ops/linalg/matrix_batch.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

@@ -7,9 +7,9 @@
 #include "kernels/dnn/matmul.h"
 #include "kernels/reduce.h"
 #include "ops/linalg/einsum_equation.h"
-#include "ops/linalg/family.h"
 #include "ops/linalg/fused_tail.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

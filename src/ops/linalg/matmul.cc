@@ -2,10 +2,10 @@
 
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
-#include "ops/linalg/family.h"
 #include "ops/linalg/fused_tail.h"
 #include "ops/math/conjugate.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

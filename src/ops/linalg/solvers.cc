@@ -1,8 +1,8 @@
 // Dense systems of linear equations.
 
 #include "ops/arguments.h"
-#include "ops/linalg/family.h"
 #include "ops/linalg/matrix_batch.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

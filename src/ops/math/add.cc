@@ -2,7 +2,7 @@
 
 #include "kernels/broadcast.h"
 #include "kernels/reduce.h"
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 #include "tensor/handles.h"
 
 namespace runnel {

@@ -3,7 +3,7 @@
 #include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/chunks.h"
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "kernels/broadcast.h"
-#include "ops/math/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -1,6 +1,6 @@
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

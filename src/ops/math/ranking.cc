@@ -9,8 +9,8 @@
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/math/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -8,8 +8,8 @@
 #include "ops/arguments.h"
 #include "ops/math/divide_rows.h"
 #include "ops/math/elementwise_op.h"
-#include "ops/math/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

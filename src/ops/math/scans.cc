@@ -6,7 +6,7 @@
 #include "kernels/cast.h"
 #include "kernels/plain_loops.h"
 #include "ops/arguments.h"
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

@@ -8,8 +8,8 @@
 #include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/math/divide_rows.h"
-#include "ops/math/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -4,7 +4,7 @@
 #include "base/memory_limit.h"
 #include "kernels/broadcast.h"
 #include "kernels/reduce.h"
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,8 +4,8 @@
 #include "kernels/broadcast.h"
 #include "kernels/plain_loops.h"
 #include "ops/arguments.h"
-#include "ops/math/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

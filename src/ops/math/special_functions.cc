@@ -5,7 +5,7 @@
 
 #include "kernels/cast.h"
 #include "ops/math/elementwise_op.h"
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

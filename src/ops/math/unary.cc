@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "ops/math/elementwise_op.h"
-#include "ops/math/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "kernels/cast.h"
 #include "kernels/dnn/channels.h"
-#include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

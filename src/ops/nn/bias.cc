@@ -2,9 +2,9 @@
 #include "kernels/cast.h"
 #include "kernels/reduce.h"
 #include "ops/linalg/fused_tail.h"
-#include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,9 +4,9 @@
 #include "ops/arguments.h"
 #include "ops/array/pad.h"
 #include "ops/linalg/fused_tail.h"
-#include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 #include "ops/nn/ctc_inputs.h"
-#include "ops/nn/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -7,9 +7,9 @@
 #include "kernels/copy.h"
 #include "kernels/dnn/pooling.h"
 #include "ops/arguments.h"
-#include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -10,8 +10,8 @@
 #include "kernels/dnn/pooling.h"
 #include "kernels/philox.h"
 #include "ops/arguments.h"
-#include "ops/nn/family.h"
 #include "runtime/node_state.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

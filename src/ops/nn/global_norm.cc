@@ -4,7 +4,7 @@
 
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/nn/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -1,8 +1,8 @@
 // The fused ops that a stock master's optimiser puts into a partition. They have no kernels, since
 // ExpandFusedOps turns them into plain ops.
 
-#include "ops/nn/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 

@@ -4,7 +4,7 @@
 
 #include "ops/arguments.h"
 #include "ops/nn/cell_matrices.h"
-#include "ops/nn/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

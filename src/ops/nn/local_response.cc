@@ -5,7 +5,7 @@
 
 #include "base/parallel.h"
 #include "kernels/cast.h"
-#include "ops/nn/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

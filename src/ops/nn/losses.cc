@@ -4,7 +4,7 @@
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "kernels/dnn/softmax.h"
-#include "ops/nn/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -7,7 +7,7 @@
 #include "kernels/cast.h"
 #include "kernels/dnn/matmul.h"
 #include "kernels/plain_loops.h"
-#include "ops/nn/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -6,7 +6,7 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/nn/cell_matrices.h"
-#include "ops/nn/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

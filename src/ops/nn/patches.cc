@@ -1,7 +1,7 @@
 #include "base/parallel.h"
-#include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -1,9 +1,9 @@
 #include "kernels/dnn/pooling.h"
 
 #include "kernels/cast.h"
-#include "ops/nn/family.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -11,8 +11,8 @@
 #include "ops/arguments.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/quantized/codes.h"
-#include "ops/quantized/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -7,7 +7,7 @@
 #include "kernels/cast.h"
 #include "ops/arguments.h"
 #include "ops/quantized/codes.h"
-#include "ops/quantized/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

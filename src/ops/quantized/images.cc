@@ -8,8 +8,8 @@
 #include "ops/image/sampling.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/quantized/codes.h"
-#include "ops/quantized/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

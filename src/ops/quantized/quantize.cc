@@ -9,8 +9,8 @@
 #include "ops/arguments.h"
 #include "ops/array/reshape.h"
 #include "ops/quantized/codes.h"
-#include "ops/quantized/family.h"
 #include "ops/shapes/rules.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

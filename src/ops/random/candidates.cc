@@ -7,10 +7,10 @@
 
 #include "formats/record_file.h"
 #include "ops/arguments.h"
-#include "ops/random/family.h"
 #include "ops/random/random_kernel.h"
 #include "ops/random/words.h"
 #include "ops/text/parse_number.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/random/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/arguments.h"
 #include "ops/random/distributions.h"
-#include "ops/random/family.h"
 #include "ops/random/random_kernel.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -10,9 +10,9 @@
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/random/family.h"
 #include "ops/random/random_kernel.h"
 #include "ops/random/rejection.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -7,7 +7,7 @@
 #include "kernels/fourier.h"
 #include "ops/arguments.h"
 #include "ops/shapes/rules.h"
-#include "ops/signal/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -6,7 +6,7 @@
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
 #include "ops/shapes/rules.h"
-#include "ops/signal/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

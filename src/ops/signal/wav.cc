@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/arguments.h"
-#include "ops/signal/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

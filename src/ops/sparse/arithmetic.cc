@@ -10,7 +10,7 @@
 #include "ops/math/conjugate.h"
 #include "ops/shapes/rules.h"
 #include "ops/sparse/coordinates.h"
-#include "ops/sparse/family.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

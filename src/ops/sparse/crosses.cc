@@ -5,8 +5,8 @@
 
 #include "base/memory_limit.h"
 #include "ops/sparse/entries.h"
-#include "ops/sparse/family.h"
 #include "ops/text/hashes.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {
@@ -243,20 +243,19 @@ class RaggedCross : public Kernel {
 
 }  // namespace
 
-#define RUNNEL_CROSS(name, inputs, values)                                                              \
+#define RUNNEL_CROSS(name, inputs, values, attrs)                                                       \
   name "(indices: N * int64, values: sparse_types, shapes: N * int64, dense_inputs: dense_types" inputs \
        ") -> (output_indices: int64, output_values: " values                                            \
-       ", output_shape: int64) where N: int, sparse_types: list(type), dense_types: list(type)"
+       ", output_shape: int64) "                                                                        \
+       "where N: int, sparse_types: list(type), dense_types: list(type)" attrs " => {? 2} {?} {2}"
 
 void AddCrossOps(OpRegistry& ops) {
   ops.Add<SparseCross>(RUNNEL_CROSS(
-      "SparseCross", "",
-      "out_type") ", hashed_output: bool, num_buckets: int, hash_key: int, out_type: type, internal_type: "
-                  "type => {? 2} {?} {2}");
-  ops.Add<SparseCross>(RUNNEL_CROSS("SparseCrossV2", ", sep: string", "string") " => {? 2} {?} {2}");
-  ops.Add<SparseCross>(RUNNEL_CROSS("SparseCrossHashed",
-                                    ", num_buckets: int64, strong_hash: bool, salt: int64",
-                                    "int64") " => {? 2} {?} {2}");
+      "SparseCross", "", "out_type",
+      ", hashed_output: bool, num_buckets: int, hash_key: int, out_type: type, internal_type: type"));
+  ops.Add<SparseCross>(RUNNEL_CROSS("SparseCrossV2", ", sep: string", "string", ""));
+  ops.Add<SparseCross>(
+      RUNNEL_CROSS("SparseCrossHashed", ", num_buckets: int64, strong_hash: bool, salt: int64", "int64", ""));
   ops.Add<RaggedCross>(
       "RaggedCross(ragged_values: ragged_values_types, ragged_row_splits: ragged_splits_types, "
       "sparse_indices: Nsparse * int64, sparse_values: sparse_values_types, sparse_shape: Nsparse * int64, "

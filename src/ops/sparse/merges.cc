@@ -10,7 +10,7 @@
 #include "kernels/reduce.h"
 #include "kernels/scatter.h"
 #include "ops/sparse/entries.h"
-#include "ops/sparse/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

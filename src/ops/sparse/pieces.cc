@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/sparse/entries.h"
-#include "ops/sparse/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,7 +4,7 @@
 #include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
-#include "ops/sparse/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

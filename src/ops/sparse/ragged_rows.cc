@@ -6,7 +6,7 @@
 #include "kernels/cast.h"
 #include "kernels/reduce.h"
 #include "ops/sparse/entries.h"
-#include "ops/sparse/family.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 #include "tensor/handles.h"
 

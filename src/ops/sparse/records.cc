@@ -5,8 +5,8 @@
 
 #include "formats/tensor_bytes.h"
 #include "ops/sparse/entries.h"
-#include "ops/sparse/family.h"
 #include "ops/state/handles.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -12,7 +12,7 @@
 #include "kernels/scatter.h"
 #include "ops/chunks.h"
 #include "ops/sparse/entries.h"
-#include "ops/sparse/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

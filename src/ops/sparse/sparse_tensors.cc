@@ -4,7 +4,7 @@
 #include "kernels/scatter.h"
 #include "ops/arguments.h"
 #include "ops/sparse/entries.h"
-#include "ops/sparse/family.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

@@ -1,7 +1,7 @@
 // The ops of conditional accumulators, on which SyncReplicasOptimizer gathers its workers' gradients.
 #include "ops/state/accumulator.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

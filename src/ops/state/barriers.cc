@@ -5,10 +5,10 @@
 
 #include "base/memory_limit.h"
 #include "ops/arguments.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/monitor.h"
 #include "ops/state/sequences.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,9 +4,9 @@
 #include "ops/arguments.h"
 #include "ops/shapes/rules.h"
 #include "ops/state/containers.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/sequences.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {
@@ -308,24 +308,19 @@ class ConcatLists : public Kernel {
 
 void AddListOps(OpRegistry& ops) {
   RegisterVariantDecoder(std::string(TensorList::kTypeName), TensorList::Decode);
-  const auto typed = [](std::string_view head, std::string_view more = "") {
-    return Cat(head, " where element_dtype: type", more);
+  // `rest` is any further attributes, and the shape formula.
+  const auto typed = [](std::string_view head, std::string_view rest = "") {
+    return Cat(head, " where element_dtype: type", rest);
   };
-  const auto shaped = [&](std::string_view head) { return typed(head, ", shape_type: type"); };
-  const auto maker = [&](std::string_view head) {
-    return shaped(Cat(head, " -> (output_handle: variant)")) + " => {}";
+  const auto maker = [&](std::string_view head, std::string_view output = "output_handle") {
+    return typed(Cat(head, " -> (", output, ": variant)"), ", shape_type: type => {}");
   };
   const auto editor = [&](std::string_view name, std::string_view inputs, std::string_view more = "") {
     return typed(Cat("TensorList", name, "(input_handle: variant, ", inputs, ") -> (output_handle: variant)"),
-                 more) +
-           " => {}";
+                 Cat(more, " => {}"));
   };
-  ops.Add<MakeList>(
-      shaped("EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant)") +
-      " => {}");
-  ops.Add<MakeList>(
-      shaped("TensorListReserve(element_shape: shape_type, num_elements: int32) -> (handle: variant)") +
-      " => {}");
+  ops.Add<MakeList>(maker("EmptyTensorList(element_shape: shape_type, max_num_elements: int32)", "handle"));
+  ops.Add<MakeList>(maker("TensorListReserve(element_shape: shape_type, num_elements: int32)", "handle"));
   ops.Add(maker("TensorListFromTensor(tensor: element_dtype, element_shape: shape_type)"), FromTensor);
   ops.Add(maker("TensorListSplit(tensor: element_dtype, element_shape: shape_type, lengths: int64)"), Split);
   ops.Add(maker("TensorListScatter(tensor: element_dtype, indices: int32, element_shape: shape_type)"),
@@ -339,15 +334,15 @@ void AddListOps(OpRegistry& ops) {
   ops.Add<SetItem>(editor("SetItem", "index: int32, item: element_dtype",
                           ", resize_if_index_out_of_bounds: bool = false"));
   ops.Add("TensorListResize(input_handle: variant, size: int32) -> (output_handle: variant) => {}", Resize);
-  ops.Add(typed("TensorListPushBackBatch(input_handles: variant, tensor: element_dtype) -> (output_handles: "
-                "variant)") +
-              " => {a}",
+  ops.Add(typed("TensorListPushBackBatch(input_handles: variant, tensor: element_dtype) "
+                "-> (output_handles: variant)",
+                " => {a}"),
           PushBackBatch);
   ops.Add(typed("TensorListPopBack(input_handle: variant, element_shape: int32) -> "
                 "(output_handle: variant, tensor: element_dtype)"),
           PopBack, shapes::ListItems);
   ops.Add<ConcatLists>(
-      typed("TensorListConcatLists(input_a: variant, input_b: variant) -> (output: variant)") + " => {a}");
+      typed("TensorListConcatLists(input_a: variant, input_b: variant) -> (output: variant)", " => {a}"));
 
   ops.Add("TensorListLength(input_handle: variant) -> (length: int32) => {}", Length);
   ops.Add(
@@ -365,12 +360,11 @@ void AddListOps(OpRegistry& ops) {
             ", num_elements: int = -1"),
       shapes::ListItems);
   ops.Add<Concat>(typed("TensorListConcat(input_handle: variant) -> (tensor: element_dtype, lengths: int64)",
-                        ", element_shape: shape = unknown") +
-                  " => {...} {?}");
+                        ", element_shape: shape = unknown => {...} {?}"));
   ops.Add<Concat>(
-      shaped("TensorListConcatV2(input_handle: variant, element_shape: shape_type, leading_dims: int64) "
-             "-> (tensor: element_dtype, lengths: int64)") +
-      " => {...} {?}");
+      typed("TensorListConcatV2(input_handle: variant, element_shape: shape_type, leading_dims: int64) "
+            "-> (tensor: element_dtype, lengths: int64)",
+            ", shape_type: type => {...} {?}"));
 }
 
 }  // namespace runnel

@@ -4,9 +4,9 @@
 #include "formats/tensor_bytes.h"
 #include "ops/math/add.h"
 #include "ops/state/containers.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/sequences.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -2,9 +2,9 @@
 #include <atomic>
 
 #include "ops/state/containers.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/monitor.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

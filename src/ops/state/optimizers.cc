@@ -7,8 +7,8 @@
 #include "kernels/cast.h"
 #include "kernels/prefetch.h"
 #include "ops/arguments.h"
-#include "ops/state/family.h"
 #include "ops/state/locked_variables.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

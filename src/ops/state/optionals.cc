@@ -1,6 +1,6 @@
 #include "ops/state/containers.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/queue.h"
 #include "ops/state/sequences.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

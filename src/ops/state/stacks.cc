@@ -1,8 +1,8 @@
 // The stacks on which a loop keeps its values for the gradient.
 #include "ops/arguments.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/sequences.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "ops/arguments.h"
-#include "ops/state/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "ops/arguments.h"
-#include "ops/state/family.h"
 #include "ops/state/staging.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

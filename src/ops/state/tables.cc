@@ -5,10 +5,10 @@
 #include "formats/record_file.h"
 #include "ops/arguments.h"
 #include "ops/state/dense_table.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/lookup_table.h"
 #include "ops/text/parse_number.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

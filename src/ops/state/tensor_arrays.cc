@@ -2,9 +2,9 @@
 
 #include "ops/arguments.h"
 #include "ops/math/add.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/sequences.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {
@@ -289,8 +289,8 @@ void AddTensorArrayOps(OpRegistry& ops) {
   }
   constexpr std::string_view kWrites = ", flow_in: float) -> (flow_out: float) where T: type => {}";
   constexpr std::string_view kStacks =
-      ", flow_in: float) -> (value: dtype) where dtype: type, element_shape: shape = unknown => {? "
-      "@element_shape}";
+      ", flow_in: float) -> (value: dtype) where dtype: type, element_shape: shape = unknown "
+      "=> {? @element_shape}";
   ops.Add(Cat("stateful transient TensorArrayUnpack(handle: ref string, value: T", kWrites), Unpack);
   ops.Add<GatherFromArray>(Cat("stateful transient TensorArrayPack(handle: ref string", kStacks));
   for (const char* handle : {"(handle: ref string", "V2(handle: string", "V3(handle: resource"}) {

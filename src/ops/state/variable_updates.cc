@@ -6,9 +6,9 @@
 #include "ops/arguments.h"
 #include "ops/array/scatter.h"
 #include "ops/array/slice.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/locked_variables.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

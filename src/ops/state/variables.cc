@@ -2,9 +2,9 @@
 #include "ops/arguments.h"
 #include "ops/array/gather.h"
 #include "ops/shapes/rules.h"
-#include "ops/state/family.h"
 #include "ops/state/handles.h"
 #include "ops/state/locked_variables.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

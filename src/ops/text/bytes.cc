@@ -4,8 +4,8 @@
 
 #include "formats/compression.h"
 #include "ops/arguments.h"
-#include "ops/text/family.h"
 #include "ops/text/map_elements.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "base/memory_limit.h"
 #include "formats/byte_order_mark.h"
-#include "ops/text/family.h"
 #include "ops/text/parse_number.h"
+#include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {

@@ -8,7 +8,7 @@
 #include "base/fixed_locale.h"
 #include "base/memory_limit.h"
 #include "kernels/cast.h"
-#include "ops/text/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -1,9 +1,9 @@
 #include "base/hash.h"
 #include "formats/tensor_bytes.h"
 #include "ops/arguments.h"
-#include "ops/text/family.h"
 #include "ops/text/hashes.h"
 #include "ops/text/map_elements.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

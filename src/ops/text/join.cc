@@ -3,7 +3,7 @@
 #include "base/memory_limit.h"
 #include "ops/arguments.h"
 #include "ops/shapes/rules.h"
-#include "ops/text/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

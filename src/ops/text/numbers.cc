@@ -1,9 +1,9 @@
 #include <cstdio>
 
 #include "base/fixed_locale.h"
-#include "ops/text/family.h"
 #include "ops/text/map_elements.h"
 #include "ops/text/parse_number.h"
+#include "runtime/registry.h"
 #include "tensor/complex.h"
 
 namespace runnel {

@@ -1,6 +1,6 @@
-#include "ops/text/family.h"
 #include "ops/text/icu_library.h"
 #include "ops/text/map_elements.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/memory_limit.h"
-#include "ops/text/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -5,7 +5,7 @@
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
 #include "kernels/copy.h"
-#include "ops/text/family.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ops/text/encodings.h"
-#include "ops/text/family.h"
 #include "ops/text/map_elements.h"
+#include "runtime/registry.h"
 
 namespace runnel {
 namespace {
