@@ -32,6 +32,7 @@ class InplaceWrites {
       Passage& passage = passages_[node->id] = PassageTo(node->inputs[0]);
       passage.writes += op.writes_input ? 1 : 0;
       passage.enters_loop |= IsOp(*node, "Enter");
+      passage.is_reshaped |= op.reshapes;
       WrittenBuffer& buffer = buffers[{passage.source.node->id, passage.source.port}];
       buffer.source = passage.source;
       buffer.has_other_readers |= CountReaders(*node->inputs[0].node) > 1;
@@ -41,7 +42,7 @@ class InplaceWrites {
     for (const auto& entry : buffers) MoveToVariable(entry.second);
     for (const auto& entry : buffers) {
       if (entry.second.source.node->op != "ReadVariableOp") continue;
-      for (Node* writer : entry.second.writers) AssignBack(*writer, entry.second.source.node->inputs.at(0));
+      for (Node* writer : entry.second.writers) AssignBack(*writer, entry.second.source);
     }
   }
 
@@ -51,6 +52,7 @@ class InplaceWrites {
     Endpoint source;
     int writes = 0;
     bool enters_loop = false;
+    bool is_reshaped = false;
   };
 
   Passage PassageTo(Endpoint tensor) const {
@@ -125,7 +127,7 @@ class InplaceWrites {
   }
 
   // The writer becomes an Identity that waits for the assignment, so that its readers do.
-  void AssignBack(Node& writer, Endpoint variable) {
+  void AssignBack(Node& writer, Endpoint read) {
     if (passages_[writer.id].enters_loop) {
       throw Unimplemented(writer, " would change a variable that was read outside its loop; use a ",
                           "ResourceScatter op, or update a DeepCopy");
@@ -133,7 +135,13 @@ class InplaceWrites {
     const DType dtype = writer.attrs.Type("T");
     Node* write = AddBeside(writer, "write", writer.op, writer.inputs, writer.attrs);
     write->controls = std::move(writer.controls);
-    Node* assign = AddBeside(writer, "assign", "AssignVariableOp", {variable, {write}}, {{"dtype", dtype}});
+    Node* value = write;
+    if (passages_[writer.id].is_reshaped) {
+      Node* shape = AddBeside(writer, "shape", "Shape", {read}, {{"T", dtype}});
+      value = AddBeside(writer, "restore_shape", "Reshape", {{write}, {shape}}, {{"T", dtype}});
+    }
+    const Endpoint variable = read.node->inputs.at(0);
+    Node* assign = AddBeside(writer, "assign", "AssignVariableOp", {variable, {value}}, {{"dtype", dtype}});
     assign->device = variable.node->device;
     writer.op = "Identity";
     writer.inputs = {{write}};

@@ -51,6 +51,14 @@ def inplace_ops_change_their_input(kind, holder):
     return [variable.initializer, twice, variable, twice.op, copied, variable]
 
 
+@scenario(*itertools.product(["reshape", "squeeze", "expand_dims", "stop_gradient"], ["ref", "resource"]))
+def inplace_ops_reach_a_variable_through_a_view(view, holder):
+    variable = tf.Variable(sample((4, 1)), use_resource=holder == "resource")
+    x = getattr(tf, view)(variable, *{"reshape": [[2, 2]], "expand_dims": [1]}.get(view, []))
+    update = raw.InplaceAdd(x=x, i=[1], v=np.ones([1, *x.shape[1:]], np.float32))
+    return [variable.initializer, update, variable]
+
+
 @scenario()
 def parallel_stack():
     return [

@@ -66,6 +66,12 @@ TEST(Variables, AnInplaceOpChangesItsInputButNoConstant) {
   run({Const("v", variable), Op("x", "ReadVariableOp", {"v"}, {{"dtype", kFloat}})}, {"add"});
   EXPECT_TRUE(TensorsMatch(Read(variable), F32({5}, {0, 2, 0, 0, 0})));
   EXPECT_TRUE(TensorsMatch(zeros, Tensor::Zeros(kFloat, {5})));
+
+  const Tensor column = NewVariable(Tensor::Zeros(kFloat, {3, 1}));
+  run({Const("v", column), Op("read", "ReadVariableOp", {"v"}, {{"dtype", kFloat}}),
+       Op("x", "Squeeze", {"read"}, floats)},
+      {"add"});
+  EXPECT_TRUE(TensorsMatch(Read(column), F32({3, 1}, {0, 2, 0})));
 }
 
 TEST(Variables, BadUpdatesChangeNothing) {
