@@ -1,1 +1,1 @@
-runnel_test(graph runnel_graph runnel_ops)
+runnel_test(graph runnel_graph runnel_ops runnel_kernels)
