@@ -1,5 +1,8 @@
 #pragma once
 
+// The planner turns a lowered graph into instructions, deciding all that can be decided before a step.
+// Identity ops and constants become no instruction at all. A malformed node is an error that names it.
+
 #include "graph/graph.h"
 #include "runtime/draft.h"
 #include "runtime/registry.h"
