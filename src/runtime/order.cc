@@ -1,3 +1,5 @@
+// Reorders a plan's pure instructions to lower peak memory: the last reader of a shared tensor runs as soon
+// as it is ready, so that the tensor is freed.
 #include <algorithm>
 
 #include "runtime/draft.h"
@@ -55,7 +57,7 @@ class Ordering {
     const DraftInstruction& instruction = draft_.instructions[id];
     if (!instruction.may_run_early || waits_[id] > 0) return false;
     if (instruction.op.reads_shape) return true;
-    // A lone reader has no rival for the tensor, and is where the graph's own order put it for a reason.
+    // A tensor's only reader stays where the depth-first order put it, which keeps values short-lived.
     const auto frees = [&](int value) { return readers_left_[value] == 1 && readers_[value].size() > 1; };
     return std::ranges::any_of(instruction.inputs, frees) && !instruction.op.expands;
   }

@@ -17,7 +17,7 @@ constexpr size_t kMaxConditions = 4;
 // Arguments that nothing reads have no node, so an index may pass the size of the graph.
 constexpr int kMostPrunedArguments = 1 << 18;
 
-// A node's output. Identity and its kin cost nothing at run time: they name an existing value, and leave
+// A node's output. Identity ops cost nothing at run time: they name an existing value, and leave
 // their control inputs as conditions for whoever reads it.
 struct Source {
   int value = kNone;
@@ -187,7 +187,7 @@ class Planner {
     return {planned.outputs, {planned.outputs[1].value}};
   }
 
-  // A loop constant is read where it lies, and the loop keeps it alive.
+  // A loop constant is read from its slot in the outer frame, which the loop keeps alive.
   PlannedNode PlanEnter(const Source& input) {
     const int inner = frames_.of_outputs[node_->id];
     DraftInstruction& loop = loops_[inner];
@@ -262,7 +262,7 @@ class Planner {
     return {.instruction = Move(input, value)};
   }
 
-  // These run even when they are dead, because the other task waits to hear of it.
+  // A send or a receive runs even when it is dead, because the other task waits to hear of that.
   PlannedNode PlanTransfer(const Signature& signature, const std::vector<int>& values,
                            const std::vector<int>& conditions) {
     if (!values.empty()) {

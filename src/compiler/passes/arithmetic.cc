@@ -43,7 +43,7 @@ class Rules {
   bool MayRegroup() const { return IsInteger(dtype_) || (is_aggressive_ && IsRealFloat(dtype_)); }
   bool MayApproximate() const { return is_aggressive_ && IsRealFloat(dtype_); }
 
-  // The number, if the operand is one throughout and does not stretch the other.
+  // The value of a uniform constant operand, if broadcasting it leaves the other's shape as it is.
   std::optional<double> Number(const Node& node, int input) const {
     return BroadcastsInto(editor_.ShapeOf(node.inputs[input]), editor_.ShapeOf(node.inputs[1 - input]))
                ? UniformValue(editor_, node.inputs[input])
@@ -107,7 +107,7 @@ class Rules {
     return Propose("join reshapes").Become("Reshape", {inner->inputs[0], node_.inputs[1]});
   }
 
-  // There and back through a dtype that holds every value.
+  // Drops a pair of casts to and from a dtype that holds every value.
   bool JoinCasts() {
     const Node* inner = editor_.Producer(node_, 0, {"Cast"});
     if (inner == nullptr || inner->attrs.Type("SrcT") != dtype_) return false;

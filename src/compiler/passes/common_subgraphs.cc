@@ -7,7 +7,7 @@
 namespace runnel {
 namespace {
 
-// A large constant is told by its first bytes, and then compared whole with a few others that start alike.
+// A large constant is keyed by its first bytes, and then compared whole with a few others that start alike.
 constexpr size_t kKeyBytes = 256;
 constexpr size_t kMostLookalikes = 8;
 

@@ -35,7 +35,7 @@ class Folder {
     const Traits& traits = editor_.traits(node);
     if (node.op == "EnsureShape") DropProvenCheck(node);
     if (!traits.is_pure || node.inputs.empty() || traits.types.outputs.empty()) return;
-    // It gives a branch or a loop its own copy of a value, which its readers see through.
+    // Such an Identity anchors a value in a branch or a loop. Its readers fold through it anyway.
     if (node.op == "Identity" && !editor_.traits(*node.inputs[0].node).is_pure) return;
     if (Evaluate(node) || UseShapes(node) || UseEqualSizes(node) || FillKnownShape(node)) return;
     DropNeutralOp(editor_, node, options_.is_aggressive);
@@ -56,7 +56,7 @@ class Folder {
                                       growth_ + to_bytes <= kMostTotalGrowth);
   }
 
-  // As far as can be told without computing them.
+  // The size of the node's outputs, as far as it is known without computing them.
   double OutputBytes(Node& node) const {
     if (node.op == "Range") {
       const auto number = [&](int index) { return UniformValue(editor_, node.inputs[index]).value_or(1); };

@@ -19,7 +19,7 @@ Node* ConstantEnter(const Editor& editor, Endpoint value) {
   return fits ? value.node : nullptr;
 }
 
-// The loop may not turn at all, or never take the node's branch, so the node must not be able to fail.
+// The loop may run no iteration, or never take the node's branch, so the node must not be able to fail.
 bool CannotFail(const Editor& editor, const Node& node) {
   const OpTraits& op = editor.traits(node).op;
   if (op.reads_shape) return true;

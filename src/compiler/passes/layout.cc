@@ -1,5 +1,5 @@
-// Moves the channels of images to the other end. Each op that cares is put between two transposes, and the
-// second is pushed on through the ops that do not care, until it meets the first of another.
+// Converts images between the NCHW and NHWC layouts. Each op that depends on the layout is put between two
+// transposes, and the second is pushed through elementwise ops until it cancels the first of the next pair.
 #include <algorithm>
 
 #include "compiler/passes/passes.h"
@@ -68,7 +68,7 @@ class Converter {
     return patch.Constant(IntTensor(DType::kInt32, {4}, order));
   }
 
-  // `width` values for each axis.
+  // Permutes `values`, which has `width` entries for each axis, to the new layout.
   Ints Reordered(const Ints& values, int64_t width) const {
     Ints result;
     for (const int64_t axis : there_)
@@ -156,7 +156,7 @@ class Converter {
     patch.Become("Transpose", {patch.Add(node.op, std::move(inputs), std::move(attrs)), Order(patch, back_)});
   }
 
-  // The last input of a ConcatV2 or a Pad.
+  // The axis of a ConcatV2, or the paddings of a Pad, in the new layout.
   std::optional<Tensor> ReorderedAxes(const Node& node) const {
     const std::optional<Ints> values = editor_.Ints(node.inputs.back());
     const DType dtype = editor_.Type(node.inputs.back());

@@ -65,7 +65,7 @@ class Recomputer {
     return !node.inputs.empty() && node.op != "ReadVariableOp" && !editor_.traits(node).is_volatile;
   }
 
-  // Candidates that touch form a group. It must not hold on to more tensors than it lets go.
+  // Adjacent candidates form a group, which must not keep more tensors alive than it frees.
   void DropUnprofitableGroups() {
     absl::flat_hash_set<const Node*> kept;
     for (const Node* node : order_) {
@@ -145,7 +145,7 @@ class Recomputer {
   std::vector<const Node*> fresh_;  // Copied for the patch in hand.
 };
 
-// Each term is then added, and let go, as soon as it is there.
+// Splits a huge AddN, so that each term is added and freed as soon as it is computed.
 void SplitSum(Editor& editor, Node& sum, RewriteConfig::SplittingSums when) {
   if (sum.op != "AddN" || sum.inputs.size() < 3 || !IsPlain(sum.attrs.Type("T"))) return;
   const std::vector<int64_t>& sizes = editor.ShapeOf({&sum, 0}).dims;

@@ -15,7 +15,7 @@ bool CountWithSize(Editor& editor, Node& node) {
       .Become("Size", shape->inputs, {{"out_type", shape->attrs.Type("out_type")}});
 }
 
-// The tensor whose shape is read may then not be needed at all, or not for so long.
+// Shape(f(x)) becomes Shape(x) for an elementwise f, whose result may then not be needed.
 bool MeasureEarlier(Editor& editor, Node& node) {
   constexpr int kMostHops = 8;
   if (!editor.traits(node).op.reads_shape || node.inputs.size() != 1) return false;

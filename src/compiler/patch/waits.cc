@@ -20,14 +20,14 @@ class Unfolding {
  public:
   Unfolding(const Editor& editor, const Arrived& arrived) : editor_(editor), arrived_(arrived) {}
 
-  // Waiting for a pure node is waiting for its edges. `is_dropped`: the use through `edge` is going.
+  // Adds `edge` to `waits`, or for a pure node its own edges. `is_dropped`: the patch removes this use.
   void Add(Endpoint edge, bool is_dropped, std::vector<Endpoint>& waits) {
     const Node& node = *edge.node;
     const Traits& traits = editor_.traits(node);
     if (traits.is_free || arrived_.Has(edge)) return;
     const int own_uses = is_dropped && edge.port != kControlPort ? 1 : 0;
     const bool is_unread = editor_.DataUses(node) == own_uses && !editor_.IsTarget(node);
-    // A write to a variable may count on a read of it being over.
+    // A read of a ref variable must stay, since a later write may be ordered after it.
     const bool is_timeless = traits.is_pure && (is_unread || !traits.reads_volatile || traits.is_volatile);
     if (is_timeless && CountEdges(node) <= edges_left_) {
       edges_left_ -= CountEdges(node);

@@ -28,7 +28,7 @@ void ApplyRule(ShapeContext& c) {
   if (!c.signature.shape_formula.empty()) ApplyFormula(c.signature.shape_formula, c);
 }
 
-// The symbols are the same in each pass, or loops would never settle.
+// Gives each unknown size a symbol. It must be the same in each pass, or loops would never settle.
 void NameUnknownSizes(const Node& node, NodeFacts& outputs) {
   constexpr int64_t kMostPorts = 1 << 16;
   for (int64_t port = 0; port < std::ssize(outputs); ++port) {

@@ -25,7 +25,7 @@ int InputNamed(const ShapeContext& c, char letter) {
   return index;
 }
 
-// `position` is the output's within its list.
+// The sizes that an attribute gives. From a list of shapes, the one at `position`.
 Sizes AttrSizes(const Attrs& attrs, std::string_view name, int64_t position) {
   const Attr* attr = attrs.Find(name);
   if (const auto* size = std::get_if<int64_t>(attr)) return {std::max(*size, kUnknown)};
@@ -33,7 +33,7 @@ Sizes AttrSizes(const Attrs& attrs, std::string_view name, int64_t position) {
                                                                 : attrs.ShapeValue(name)));
 }
 
-// An unknown rank is too common to be worth an exception.
+// Empty for an unknown rank, which is too common to be worth an exception.
 std::optional<Sizes> EvaluateTerm(absl::string_view term, const ShapeContext& c, int64_t position) {
   if (term == "...") return std::nullopt;
   if (term == "?") return Sizes{kUnknown};

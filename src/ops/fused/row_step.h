@@ -21,7 +21,7 @@ struct RowStep {
     kSplit,  // One of its outputs.
   };
 
-  // Empty if the op is no such op, or has no vector code on this machine.
+  // Empty unless `op` can be a step on this machine. An elementwise op can if it has vector code for floats.
   static std::optional<RowStep> For(std::string_view op);
 
   bool is_binary() const {

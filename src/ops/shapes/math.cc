@@ -48,7 +48,7 @@ void Reduce(ShapeContext& c) {
 }
 
 void Compare(ShapeContext& c) {
-  // Without the error, shapes that do not broadcast give a scalar.
+  // With incompatible_shape_error off, shapes that do not broadcast give a scalar.
   if (Flag(c, "incompatible_shape_error") || SurelyBroadcast(c.Dims(0), c.Dims(1))) ApplyFormula("{a|b}", c);
 }
 

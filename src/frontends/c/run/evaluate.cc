@@ -12,7 +12,7 @@ using namespace runnel::c_api;
 
 namespace {
 
-// Such as the shape of a placeholder.
+// A value that shape inference knows, such as the shape of a placeholder.
 std::optional<Tensor> KnownFromShapes(TF_Graph& graph, TF_Output output) {
   const TensorFacts& facts = graph.FactsOf(graph.Own(output));
   if (!facts.elements || !facts.shape.IsFullyKnown()) return {};
