@@ -1,9 +1,12 @@
 #include "compiler/expand_fused.h"
 
 #include <algorithm>
+#include <map>
 #include <numbers>
 
 #include "base/error.h"
+#include "graph/replace.h"
+#include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
@@ -11,10 +14,13 @@ namespace {
 // The plain ops that stand for one fused node. The last one added takes the node's place.
 class Expansion {
  public:
-  Expansion(Graph& graph, const Node& node) : graph_(graph), node_(node), dtype_(node.attrs.Type("T")) {}
+  Expansion(Graph& graph, const Node& node, NodeReplacement& replacement)
+      : graph_(graph), node_(node), replacement_(replacement), dtype_(node.attrs.Type("T")) {
+    replacement.outputs.resize(1);
+  }
 
   const Attrs& attrs() const { return node_.attrs; }
-  const Node& last() const { return *last_; }
+  void AddOutput(Endpoint value) { replacement_.outputs.push_back(value); }
 
   // The fused node's inputs, each once and in order.
   Endpoint NextInput() {
@@ -52,17 +58,18 @@ class Expansion {
 
  private:
   Endpoint Add(std::string op, std::vector<Endpoint> inputs, Attrs attrs) {
-    last_ = graph_.Add(node_.name, std::move(op), std::move(inputs), std::move(attrs));
-    last_->device = node_.device;
-    last_->controls = node_.controls;
-    return {last_, 0};
+    Node* added = replacement_.done =
+        graph_.Add(node_.name, std::move(op), std::move(inputs), std::move(attrs));
+    added->device = node_.device;
+    added->controls = node_.controls;
+    return replacement_.outputs[0] = {added};
   }
 
   Graph& graph_;
   const Node& node_;
+  NodeReplacement& replacement_;
   DType dtype_;
   size_t inputs_taken_ = 0;
-  Node* last_ = nullptr;
 };
 
 Attrs ImageFormat(const Expansion& e) {
@@ -170,11 +177,9 @@ void ExpandInstanceNorm(Expansion& e) {
 void ExpandComposition(Expansion& e) {
   Endpoint x = e.Op("Identity", {e.NextInput()});
   for (const std::string& op : e.attrs().Strings("op_names")) {
-    Require(IsOneOf(op, {"Abs",   "Acos", "Acosh",      "Asin", "Asinh", "Atan",    "Atanh", "Ceil",
-                         "Cos",   "Cosh", "Elu",        "Exp",  "Expm1", "Floor",   "Inv",   "Log",
-                         "Log1p", "Neg",  "Reciprocal", "Relu", "Relu6", "Rint",    "Round", "Rsqrt",
-                         "Selu",  "Sin",  "Sinh",       "Sqrt", "Tan",   "Sigmoid", "Tanh",  "Square"}),
-            "'", op, "' in op_names is no unary op that can be composed");
+    const Signature* signature = AllOps().FindSignature(op);
+    Require(signature != nullptr && signature->traits.elementwise && signature->inputs.size() == 1, "'", op,
+            "' in op_names is no unary op that can be composed");
     x = e.Op(op, {x});
   }
 }
@@ -183,6 +188,7 @@ void ExpandBatchNormEx(Expansion& e) {
   Endpoint y =
       e.Op("FusedBatchNormV3", {e.NextInput(), e.NextInput(), e.NextInput(), e.NextInput(), e.NextInput()},
            e.Inherit({"U", "epsilon", "exponential_avg_factor", "data_format", "is_training"}));
+  for (int statistic = 1; statistic <= 5; ++statistic) e.AddOutput({y.node, statistic});
   while (e.HasInputsLeft()) y = e.Op("AddV2", {y, e.NextInput()});
   const std::string& activation = e.attrs().String("activation_mode");
   if (activation != "Identity") ApplyStep(e, activation, y);
@@ -224,38 +230,15 @@ constexpr Rule kRules[] = {
 }  // namespace
 
 void ExpandFusedOps(Graph& graph) {
-  // By id: the new node that gives the outputs after the first, which only a batch norm has.
-  std::vector<Node*> statistics(graph.size());
-  const std::vector<Node*> nodes = graph.nodes();
-  for (Node* node : nodes) {
-    const auto matches = [&](const Rule& rule) { return rule.op == node->op; };
-    const Rule* rule = std::find_if(std::begin(kRules), std::end(kRules), matches);
+  std::map<const Node*, NodeReplacement> replacements;
+  for (const Node* node : graph.nodes()) {
+    const Rule* rule = std::ranges::find(kRules, node->op, &Rule::op);
     if (rule == std::end(kRules)) continue;
-    const int first_new = graph.size();
-    const Node last = InContext(
-        [&] {
-          Expansion expansion(graph, *node);
-          rule->expand(expansion);
-          Require(!expansion.HasInputsLeft(), "it has more inputs than its fused ops use");
-          return expansion.last();
-        },
-        ToString(*node));
-    if (rule->expand == ExpandBatchNormEx && first_new != last.id)
-      statistics[node->id] = graph.node(first_new);
-    node->op = last.op;
-    node->inputs = last.inputs;
-    node->attrs = last.attrs;
+    Expansion expansion(graph, *node, replacements[node]);
+    InContext([&] { rule->expand(expansion); }, *node);
+    Require(!expansion.HasInputsLeft(), *node, " has more inputs than its fused ops use");
   }
-  if (graph.size() == std::ssize(nodes)) return;
-
-  for (Node* node : graph.nodes()) {
-    for (Endpoint& input : node->inputs) {
-      if (input.port > 0 && input.node->id < std::ssize(nodes) && statistics[input.node->id] != nullptr) {
-        input.node = statistics[input.node->id];
-      }
-    }
-  }
-  Prune(graph);
+  if (!replacements.empty()) ReplaceNodes(graph, replacements);
 }
 
 }  // namespace runnel

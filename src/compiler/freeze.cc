@@ -5,7 +5,6 @@
 
 #include "base/hash.h"
 #include "graph/check.h"
-#include "graph/inplace.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
 #include "runtime/variable.h"
@@ -16,17 +15,11 @@ namespace {
 // The nodes through which one variable is reached.
 struct Accesses {
   std::vector<Node*> sources;
-  // They carry the handle, and then its readers.
+  // They pass the handle on, as into a loop.
   std::vector<Node*> carriers;
   std::vector<Node*> readers;
   bool is_read_only = true;
 };
-
-bool IsRefVariable(const Node& node) { return node.op == "VariableV2" || node.op == "Variable"; }
-
-bool CarriesHandle(const Node& node) {
-  return node.op == "Identity" || node.op == "Enter" || node.op == "Switch" || node.op == "_SwitchN";
-}
 
 bool ReadsHandle(const Node& node, DType dtype) {
   if (node.op == "VariableShape") return true;
@@ -40,7 +33,7 @@ void FollowHandle(Node& source, const std::vector<std::vector<Use>>& uses, Acces
     unvisited.pop_back();
     for (const Use use : uses[node->id]) {
       if (use.input == Use::kControl) continue;
-      if (CarriesHandle(*use.consumer)) {
+      if (AllOps().TraitsOf(use.consumer->op).forwards) {
         accesses.carriers.push_back(use.consumer);
         unvisited.push_back(use.consumer);
       } else if (ReadsHandle(*use.consumer, dtype)) {
@@ -72,76 +65,29 @@ void ReadValueInstead(Graph& graph, Node& reader, DType dtype) {
   }
 }
 
-// A function that was not inlined can name a variable for itself.
-bool HasCalls(const Graph& graph) {
-  for (const Node* node : graph.nodes()) {
-    if (node->op == "StatefulPartitionedCall") return true;
-  }
-  return false;
-}
-
-// Of the ops that have state or reach some. TensorArrays and stacks end with their step.
-bool LeavesNothingBehind(std::string_view op) {
-  return op.starts_with("TensorArray") || op.starts_with("Stack") ||
-         IsOneOf(op, {"_Arg",
-                      "_Retval",
-                      "Assert",
-                      "CheckNumerics",
-                      "CheckNumericsV2",
-                      "DeepCopy",
-                      "DisableCopyOnRead",
-                      "Empty",
-                      "GuaranteeConst",
-                      "HashTable",
-                      "HashTableV2",
-                      "IsVariableInitialized",
-                      "LookupTableFind",
-                      "LookupTableFindV2",
-                      "LookupTableSize",
-                      "LookupTableSizeV2",
-                      "Multinomial",
-                      "Print",
-                      "PrintV2",
-                      "RandomStandardNormal",
-                      "RandomUniform",
-                      "RandomUniformInt",
-                      "ReadFile",
-                      "ReadVariableOp",
-                      "RefEnter",
-                      "RefIdentity",
-                      "RefSwitch",
-                      "ResourceGather",
-                      "ResourceGatherNd",
-                      "SaveV2",
-                      "MergeV2Checkpoints",
-                      "TruncatedNormal",
-                      "VarHandleOp",
-                      "VarIsInitializedOp",
-                      "Variable",
-                      "VariableShape",
-                      "VariableV2"});
-}
-
 }  // namespace
 
 std::vector<std::shared_ptr<ResourceSlot>> FreezeVariables(Graph& graph, const Device& device) {
   const std::vector<NodeTypes> types = CheckGraph(graph, AllOps());
   std::vector<std::shared_ptr<ResourceSlot>> frozen;
-  if (HasCalls(graph)) return frozen;
+  const std::vector<Node*> nodes = graph.nodes();
+  // A function that was not inlined can name a variable for itself.
+  if (std::ranges::find(nodes, "StatefulPartitionedCall", &Node::op) != nodes.end()) return frozen;
   const std::vector<std::vector<Use>> uses = FindUses(graph);
   // Any value that is read from a ref variable may reach such a node.
   const bool has_inplace_writes =
-      std::ranges::any_of(graph.nodes(), [](const Node* node) { return WritesItsInput(*node); });
+      std::ranges::any_of(nodes, [](const Node* node) { return AllOps().TraitsOf(node->op).writes_input; });
   std::map<std::shared_ptr<ResourceSlot>, Accesses> variables;
-  for (Node* node : graph.nodes()) {
-    if (node->op != "VarHandleOp" && !IsRefVariable(*node)) continue;
+  for (Node* node : nodes) {
+    if (!AllOps().TraitsOf(node->op).variable) continue;
+    const bool is_ref = types[node->id].outputs[0].is_ref;
     const ResourceName name = NameOfResource(node->name, node->attrs, device);
-    const uint64_t type_hash = WireHash(IsRefVariable(*node) ? Variable::kRefType : Variable::kResourceType);
+    const uint64_t type_hash = WireHash(is_ref ? Variable::kRefType : Variable::kResourceType);
     const auto slot = device.shared_resources->FindSlot(name.container, name.name, type_hash);
     if (slot == nullptr) continue;
     Accesses& accesses = variables[slot];
     accesses.sources.push_back(node);
-    if (!IsRefVariable(*node)) {
+    if (!is_ref) {
       FollowHandle(*node, uses, accesses);
       continue;
     }
@@ -171,10 +117,10 @@ std::vector<std::shared_ptr<ResourceSlot>> FreezeVariables(Graph& graph, const D
 bool MayChangeState(const Graph& graph, const SignatureSource& ops) {
   return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
     const Signature* signature = ops.FindSignature(node->op);
-    if (signature == nullptr || RunsFunctions(*node) || WritesItsInput(*node)) return true;
+    if (signature == nullptr || RunsFunctions(*node) || signature->traits.writes_input) return true;
     const auto reaches_state = [](const ArgSpec& arg) { return arg.is_ref || arg.type == DType::kResource; };
     return (signature->is_stateful || std::ranges::any_of(signature->inputs, reaches_state)) &&
-           !LeavesNothingBehind(node->op);
+           !signature->traits.transient;
   });
 }
 

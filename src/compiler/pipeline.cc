@@ -24,19 +24,9 @@ void TellCalleesTheirDevice(Graph& graph, const Device& first) {
       attrs.Set(kCallersDevice, node->device);
       function.attrs = std::make_shared<const Attrs>(std::move(attrs));
     };
-    const auto holds_functions = [](const Attrs::Entry& entry) {
-      const auto* list = std::get_if<AttrList>(&entry.second);
-      return std::holds_alternative<FunctionAttr>(entry.second) ||
-             (list != nullptr && !list->functions.empty());
-    };
-    for (size_t index = 0; index < node->attrs.entries().size(); ++index) {
-      if (!holds_functions(node->attrs.entries()[index])) continue;
-      Attrs::Entry entry = node->attrs.entries()[index];
-      if (auto* list = std::get_if<AttrList>(&entry.second)) {
-        std::for_each(list->functions.begin(), list->functions.end(), tell);
-      } else {
-        tell(std::get<FunctionAttr>(entry.second));
-      }
+    for (Attrs::Entry& entry : std::vector(node->attrs.entries())) {
+      if (auto* function = std::get_if<FunctionAttr>(&entry.second)) tell(*function);
+      if (auto* list = std::get_if<AttrList>(&entry.second)) std::ranges::for_each(list->functions, tell);
       node->attrs.Set(entry.first, std::move(entry.second));
     }
   }

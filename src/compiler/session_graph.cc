@@ -5,13 +5,13 @@
 #include "base/error.h"
 #include "compiler/partition/offload.h"
 #include "compiler/partition/transfers.h"
-#include "compiler/pipeline.h"
 #include "compiler/place/edge_types.h"
 #include "compiler/place/placement_log.h"
 #include "graph/export.h"
 #include "graph/import.h"
 #include "graph/limits.h"
 #include "graph/lower.h"
+#include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
@@ -106,7 +106,7 @@ std::set<std::string> SessionGraph::RequestedDevices() const {
 // The whole graph is placed, so that a variable lies where all its users need it, whichever runs first.
 void SessionGraph::Place(const std::vector<PlacedDevice>& devices) {
   if (is_placed_ || options_.places_pruned_graph) return;
-  Graph graph = ImportPartition(spec_, ops_);
+  Graph graph = ImportPartition(spec_, AllOps());
   PlaceUnlowered(graph, devices);
   is_placed_ = true;
 }
@@ -118,11 +118,11 @@ void SessionGraph::PlaceUnlowered(Graph& graph, const std::vector<PlacedDevice>&
     const auto position = positions_.find(node->name);
     if (position == positions_.end()) continue;
     std::string& placement = *own_nodes.emplace_back(node, &placements_[position->second]).second;
-    const Signature* signature = ops_.FindSignature(node->op);
+    const Signature* signature = AllOps().FindSignature(node->op);
     const bool may_hold_state = (signature == nullptr || signature->is_stateful) && node->inputs.empty();
     if (!placement.empty() && may_hold_state) node->device = placement;
   }
-  PlaceGraph(graph, ops_, {Names(devices), options_.is_soft});
+  PlaceGraph(graph, AllOps(), {Names(devices), options_.distribution.placer.is_soft});
   for (const auto& [node, placement] : own_nodes) {
     if (std::exchange(*placement, node->device) == node->device || !options_.logs_placement) continue;
     LogPlacement(node->name, node->op, node->device);
@@ -135,7 +135,7 @@ DType SessionGraph::FedType(const std::string& tensor) const {
   // The import refuses it, with the near names.
   if (position == positions_.end()) return DType::kInvalid;
   const NodeSpec& node = spec_.nodes[position->second];
-  const Signature* signature = ops_.FindSignature(node.op);
+  const Signature* signature = AllOps().FindSignature(node.op);
   if (signature == nullptr && spec_.library != nullptr && spec_.library->contains(node.op)) {
     signature = &spec_.library->at(node.op).signature;
   }
@@ -163,7 +163,7 @@ Graph SessionGraph::Import(const StepRequest& request, std::vector<DType>& feed_
     interface.fetches.push_back(from);
     interface.feeds.push_back({to, FedType(to)});
   }
-  Graph graph = ImportGraph(spec_, interface, ops_);
+  Graph graph = ImportGraph(spec_, interface, AllOps());
   Connect(graph, request);
   std::set<std::string> names;
   for (size_t index = 0; index < request.fetches.size(); ++index) {
@@ -177,13 +177,16 @@ Graph SessionGraph::Import(const StepRequest& request, std::vector<DType>& feed_
 }
 
 // A stock task can run an op that Runnel lacks. But in a function, only its signature numbers its outputs.
-void SessionGraph::RefuseUnknownOpsOfFunctions(const MissingOps& missing, const Graph& graph) const {
+void SessionGraph::CheckPlaced(Graph& graph) const {
+  bool knows_all = true;
   MissingOps inlined;
   for (const Node* node : graph.nodes()) {
-    if (missing.contains(node->op) && !positions_.contains(node->name))
-      inlined.try_emplace(node->op, node->name);
+    if (AllOps().FindSignature(node->op) != nullptr) continue;
+    knows_all = false;
+    if (!positions_.contains(node->name)) inlined.try_emplace(node->op, node->name);
   }
   RefuseMissingOps(inlined);
+  if (knows_all) CheckGraph(graph, AllOps());
 }
 
 std::vector<PartialShape> SessionGraph::FedShapes(const StepRequest& request) const {
@@ -191,8 +194,8 @@ std::vector<PartialShape> SessionGraph::FedShapes(const StepRequest& request) co
   for (const std::string& feed : request.feeds) {
     const NodeSpec& node = spec_.nodes[positions_.at(ToAbsl(ParseTensorName(feed).node))];
     const auto* declared = std::get_if<PartialShape>(node.attrs.Find("shape"));
-    fed_shapes.push_back(declared != nullptr && node.op.starts_with("Placeholder") ? *declared
-                                                                                   : PartialShape());
+    fed_shapes.push_back(declared != nullptr && AllOps().TraitsOf(node.op).placeholder ? *declared
+                                                                                       : PartialShape());
   }
   return fed_shapes;
 }
@@ -218,41 +221,32 @@ StepPlan SessionGraph::Plan(const StepRequest& request, const std::vector<Placed
     const bool keeps_request = RunsFunctions(*node) && !node->attrs.Has("_class");
     node->device = keeps_request ? spec_.nodes[position->second].device : placements_[position->second];
   }
-  const RewriteConfig rewrites = request.is_watched ? RewriteConfig() : options_.rewrites;
-  PartitionOptions partitioner{.copies_constants = rewrites.Has(Pass::kConstantFolding),
-                               .truncates_floats = options_.truncates_floats,
-                               .orders_collectives = options_.orders_collectives,
-                               .annotates_shapes = options_.annotates_shapes,
-                               .last_name_number = &last_name_number_};
+  CompileOptions options{.last = Stage::kPlace,
+                         .rewrites = request.is_watched ? RewriteConfig() : options_.rewrites,
+                         .argument_shapes = FedShapes(request),
+                         .is_partial_run = request.is_partial,
+                         .distribution = options_.distribution};
+  options.distribution->placer.devices = Names(devices);
+  options.distribution->placer.is_lowered = true;
+  PartitionOptions& partitioner = options.distribution->partitioner;
+  partitioner.copies_constants = options.rewrites.Has(Pass::kConstantFolding);
+  partitioner.last_name_number = &last_name_number_;
   for (const PlacedDevice& device : devices) partitioner.incarnations[device.name] = device.incarnation;
-  CompileOptions options{
-      .last = Stage::kPlace,
-      .rewrites = rewrites,
-      .argument_shapes = FedShapes(request),
-      .is_partial_run = request.is_partial,
-      .distribution =
-          Distribution{{Names(devices), options_.is_soft, true}, partitioner, options_.lowers_control_flow}};
   graph = Compile(std::move(graph), options).graph;
-
-  MissingOps missing;
-  FindMissingOps(graph, ops_, missing);
-  RefuseUnknownOpsOfFunctions(missing, graph);
-  if (missing.empty()) CheckGraph(graph, ops_);
+  CheckPlaced(graph);
   plan.feeds_of_fetches = FeedsOfFetches(graph, request);
 
   options.first = Stage::kFreeze;
   options.last = Stage::kPartition;
   Compiled compiled = Compile(std::move(graph), options);
   for (auto& [task, subgraph] : compiled.partitions)
-    plan.partitions.push_back(
-        Export(task, std::move(subgraph), partitioner.incarnations, options.argument_shapes));
+    plan.partitions.push_back(Export(task, std::move(subgraph), options));
   return plan;
 }
 
 // A worker knows feeds and fetches as transfers whose other end is the client.
-Partition SessionGraph::Export(const std::string& task, Subgraph subgraph,
-                               const std::map<std::string, uint64_t>& incarnations,
-                               const std::vector<PartialShape>& fed_shapes) {
+Partition SessionGraph::Export(const std::string& task, Subgraph subgraph, const CompileOptions& options) {
+  const std::map<std::string, uint64_t>& incarnations = options.distribution->partitioner.incarnations;
   Partition partition{task, {.producer_version = spec_.producer_version}};
   const std::vector<Node*> nodes = subgraph.graph.nodes();
   for (Node* node : nodes) {
@@ -262,9 +256,10 @@ Partition SessionGraph::Export(const std::string& task, Subgraph subgraph,
     const size_t index = original.attrs.Int("index");
     const TransferEdge edge{node->device, incarnations.at(node->device), node->device, node->name};
     (is_feed ? partition.feeds : partition.fetches).push_back({index, RendezvousKey(edge, {})});
-    MakeTransfer(*node, edge, is_feed ? node->attrs.Type("T") : OutputType(original.inputs[0], ops_), true);
+    MakeTransfer(*node, edge, is_feed ? node->attrs.Type("T") : OutputType(original.inputs[0], AllOps()),
+                 true);
     NameTransfer(*node, last_name_number_);
-    if (is_feed && fed_shapes[index].known_rank) node->attrs.Set(kExpectedShape, fed_shapes[index]);
+    if (is_feed) node->attrs.Set(kExpectedShape, options.argument_shapes[index]);
   }
   for (Node* node : nodes) {
     // It names nodes that may lie in no partition.

@@ -11,24 +11,18 @@
 #include <utility>
 #include <vector>
 
-#include "compiler/partition/subgraph.h"
-#include "formats/rewrite_config.h"
+#include "compiler/pipeline.h"
 #include "graph/check.h"
-#include "runtime/registry.h"
 
 namespace runnel {
 
 struct SessionGraphOptions {
-  bool is_soft = false;
   // Only what a step needs is placed, when it is needed.
   bool places_pruned_graph = false;
   bool logs_placement = false;
-  bool lowers_control_flow = true;
   RewriteConfig rewrites;
-  bool truncates_floats = false;
-  // Each node of a partition gets `_output_shapes`.
-  bool annotates_shapes = false;
-  bool orders_collectives = false;
+  // The devices are filled in for each step.
+  Distribution distribution;
 };
 
 struct PlacedDevice {
@@ -83,8 +77,7 @@ struct LocalPlan {
 // A session's graph as it grows, and where its nodes lie. A stateful node never moves. Not thread-safe.
 class SessionGraph {
  public:
-  SessionGraph(const OpRegistry& ops, SessionGraphOptions options)
-      : ops_(ops), options_(std::move(options)) {}
+  explicit SessionGraph(SessionGraphOptions options = {}) : options_(std::move(options)) {}
 
   // Adds nodes and functions. A name that is taken is INVALID_ARGUMENT, and nothing is added.
   void Extend(GraphSpec more);
@@ -103,13 +96,10 @@ class SessionGraph {
   DType FedType(const std::string& tensor) const;
   Graph Import(const StepRequest& request, std::vector<DType>& feed_types) const;
   std::vector<PartialShape> FedShapes(const StepRequest& request) const;
-  Partition Export(const std::string& task, Subgraph subgraph,
-                   const std::map<std::string, uint64_t>& incarnations,
-                   const std::vector<PartialShape>& fed_shapes);
+  Partition Export(const std::string& task, Subgraph subgraph, const CompileOptions& options);
   void PlaceUnlowered(Graph& graph, const std::vector<PlacedDevice>& devices);
-  void RefuseUnknownOpsOfFunctions(const MissingOps& missing, const Graph& graph) const;
+  void CheckPlaced(Graph& graph) const;
 
-  const OpRegistry& ops_;
   const SessionGraphOptions options_;
   GraphSpec spec_;
   size_t size_before_extension_ = 0;

@@ -158,8 +158,6 @@ class InplaceWrites {
 
 }  // namespace
 
-bool WritesItsInput(const Node& node) { return node.op.starts_with("Inplace"); }
-
 void ExposeInplaceWrites(Graph& graph, const SignatureSource& ops) {
   if (std::ranges::any_of(graph.nodes(),
                           [&](const Node* node) { return ops.TraitsOf(node->op).writes_input; }))

@@ -27,7 +27,7 @@ struct Scope {
 };
 
 bool IsRawControlFlow(const Node& node) {
-  return IsOp(node, "Switch") || IsOp(node, "Enter") || node.op == "_SwitchN" || node.op.ends_with("Recv");
+  return IsSwitch(node) || IsOp(node, "Enter") || node.op.ends_with("Recv");
 }
 
 // Whether a loop's body hands its argument `index` back untouched.

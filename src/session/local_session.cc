@@ -8,7 +8,6 @@
 
 #include "base/caller_cancellation.h"
 #include "base/deadline.h"
-#include "ops/all_ops.h"
 #include "session/local_partial_run.h"
 #include "session/local_runner.h"
 
@@ -26,7 +25,7 @@ struct LocalSession::State {
 
   LocalRunner runner;
   std::mutex graph_mutex;
-  SessionGraph graph{AllOps(), {}};
+  SessionGraph graph;
   std::mutex partial_runs_mutex;
   std::map<std::string, std::shared_ptr<LocalPartialRun>> partial_runs;
   int64_t partial_runs_made = 0;

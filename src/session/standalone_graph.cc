@@ -166,7 +166,7 @@ void AddPlaceholders(const ModelFile& file, ModelInterface& interface) {
   const Graph graph = ImportGraph(file.graph, ListTensors(interface), AllOps());
   absl::flat_hash_set<std::string> unfed;
   for (const Node* node : graph.nodes()) {
-    if (IsOneOf(node->op, {"Placeholder", "PlaceholderV2"})) unfed.insert(node->name + ":0");
+    if (AllOps().TraitsOf(node->op).placeholder && node->inputs.empty()) unfed.insert(node->name + ":0");
   }
   for (ModelPort& input : GuessInterface(file.graph).inputs) {
     if (!unfed.contains(input.tensor)) continue;

@@ -25,7 +25,7 @@ Tables TransferModel(const ModelFile& file, const ModelInterface& interface, con
   RunSetup(std::move(setup), device);
 
   // The passes prepare the graph as for offloading, to a device that keeps the channels last.
-  device->destination = OpenTableDestination("nop");
+  device->destination = std::make_shared<TableDestination>("nop");
   rewrites.min_graph_nodes = 0;
   rewrites.layout = RewriteConfig::Layout::kChannelsLast;
   const std::vector<PartialShape> shapes = FedShapes(interface);
@@ -39,17 +39,15 @@ Tables TransferModel(const ModelFile& file, const ModelInterface& interface, con
   ThrowIfError(compiled.report.failure);
   graph = std::move(compiled.graph);
 
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
-  for (const ModelPort& input : interface.inputs) {
-    // A second _Arg keeps an input that nothing reads, for callers that feed it.
-    graph.targets.push_back(
-        graph.Add(input.name, "_Arg", {}, {{"T", input.spec.dtype}, {"index", std::ssize(inputs)}}));
-    inputs.push_back(input.name);
+  // A second _Arg for each input keeps even one that nothing reads, for callers that feed it.
+  for (int64_t index = 0; const ModelPort& input : interface.inputs)
+    graph.targets.push_back(graph.Add("", "_Arg", {}, {{"T", input.spec.dtype}, {"index", index++}}));
+  for (Node* node : graph.nodes()) {
+    if (node->op == "_Arg") node->name = interface.inputs[node->attrs.Int("index")].name;
+    if (node->op == "_Retval") node->name = interface.outputs[node->attrs.Int("index")].name;
   }
-  for (const ModelPort& output : interface.outputs) outputs.push_back(output.name);
   try {
-    return LowerToTables(graph, GraphFacts(graph, shapes), inputs, outputs);
+    return LowerToTables(std::move(graph), shapes).tables;
   } catch (const Error& error) {
     if (error.code() != Code::kUnimplemented) throw;
     throw Unimplemented(error.what(),

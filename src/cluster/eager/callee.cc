@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/onednn_names.h"
+#include "compiler/place/function_placer.h"
 #include "formats/session_config.h"
 #include "graph/import.h"
 #include "ops/all_ops.h"
@@ -106,18 +107,23 @@ CompileOptions Callee::OptionsOfPrograms(bool fuses) const {
 
 std::shared_ptr<const PlannedFunction> Callee::Plan(const std::vector<Argument>& arguments,
                                                     const std::shared_ptr<const ClusterView>& view) const {
-  FunctionPlanOptions options{device_, view->devices, {}, host_->is_soft, host_->rewrites};
+  CompileOptions options{.last = Stage::kPartition, .rewrites = host_->rewrites};
+  options.distribution = {
+      .placer = {.devices = {device_}, .is_soft = host_->is_soft, .is_lowered = true, .is_function = true},
+      .partitioner = {.incarnations = view->devices, .copies_constants = true}};
+  PlacerOptions& placer = options.distribution->placer;
+  for (const auto& device : view->devices) placer.devices.push_back(device.first);
   const auto* serialized =
       function_.attrs != nullptr ? std::get_if<std::string>(function_.attrs->Find("config_proto")) : nullptr;
   if (serialized != nullptr && !serialized->empty()) {
     proto::ConfigProto config;
     Require(config.ParseFromString(*serialized), "the call of '", name(),
             "' has a config_proto that is no ConfigProto");
-    options.is_soft |= config.allow_soft_placement();
+    placer.is_soft |= config.allow_soft_placement();
     options.rewrites = SessionConfigFromProto(config).rewrites;
   }
   for (const Argument& argument : arguments) {
-    std::vector<ArgumentPlace>& places = options.arguments.emplace_back();
+    std::vector<ArgumentPlace>& places = placer.arguments.emplace_back();
     for (const Held& member : argument) {
       const std::string& device = places.emplace_back(PlaceOf(member)).device;
       // ClusterCoordinator knows a task that has left by these words.
@@ -125,7 +131,10 @@ std::shared_ptr<const PlannedFunction> Callee::Plan(const std::vector<Argument>&
               "; check the cluster and its device filters");
     }
   }
-  return std::make_shared<PlannedFunction>(host_, view, name(), PlanFunction(Import(arguments), options),
+  Compiled compiled = Compile(Import(arguments), options);
+  // A function that does nothing still has to be called somewhere.
+  if (compiled.partitions.empty()) compiled.partitions.try_emplace(device_);
+  return std::make_shared<PlannedFunction>(host_, view, name(), std::move(compiled.partitions),
                                            OptionsOfPrograms(options.rewrites.Has(Pass::kRemap)));
 }
 

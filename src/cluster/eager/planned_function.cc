@@ -34,8 +34,7 @@ class PlannedFunction::Run : public std::enable_shared_from_this<Run> {
       }
       std::vector<const Held*> values;
       values.reserve(part.arguments.size());
-      for (const Component::Argument argument : part.arguments)
-        values.push_back(&arguments[argument.index][argument.member]);
+      for (const auto& [index, member] : part.arguments) values.push_back(&arguments[index][member]);
       part.remote->Run(step_id_, operation, values, {mailbox_, &mailbox_->closed()},
                        [self = shared_from_this(), &part](const Status& status, std::vector<Held> results) {
                          self->OnPartEnded(part, status, std::move(results));
@@ -88,28 +87,31 @@ class PlannedFunction::Run : public std::enable_shared_from_this<Run> {
 
 PlannedFunction::PlannedFunction(std::shared_ptr<const EagerHost> host,
                                  std::shared_ptr<const ClusterView> view, std::string_view name,
-                                 std::vector<Component> components, CompileOptions options)
+                                 std::map<std::string, Subgraph> components, CompileOptions options)
     : host_(std::move(host)), view_(std::move(view)) {
-  std::stable_partition(components.begin(), components.end(),
-                        [&](const Component& component) { return !host_->IsLocal(component.device); });
   options.first = Stage::kFreeze;
-  for (Component& component : components) {
-    Part& part = parts_.emplace_back(Part{component.arguments, component.results});
+  for (auto& [device, component] : components) {
+    Part& part = parts_.emplace_back();
+    for (const Endpoint input : component.inputs)
+      part.arguments.push_back({input.node->attrs.Int("index"), input.node->attrs.Int(kMember)});
+    for (const Endpoint output : component.outputs) part.results.push_back(output.node->attrs.Int("index"));
     result_count_ += part.results.size();
-    if (host_->IsLocal(component.device)) {
+    if (host_->IsLocal(device)) {
       part.local = std::make_unique<Program>(std::move(component.graph), host_->device, options);
     } else {
-      part.remote = std::make_shared<RemoteComponent>(host_, *view_, name, component);
+      part.remote = std::make_shared<RemoteComponent>(host_, *view_, name, device, std::move(component.graph),
+                                                      part.results);
     }
   }
+  std::stable_partition(parts_.begin(), parts_.end(),
+                        [](const Part& part) { return part.remote != nullptr; });
 }
 
 std::vector<Tensor> PlannedFunction::LocalArguments(const Part& part,
                                                     const std::vector<Argument>& arguments) {
   std::vector<Tensor> values;
   values.reserve(part.arguments.size());
-  for (const Component::Argument argument : part.arguments)
-    values.push_back(arguments[argument.index][argument.member].tensor);
+  for (const auto& [index, member] : part.arguments) values.push_back(arguments[index][member].tensor);
   return values;
 }
 

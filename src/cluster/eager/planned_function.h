@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -13,7 +14,7 @@ namespace runnel {
 class PlannedFunction : public std::enable_shared_from_this<PlannedFunction> {
  public:
   PlannedFunction(std::shared_ptr<const EagerHost> host, std::shared_ptr<const ClusterView> view,
-                  std::string_view name, std::vector<Component> components, CompileOptions options);
+                  std::string_view name, std::map<std::string, Subgraph> components, CompileOptions options);
 
   // A function that stays on one device of this task runs as part of `step`. Any other has a step of its own,
   // which `step`'s cancellation stops. Results that another task makes stay there, under `operation`.
@@ -24,7 +25,8 @@ class PlannedFunction : public std::enable_shared_from_this<PlannedFunction> {
   class Run;
 
   struct Part {
-    std::vector<Component::Argument> arguments;
+    // The index of each in the whole function, and which member of it.
+    std::vector<std::pair<int64_t, int64_t>> arguments;
     std::vector<int> results;
     // One of these is set.
     std::unique_ptr<Program> local;

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "cluster/transport/rpc_message.h"
+#include "compiler/place/function_placer.h"
 #include "formats/graph_proto.h"
 #include "formats/tensor_proto.h"
 #include "graph/export.h"
@@ -39,18 +40,19 @@ void AddInput(const Held& value, eager::Operation::Input& input) {
 }  // namespace
 
 RemoteComponent::RemoteComponent(std::shared_ptr<const EagerHost> host, const ClusterView& view,
-                                 std::string_view function, Component& component)
+                                 std::string_view function, std::string device, Graph graph,
+                                 std::vector<int> results)
     : host_(std::move(host)),
-      device_(component.device),
+      device_(std::move(device)),
       address_(view.cluster->AddressOf(TaskOfDevice(device_))),
       name_(Cat(function, "_component_", RandomId())),
-      results_(component.results) {
-  const FunctionSpec spec = TakeFunctionSpec(component.graph, name_, WithClientOps(AllOps()));
+      results_(std::move(results)) {
+  const FunctionSpec spec = TakeFunctionSpec(graph, name_, WithClientOps(AllOps()));
   registration_ = OneItem(host_->context_id, [&](eager::QueueItem& item) {
     eager::QueueItem::RegisterFunction& registration = *item.mutable_register_function();
     registration.set_is_component_function(true);
     FunctionToProto(spec, *registration.mutable_function_def());
-    if (const auto callees = PickFunctions(component.graph.library.get(), spec.nodes)) {
+    if (const auto callees = PickFunctions(graph.library.get(), spec.nodes)) {
       for (const auto& callee : *callees)
         FunctionToProto(callee.second, *registration.mutable_library()->add_function());
     }

@@ -5,7 +5,7 @@
 
 #include "cluster/eager/host.h"
 #include "cluster/eager/value.h"
-#include "compiler/function_plan.h"
+#include "graph/graph.h"
 
 namespace runnel {
 
@@ -13,9 +13,8 @@ namespace runnel {
 // removed when this dies. Thread-safe, and it must be owned by a shared_ptr.
 class RemoteComponent : public std::enable_shared_from_this<RemoteComponent> {
  public:
-  // Uses the component's graph up.
   RemoteComponent(std::shared_ptr<const EagerHost> host, const ClusterView& view, std::string_view function,
-                  Component& component);
+                  std::string device, Graph graph, std::vector<int> results);
   ~RemoteComponent();
 
   // The results stay on that task, under `operation` and their positions in the whole function.

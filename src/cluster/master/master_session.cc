@@ -15,7 +15,6 @@
 #include "formats/graph_proto.h"
 #include "formats/session_config.h"
 #include "formats/trace/step_stats.h"
-#include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
@@ -35,14 +34,15 @@ proto::ConfigProto Merged(proto::ConfigProto defaults, const proto::ConfigProto&
 
 SessionGraphOptions GraphOptionsOf(const proto::ConfigProto& message) {
   const SessionConfig config = SessionConfigFromProto(message);
-  return {.is_soft = message.allow_soft_placement(),
-          .places_pruned_graph = message.graph_options().place_pruned_graph(),
-          .logs_placement = config.log_device_placement,
-          .lowers_control_flow = config.lower_control_flow,
-          .rewrites = config.rewrites,
-          .truncates_floats = message.graph_options().enable_bfloat16_sendrecv(),
-          .annotates_shapes = message.graph_options().infer_shapes(),
-          .orders_collectives = message.experimental().collective_deterministic_sequential_execution()};
+  const PartitionOptions partitioner{
+      .truncates_floats = message.graph_options().enable_bfloat16_sendrecv(),
+      .orders_collectives = message.experimental().collective_deterministic_sequential_execution(),
+      .annotates_shapes = message.graph_options().infer_shapes()};
+  return {
+      .places_pruned_graph = message.graph_options().place_pruned_graph(),
+      .logs_placement = config.log_device_placement,
+      .rewrites = config.rewrites,
+      .distribution = {{.is_soft = message.allow_soft_placement()}, partitioner, config.lower_control_flow}};
 }
 
 // The client's own cluster, in which this server is the task at the address that the client called.
@@ -104,7 +104,7 @@ MasterSession::MasterSession(const MasterHost& host, const proto::ConfigProto& c
       cluster_(std::make_shared<const Cluster>(ClusterOf(host, config_, target))),
       group_leader_(
           workers_->collectives().LeaderFor(config_.experimental().collective_group_leader(), *cluster_)),
-      graph_(AllOps(), GraphOptionsOf(config_)),
+      graph_(GraphOptionsOf(config_)),
       roster_(MakeRoster(host, config_, *cluster_, handle_)) {}
 
 std::shared_ptr<Cancellation> MasterSession::Limit(const std::shared_ptr<ServerCall>& call,

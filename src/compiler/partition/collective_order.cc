@@ -5,27 +5,12 @@
 #include <set>
 
 #include "base/hash.h"
+#include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
 
 constexpr uint64_t kFirstGraphKey = 0x8774aa605c729c72;
-
-bool IsFirstGeneration(std::string_view op) {
-  return IsOneOf(op, {"CollectiveReduce", "CollectiveGather", "CollectiveBcastSend", "CollectiveBcastRecv"});
-}
-
-template <class Visit>
-void ForEachCollective(const GraphSpec& graph, const Visit& visit) {
-  const auto visit_all = [&](const std::vector<NodeSpec>& nodes) {
-    for (const NodeSpec& node : nodes) {
-      if (node.op.starts_with("Collective") && node.op != "CollectiveAssignGroupV2") visit(node);
-    }
-  };
-  visit_all(graph.nodes);
-  if (graph.library == nullptr) return;
-  for (const auto& function : *graph.library) visit_all(function.second.nodes);
-}
 
 // Takes the nodes in an order in which they could run, with each instance as late as it can be.
 class Sequencer {
@@ -33,8 +18,7 @@ class Sequencer {
   explicit Sequencer(Graph& graph)
       : uses_(FindUses(graph)), missing_(graph.size()), is_plain_(graph.size(), true) {
     for (const Node* node : TopologicalOrder(graph)) {
-      if (IsOp(*node, "Switch") || IsOp(*node, "Enter") || node->op == "_SwitchN")
-        is_plain_[node->id] = false;
+      if (IsSwitch(*node) || IsOp(*node, "Enter")) is_plain_[node->id] = false;
       if (IsOp(*node, "NextIteration")) continue;
       for (const Use& use : uses_[node->id]) {
         ++missing_[use.consumer->id];
@@ -65,7 +49,10 @@ class Sequencer {
     std::vector<Node*> ready;
   };
 
-  bool IsOrdered(const Node& node) const { return is_plain_[node.id] && IsFirstGeneration(node.op); }
+  // Only the first generation of collectives has its key as an attribute.
+  bool IsOrdered(const Node& node) const {
+    return is_plain_[node.id] && AllOps().TraitsOf(node.op).collective && node.attrs.Has("instance_key");
+  }
 
   void MakeReady(Node* node) {
     if (!IsOrdered(*node)) return others_.push_back(node);
@@ -102,12 +89,19 @@ bool HasCollectives(const GraphSpec& graph) { return CollectiveGraphKey({&graph}
 int64_t CollectiveGraphKey(const std::vector<const GraphSpec*>& partitions) {
   bool has_any = false;
   std::set<int32_t> instance_keys;
-  for (const GraphSpec* partition : partitions) {
-    ForEachCollective(*partition, [&](const NodeSpec& node) {
+  const auto visit = [&](const std::vector<NodeSpec>& nodes) {
+    for (const NodeSpec& node : nodes) {
+      // By name, since a stock task may run a collective that Runnel does not know.
+      if (!node.op.starts_with("Collective") || node.op == "CollectiveAssignGroupV2") continue;
       has_any = true;
       const auto* key = std::get_if<int64_t>(node.attrs.Find("instance_key"));
       if (key != nullptr) instance_keys.insert(static_cast<int32_t>(*key));
-    });
+    }
+  };
+  for (const GraphSpec* partition : partitions) {
+    visit(partition->nodes);
+    if (partition->library == nullptr) continue;
+    for (const auto& function : *partition->library) visit(function.second.nodes);
   }
   uint64_t hash = kFirstGraphKey;
   for (const int64_t key : instance_keys) hash = WireHashCombine(key, hash);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "graph/graph.h"
@@ -16,7 +16,7 @@ class Destination {
   virtual ~Destination() = default;
 
   // As a device's name has it: "HEXAGON".
-  virtual std::string_view device_type() const = 0;
+  virtual std::string device_type() const = 0;
   // Throws an Error that says why, unless it can run the first node of `part` on inputs of these shapes.
   virtual void Check(Graph part, const std::vector<PartialShape>& input_shapes) const = 0;
   // A step may bring inputs of any shapes.

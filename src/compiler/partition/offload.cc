@@ -20,14 +20,6 @@
 namespace runnel {
 namespace {
 
-bool IsConstant(const Node& node) { return node.op == "Const"; }
-
-bool OnlyPassesOn(const Node& node) {
-  return IsTransfer(node) || IsOneOf(node.op, {"_Arg", "_Retval", "NoOp", "Identity", "IdentityN", "Snapshot",
-                                               "StopGradient", "PlaceholderWithDefault", "Reshape", "Squeeze",
-                                               "ExpandDims", "Shape", "Size", "Rank"});
-}
-
 template <class Visit>
 void ForEachProducer(const Node& node, const Visit& visit) {
   for (const Endpoint input : node.inputs) visit(input);
@@ -55,9 +47,8 @@ class Conditions {
 
   static bool MayWait(const Node& node) {
     const Signature* signature = AllOps().FindSignature(node.op);
-    if (IsTransfer(node)) return true;
-    return signature->is_stateful && !node.inputs.empty() && !node.op.starts_with("Random") &&
-           !IsOneOf(node.op, {"ReadVariableOp", "ResourceGather", "TruncatedNormal", "Assert"});
+    return IsTransfer(node) ||
+           (signature->is_stateful && !node.inputs.empty() && !signature->traits.transient);
   }
 
   int Intern(const Key& key) { return numbers_.try_emplace(key, std::ssize(numbers_) + 1).first->second; }
@@ -78,7 +69,7 @@ class Conditions {
   int OfOutput(Endpoint output) {
     const Node& node = *output.node;
     if (IsOp(node, "Enter")) return Intern({"in " + node.attrs.String("frame_name"), {}});
-    if (IsOp(node, "Switch") || node.op == "_SwitchN") {
+    if (IsSwitch(node)) {
       const Endpoint choice = node.inputs[1];
       return Intern({"branch", {choice.node->id, choice.port, output.port, Of(node)}});
     }
@@ -133,16 +124,17 @@ class Offloader {
     if (const auto* expected = std::get_if<PartialShape>(node.attrs.Find(kExpectedShape)))
       shapes_.Refine({&node}, *expected);
     Verdict& verdict = verdicts_[node.id];
-    const bool may_vary = AllOps().FindSignature(node.op)->is_stateful || node.inputs.empty() ||
-                          IsOp(node, "Merge") || (IsOp(node, "Enter") && !node.attrs.Bool("is_constant"));
-    verdict.follows_from_shapes = IsOneOf(node.op, {"Const", "Shape", "Size", "Rank"}) ||
-                                  (!may_vary && std::ranges::all_of(node.inputs, [&](Endpoint input) {
-                                    return verdicts_[input.node->id].follows_from_shapes;
-                                  }));
-    verdict.does_work = !OnlyPassesOn(node) && !verdict.follows_from_shapes;
+    const Signature& signature = *AllOps().FindSignature(node.op);
+    const OpTraits& traits = signature.traits;
+    const bool may_vary = signature.is_stateful || node.inputs.empty() || IsOp(node, "Merge") ||
+                          (IsOp(node, "Enter") && !node.attrs.Bool("is_constant"));
+    const auto follows = [&](Endpoint input) { return verdicts_[input.node->id].follows_from_shapes; };
+    verdict.follows_from_shapes =
+        traits.constant || traits.reads_shape || (!may_vary && std::ranges::all_of(node.inputs, follows));
+    const bool is_port = node.op == "_Arg" || node.op == "_Retval" || IsTransfer(node);
+    verdict.does_work = !is_port && !traits.identity && !traits.reshapes && !verdict.follows_from_shapes;
     const auto is_control = [](Use use) { return use.input == Use::kControl; };
-    if (IsConstant(node) || node.op == "_Arg" || std::ranges::all_of(cutter_.UsesOf(node), is_control))
-      return;
+    if (traits.constant || is_port || std::ranges::all_of(cutter_.UsesOf(node), is_control)) return;
 
     Subgraph alone = cutter_.Cut(std::array{&node});
     std::vector<PartialShape> input_shapes(alone.inputs.size());
@@ -214,10 +206,10 @@ class Offloader {
     const std::string accelerator =
         Cat(TaskOfDevice(device_.name), "/device:", destination_.device_type(), ":0");
     int stayed = 0;
-    for (const Node* node : order_) {
+    for (Node* node : order_) {
       const std::string& why_not = verdicts_[node->id].why_not;
       stayed += why_not.empty() ? 0 : 1;
-      if (!destination_.logs_placement || IsConstant(*node)) continue;
+      if (!destination_.logs_placement || ConstantValue({node}) != nullptr) continue;
       const std::string& host = device_.Named(node->device).name;
       LogPlacement(node->name, node->op,
                    replacements_.contains(node) ? accelerator

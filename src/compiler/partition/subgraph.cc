@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "base/text.h"
+
 namespace runnel {
 
 Cutter::Cutter(const Graph& whole, std::vector<NodeTypes> types)
@@ -46,8 +48,9 @@ Subgraph Cutter::Cut(std::span<Node* const> nodes) const {
                                value.node->controls.end());
       return {source = graph.AddConstant(value.node->name, *constant)};
     }
-    return {source = number(graph.Add(value.node->name, "_Arg", {}, {{"T", TypeOf(value)}}), subgraph.inputs,
-                            value)};
+    return {source = number(graph.Add(Cat(value.node->name, ":", subgraph.inputs.size()), "_Arg", {},
+                                      {{"T", TypeOf(value)}}),
+                            subgraph.inputs, value)};
   };
   for (int id = 0; Node * node : nodes) {
     Node* copy = graph.node(id++);
@@ -64,7 +67,8 @@ Subgraph Cutter::Cut(std::span<Node* const> nodes) const {
     }
     if (leaving.erase(Use::kControl) > 0) graph.targets.push_back(copy);
     for (const int port : leaving) {
-      Node* result = graph.Add(node->name, "_Retval", {{copy, port}}, {{"T", TypeOf({node, port})}});
+      Node* result = graph.Add(Cat("output_", subgraph.outputs.size()), "_Retval", {{copy, port}},
+                               {{"T", TypeOf({node, port})}});
       graph.targets.push_back(number(result, subgraph.outputs, {node, port}));
     }
   }

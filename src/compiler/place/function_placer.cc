@@ -14,10 +14,7 @@ namespace {
 class Unpacker {
  public:
   Unpacker(Graph& graph, const PlacerOptions& options)
-      : graph_(graph), options_(options), copies_(graph.size()) {
-    for (const auto& members : options.arguments)
-      first_members_.push_back(first_members_.back() + std::ssize(members));
-  }
+      : graph_(graph), options_(options), copies_(graph.size()) {}
 
   void Run() {
     for (Node* node : TopologicalOrder(graph_)) node->op == "_Arg" ? VisitArgument(*node) : Visit(*node);
@@ -34,12 +31,11 @@ class Unpacker {
   }
 
   void VisitArgument(Node& node) {
-    const int index = node.attrs.Int("index");
-    const std::vector<ArgumentPlace>& members = options_.arguments.at(index);
-    for (int member = 0; member < std::ssize(members); ++member) {
+    const std::vector<ArgumentPlace>& members = options_.arguments.at(node.attrs.Int("index"));
+    for (int64_t member = 0; member < std::ssize(members); ++member) {
       Node* argument = members.size() == 1 ? &node : Copy(node, "");
       argument->device = members[member].device;
-      argument->attrs.Set("index", first_members_[index] + member);
+      argument->attrs.Set(kMember, member);
       if (members[member].is_fixed) argument->attrs.Set(kIsFixed, true);
     }
   }
@@ -84,8 +80,6 @@ class Unpacker {
   const PlacerOptions& options_;
   // By the original's id.
   std::vector<std::vector<Node*>> copies_;
-  // By argument: how many members come before its own.
-  std::vector<int64_t> first_members_{0};
 };
 
 // A `_class` names a node of the same function, and inlining has put the callers' names before both.

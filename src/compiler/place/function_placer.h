@@ -17,7 +17,7 @@ class WithClientOps : public SignatureSource {
 };
 
 // Checks and places the lowered graph of a function. A packed argument becomes an _Arg for each member, and a
-// reader gets the one on its own device. The _Arg nodes then number all arguments' members one after another.
+// reader gets the one on its own device.
 void PlaceFunction(Graph& graph, const SignatureSource& ops, const PlacerOptions& options);
 
 }  // namespace runnel

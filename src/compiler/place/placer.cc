@@ -36,7 +36,7 @@ bool HoldsFunction(const Node& node) {
 class Placer {
  public:
   Placer(Graph& graph, const SignatureSource& ops, const PlacerOptions& options)
-      : graph_(graph), options_(options), types_(graph, ops), nodes_(graph.nodes()) {
+      : graph_(graph), ops_(ops), options_(options), types_(graph, ops), nodes_(graph.nodes()) {
     for (const std::string& device : options.devices) devices_.push_back(DeviceName::Parse(device));
     for (const Node* node : nodes_) {
       groups_.push_back({.parent = node->id,
@@ -146,8 +146,8 @@ class Placer {
   // As in TensorFlow: a shape is read where its tensor is, and a source lies with its readers.
   void FollowNeighbours() {
     for (Node* node : nodes_) {
-      const bool reads_shape = node->op == "Shape" || node->op == "Size" || node->op == "Rank";
-      if (reads_shape && !node->inputs.empty()) MoveIfFree(*node, node->inputs[0].node->device);
+      if (node->inputs.size() == 1 && ops_.TraitsOf(node->op).reads_shape)
+        MoveIfFree(*node, node->inputs[0].node->device);
     }
     const std::vector<std::vector<Use>> uses = FindUses(graph_);
     for (Node* node : nodes_) {
@@ -164,6 +164,7 @@ class Placer {
   }
 
   const Graph& graph_;
+  const SignatureSource& ops_;
   const PlacerOptions& options_;
   const EdgeTypes types_;
   const std::vector<Node*> nodes_;

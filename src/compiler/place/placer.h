@@ -13,7 +13,8 @@ struct ArgumentPlace {
   // Only that device has the value. Any other can be handed to whichever devices read it.
   bool is_fixed = false;
 };
-// The attribute that marks the _Arg of a fixed argument.
+// Attributes of a placed function's _Arg: which member of its argument it is, and whether that is fixed.
+inline constexpr char kMember[] = "_member";
 inline constexpr char kIsFixed[] = "_is_fixed";
 
 struct PlacerOptions {

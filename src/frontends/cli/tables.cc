@@ -89,7 +89,7 @@ TablesJob::TablesJob(const ModelArguments& arguments, bool logs_placement) {
   const Tables& tables = checked.tables;
   std::string device = arguments.device;
   if (device.empty()) device = tables.destination == Tables::Destination::kHexagon ? "hexagon" : "nop";
-  const auto destination = OpenTableDestination(device);
+  const TableDestination destination(device);
   inputs_ = ReadInputs(arguments, tables.inputs);
   output_names_ = SplitAssignments(arguments.outputs, "--output", false).names;
   for (size_t index = 0; arguments.outputs.empty() && index < tables.outputs.size(); ++index)
@@ -98,7 +98,7 @@ TablesJob::TablesJob(const ModelArguments& arguments, bool logs_placement) {
       [&] {
         for (const std::string& name : output_names_)
           output_positions_.push_back(FindPort(tables.outputs, "output", name));
-        part_ = destination->Load(checked);
+        part_ = destination.Load(checked);
       },
       arguments.model);
   if (device == "nop" && arguments.device.empty())
@@ -107,7 +107,7 @@ TablesJob::TablesJob(const ModelArguments& arguments, bool logs_placement) {
         "compute them");
   for (size_t index = 0; logs_placement && index < tables.nodes.size(); ++index)
     LogPlacement(tables.nodes[index].name, tables.nodes[index].type,
-                 Cat("/job:localhost/replica:0/task:0/device:", destination->device_type(), ":0"));
+                 Cat("/job:localhost/replica:0/task:0/device:", destination.device_type(), ":0"));
 }
 
 std::vector<Tensor> TablesJob::Step(Cancellation& cancellation) const {

@@ -196,7 +196,7 @@ TEST_F(GtiFile, ChangedTablesAreRefusedOrRun) {
       constant.value.mutable_data<int32_t>()[0] = dice.Pick({INT32_MIN, -1, 0, 1, 4, INT32_MAX});
     }
     std::shared_ptr<OffloadedPart> part;
-    const Status status = Capture([&] { part = OpenTableDestination("cpu")->Load(CheckedTables(tables)); });
+    const Status status = Capture([&] { part = TableDestination("cpu").Load(CheckedTables(tables)); });
     ASSERT_NE(status.code(), Code::kInternal) << status;
     if (!status.ok()) continue;
     Cancellation never;

@@ -10,7 +10,7 @@
 namespace runnel::test {
 
 bool HasHexagon() {
-  return Capture([] { OpenTableDestination("hexagon"); }).ok();
+  return Capture([] { TableDestination{"hexagon"}; }).ok();
 }
 
 std::vector<std::string> Devices() {
@@ -21,15 +21,13 @@ std::vector<std::string> Devices() {
 
 Tables Lower(GraphBuilder& builder) {
   Graph graph = builder.graph.Clone();
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
   for (Node* node : graph.nodes()) {
-    if (node->op == "_Retval") outputs.push_back(Cat("out", outputs.size()));
+    if (node->op == "_Retval") node->name = Cat("out", node->attrs.Int("index"));
     if (node->op != "_Arg") continue;
-    inputs.push_back(Cat("in", inputs.size()));
+    node->name = Cat("in", node->attrs.Int("index"));
     graph.targets.push_back(node);
   }
-  return LowerToTables(graph, GraphFacts(graph, builder.FedShapes()), inputs, outputs);
+  return LowerToTables(std::move(graph), builder.FedShapes()).tables;
 }
 
 std::vector<Tensor> RunTables(const Tables& tables, const std::string& device,
@@ -42,9 +40,7 @@ std::vector<Tensor> RunTables(const Tables& tables, const std::string& device,
     WriteFileAtomically(Cat(kept, "/lowered-", WireHash(bytes)), bytes);
   }
   Cancellation never;
-  return OpenTableDestination(device)
-      ->Load(CheckedTables(ReadGti(folder / "tables.gti")))
-      ->Run(inputs, never);
+  return TableDestination(device).Load(CheckedTables(ReadGti(folder / "tables.gti")))->Run(inputs, never);
 }
 
 Tensor Padded(const Tensor& tensor) { return tensor.Reshaped(PaddedToFour(tensor.shape())); }

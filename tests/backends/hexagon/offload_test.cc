@@ -22,7 +22,7 @@ class Split {
     Graph graph = builder.graph.Clone();
     Prune(graph);
     const auto host = std::make_shared<Device>();
-    host->destination = OpenTableDestination(device);
+    host->destination = std::make_shared<TableDestination>(device);
     Offload(graph, shapes, *host);
     for (const Node* node : graph.nodes()) {
       if (node->op == "_RunnelOffloaded") {

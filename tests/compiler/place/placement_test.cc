@@ -3,7 +3,6 @@
 #include "compiler/program.h"
 #include "compiler/session_graph.h"
 #include "graph/device_name.h"
-#include "ops/all_ops.h"
 #include "runtime/mailbox.h"
 #include "support/program_generator.h"
 
@@ -37,7 +36,7 @@ std::string DeviceOf(const std::string& name, SessionGraph& graph) {
 }
 
 std::string Place(std::vector<NodeSpec> nodes, bool is_soft = false) {
-  SessionGraph graph(AllOps(), {.is_soft = is_soft});
+  SessionGraph graph({.distribution = {.placer = {.is_soft = is_soft}}});
   graph.Extend({std::move(nodes)});
   return DeviceOf("n", graph);
 }
@@ -89,7 +88,7 @@ TEST(Placer, NamesWhatItCannotPlace) {
 }
 
 TEST(SessionGraph, KeepsStateInPlaceAndRefusesABadExtensionWhole) {
-  SessionGraph graph(AllOps(), {});
+  SessionGraph graph;
   graph.Extend({{Handle("v")}});
   EXPECT_EQ(DeviceOf("v", graph), kHere);
   EXPECT_TRUE(Fails([&] { graph.Extend({{Op("n", "NoOp"), Handle("v")}}); }, Code::kInvalidArgument, "'v'"));
@@ -154,7 +153,7 @@ TEST(Partitions, OfScatteredProgramsAgreeWithPlainCode) {
         node.device = dice.OneIn(4) ? "" : Devices()[dice.Between(0, 3)].name;
       (*library)[function.signature.name] = function;
     }
-    SessionGraph graph(AllOps(), {.rewrites = seed % 2 == 0 ? RewriteConfig::Default() : RewriteConfig()});
+    SessionGraph graph({.rewrites = seed % 2 == 0 ? RewriteConfig::Default() : RewriteConfig()});
     graph.Extend({{Op("a", "Placeholder"), Op("b", "Placeholder"), Op("y", main.name, {"a", "b"})}, library});
     const StepPlan plan = graph.Plan({{"a", "b"}, {"y"}}, Devices());
     split_plans += plan.partitions.size() > 1 ? 1 : 0;

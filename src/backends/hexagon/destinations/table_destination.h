@@ -10,18 +10,22 @@
 
 namespace runnel {
 
-// Somewhere that tables run.
-class TableDestination : public Destination, public std::enable_shared_from_this<TableDestination> {
+// Where tables run: on the executor in this process, on Hexagon, or nowhere, which gives zeros.
+class TableDestination : public Destination {
  public:
+  // "cpu", "hexagon" or "nop". Throws an Error that says what to install, if something is missing.
+  explicit TableDestination(std::string_view name);
+
+  std::string device_type() const override;
   void Check(Graph part, const std::vector<PartialShape>& input_shapes) const override;
   std::shared_ptr<OffloadedPart> Take(Graph part) const override;
 
   // The shapes of its outputs are padded to four sizes. An input may leave the padding out.
-  virtual std::shared_ptr<OffloadedPart> Load(const CheckedTables& tables) const = 0;
-};
+  std::shared_ptr<OffloadedPart> Load(const CheckedTables& tables) const;
 
-// "nop", "cpu" or "hexagon". Throws an Error that says what to install, if something is missing.
-std::shared_ptr<TableDestination> OpenTableDestination(std::string_view name);
+ private:
+  std::string name_;
+};
 
 // The accelerator that a configuration asks for, or null.
 std::shared_ptr<const Destination> OpenDestination(const SessionConfig& config);

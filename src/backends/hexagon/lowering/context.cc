@@ -18,6 +18,13 @@ Lowering::Edge Lowering::Find(Endpoint value, LoweredValues& values, TableBuilde
   return values[key] = tables.Constant(value.node->name, *constant);
 }
 
+Shape GraphFacts::ShapeOf(Endpoint value) const {
+  const PartialShape& shape = shapes.Of(value).shape;
+  if (!shape.IsFullyKnown())
+    throw Unimplemented("the shape that ", *value.node, " gives does not follow from those of the inputs");
+  return shape.ToShape();
+}
+
 std::vector<Lowering::Edge> Lowering::Inputs() const {
   std::vector<Edge> inputs(node.inputs.size());
   for (int index = 0; index < std::ssize(inputs); ++index) inputs[index] = In(index);
@@ -28,7 +35,7 @@ Shape Lowering::OutShape(int port) const { return facts_.ShapeOf({const_cast<Nod
 
 std::vector<int64_t> Lowering::Ints(int index) const {
   if (const Tensor* constant = Known(index)) return constant->ToInts();
-  const auto& elements = facts_.FactsOf(node.inputs[index]).elements;
+  const auto& elements = facts_.shapes.Of(node.inputs[index]).elements;
   const auto is_known = [](std::optional<int64_t> element) { return element && !IsSymbol(*element); };
   if (!elements || !std::ranges::all_of(*elements, is_known))
     throw Unimplemented("its input ", index, " is not a constant, which the device needs");

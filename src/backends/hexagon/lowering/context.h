@@ -3,11 +3,21 @@
 #include <map>
 #include <string_view>
 
-#include "backends/hexagon/lowering/lower.h"
 #include "backends/hexagon/table_builder.h"
 #include "base/text.h"
+#include "graph/check.h"
+#include "graph/shapes/infer.h"
 
 namespace runnel {
+
+// The dtypes and shapes of the graph's tensors.
+struct GraphFacts {
+  std::vector<NodeTypes> types;
+  ShapeInference shapes;
+
+  // Throws UNIMPLEMENTED if only a step can tell.
+  Shape ShapeOf(Endpoint value) const;
+};
 
 // Where the graph's tensors are in the tables, by node id and port.
 using LoweredValues = std::map<std::pair<int, int>, Tables::Edge>;

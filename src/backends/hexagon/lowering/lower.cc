@@ -2,6 +2,7 @@
 
 #include "backends/hexagon/lowering/context.h"
 #include "base/error.h"
+#include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
@@ -19,21 +20,20 @@ const LoweringTable& AllLowerings() {
 
 bool HasLowering(std::string_view op) { return AllLowerings().Find(op) != nullptr; }
 
-Tables LowerToTables(const Graph& graph, const GraphFacts& facts, const std::vector<std::string>& input_names,
-                     const std::vector<std::string>& output_names) {
+LoweredGraph LowerToTables(Graph graph, const std::vector<PartialShape>& input_shapes) {
+  const GraphFacts facts{CheckGraph(graph, AllOps()), {graph, AllOps(), {input_shapes}}};
   const std::vector<Node*> order = TopologicalOrder(graph);
-  std::vector<Tables::Port> ports(input_names.size());
+  std::vector<Tables::Port> ports(input_shapes.size());
   for (Node* node : order) {
-    if (node->op != "_Arg") continue;
-    const int64_t index = node->attrs.Int("index");
-    ports.at(index) = {input_names.at(index), facts.ShapeOf({node}), facts.TypeOf({node})};
+    if (node->op == "_Arg")
+      ports.at(node->attrs.Int("index")) = {node->name, facts.ShapeOf({node}), node->attrs.Type("T")};
   }
   TableBuilder tables(std::move(ports));
   LoweredValues values;
-  std::vector<Endpoint> outputs(output_names.size());
+  std::map<int64_t, const Node*> results;
   for (const Node* node : order) {
     if (node->op == "_Arg") values[{node->id, 0}] = tables.Input(node->attrs.Int("index"));
-    if (node->op == "_Retval") outputs.at(node->attrs.Int("index")) = node->inputs[0];
+    if (node->op == "_Retval") results[node->attrs.Int("index")] = node;
     if (node->op == "_Arg" || node->op == "_Retval") continue;
     InContext(
         [&] {
@@ -43,11 +43,13 @@ Tables LowerToTables(const Graph& graph, const GraphFacts& facts, const std::vec
         },
         *node);
   }
-  std::vector<TableBuilder::Output> results;
-  results.reserve(outputs.size());
-  for (const Endpoint output : outputs)
-    results.push_back({output_names[results.size()], Lowering::Find(output, values, tables)});
-  return std::move(tables).Finish(results);
+  std::vector<TableBuilder::Output> outputs;
+  std::vector<Shape> shapes;
+  for (const auto& [index, result] : results) {
+    outputs.push_back({result->name, Lowering::Find(result->inputs[0], values, tables)});
+    shapes.push_back(facts.ShapeOf(result->inputs[0]));
+  }
+  return {std::move(tables).Finish(outputs), std::move(shapes)};
 }
 
 }  // namespace runnel

@@ -1,18 +1,23 @@
 #pragma once
 
-#include <string>
+#include <string_view>
 #include <vector>
 
-#include "backends/hexagon/facts.h"
 #include "formats/gti.h"
+#include "graph/graph.h"
 
 namespace runnel {
 
 bool HasLowering(std::string_view op);
 
-// Turns a graph into tables, whose inputs and outputs are its _Arg and _Retval nodes under these names. What
-// the tables cannot hold becomes extra nodes or constants, or else throws an Error that names the node.
-Tables LowerToTables(const Graph& graph, const GraphFacts& facts, const std::vector<std::string>& input_names,
-                     const std::vector<std::string>& output_names);
+struct LoweredGraph {
+  Tables tables;
+  // The tables pad each to four sizes.
+  std::vector<Shape> output_shapes;
+};
+
+// The tables' inputs and outputs are the graph's _Arg and _Retval nodes, under their names. What the tables
+// cannot hold becomes extra nodes or constants, or else throws an Error that names the node.
+LoweredGraph LowerToTables(Graph graph, const std::vector<PartialShape>& input_shapes);
 
 }  // namespace runnel
