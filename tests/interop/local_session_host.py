@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from runnel._arrays import DTYPES, OwnedTensor, to_tensor
 from runnel._library import Error, c, checked
 
-c.TF_NewDeprecatedSession.restype = ctypes.c_void_p
+c.TF_NewDeprecatedSession.restype = c.TF_NewSessionOptions.restype = ctypes.c_void_p
 DTYPE_NUMBERS = {dtype: number for number, dtype in sorted(DTYPES.items(), reverse=True)}
 
 
@@ -24,9 +24,10 @@ def names(texts):
 
 
 class Session:
-    def open(self):
-        options = c.TF_NewSessionOptions()
-        self.handle = ctypes.c_void_p(call(c.TF_NewDeprecatedSession, ctypes.c_void_p(options)))
+    def open(self, config):
+        options = ctypes.c_void_p(c.TF_NewSessionOptions())
+        call(c.TF_SetConfig, options, config, ctypes.c_size_t(len(config)))
+        self.handle = ctypes.c_void_p(call(c.TF_NewDeprecatedSession, options))
         c.TF_DeleteSessionOptions(options)
 
     def close(self):

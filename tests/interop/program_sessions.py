@@ -48,9 +48,9 @@ def open_stock(graph):
 class LocalSession:
     """A session of Runnel's C API, in a process that runs local_session_host.py."""
 
-    def __init__(self, host, graph):
+    def __init__(self, host, graph, config=b""):
         self.host, self.graph, self.nodes_sent = host, graph, 0
-        self.call("open")
+        self.call("open", config)
 
     def call(self, *words):
         pickle.dump(words, self.host.stdin)
@@ -71,20 +71,21 @@ class LocalSession:
         self.call("close")
 
 
-@contextlib.contextmanager
-def runnel_sessions(folder):
-    """By name, functions that open a session on a graph. All programs share the processes behind them."""
+def start_session_host(**options):
     paths = {
         "PYTHONPATH": str(Path(__file__).parents[2] / "python"),
         "RUNNEL_LIBRARY": str(RUNNEL.with_name("librunnel.so")),
     }
     command = [sys.executable, Path(__file__).with_name("local_session_host.py")]
-    with (
-        Cluster(folder, chief=1, localhost=1) as cluster,
-        subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **paths}
-        ) as host,
-    ):
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **paths}, **options
+    )
+
+
+@contextlib.contextmanager
+def runnel_sessions(folder):
+    """By name, functions that open a session on a graph. All programs share the processes behind them."""
+    with Cluster(folder, chief=1, localhost=1) as cluster, start_session_host() as host:
         yield {
             "a local session": lambda graph: LocalSession(host, graph),
             "a Runnel master": lambda graph: StockClient(cluster.through("localhost").session(graph)),
