@@ -74,7 +74,7 @@ std::vector<std::shared_ptr<ResourceSlot>> FreezeVariables(Graph& graph, const D
   // A function that was not inlined can name a variable for itself.
   if (std::ranges::find(nodes, "StatefulPartitionedCall", &Node::op) != nodes.end()) return frozen;
   const std::vector<std::vector<Use>> uses = FindUses(graph);
-  // Any value that is read from a ref variable may reach such a node.
+  // An op that writes in place may change a ref variable through any value that was read from it.
   const bool has_inplace_writes =
       std::ranges::any_of(nodes, [](const Node* node) { return AllOps().TraitsOf(node->op).writes_input; });
   std::map<std::shared_ptr<ResourceSlot>, Accesses> variables;

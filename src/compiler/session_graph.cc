@@ -132,7 +132,7 @@ void SessionGraph::PlaceUnlowered(Graph& graph, const std::vector<PlacedDevice>&
 DType SessionGraph::FedType(const std::string& tensor) const {
   const TensorName name = ParseTensorName(tensor);
   const auto position = positions_.find(ToAbsl(name.node));
-  // The import refuses it, with the near names.
+  // ImportGraph refuses an unknown name, and suggests similar ones.
   if (position == positions_.end()) return DType::kInvalid;
   const NodeSpec& node = spec_.nodes[position->second];
   const Signature* signature = AllOps().FindSignature(node.op);
@@ -176,7 +176,8 @@ Graph SessionGraph::Import(const StepRequest& request, std::vector<DType>& feed_
   return graph;
 }
 
-// A stock task can run an op that Runnel lacks. But in a function, only its signature numbers its outputs.
+// An op that Runnel lacks may still run on a stock task. Inside a function it is refused, since a body names
+// outputs, and only the op's signature could turn those names into ports.
 void SessionGraph::CheckPlaced(Graph& graph) const {
   bool knows_all = true;
   MissingOps inlined;
@@ -217,7 +218,7 @@ StepPlan SessionGraph::Plan(const StepRequest& request, const std::vector<Placed
   for (Node* node : graph.nodes()) {
     const auto position = positions_.find(node->name);
     if (position == positions_.end() || node->op == "_Arg" || node->op == "_Retval") continue;
-    // A body is placed anew, from what its caller asked for.
+    // A call keeps its original request, from which its inlined body is then placed.
     const bool keeps_request = RunsFunctions(*node) && !node->attrs.Has("_class");
     node->device = keeps_request ? spec_.nodes[position->second].device : placements_[position->second];
   }
@@ -262,7 +263,7 @@ Partition SessionGraph::Export(const std::string& task, Subgraph subgraph, const
     if (is_feed) node->attrs.Set(kExpectedShape, options.argument_shapes[index]);
   }
   for (Node* node : nodes) {
-    // It names nodes that may lie in no partition.
+    // A colocation may name a node that is not in this partition.
     node->attrs.Erase("_class");
     partition.graph.nodes.push_back(TakeSpec(*node));
   }

@@ -30,7 +30,7 @@ bool IsRawControlFlow(const Node& node) {
   return IsSwitch(node) || IsOp(node, "Enter") || node.op.ends_with("Recv");
 }
 
-// Whether a loop's body hands its argument `index` back untouched.
+// By loop variable: whether the body returns it unchanged.
 std::vector<bool> FindInvariants(const FunctionSpec& body, size_t count) {
   std::vector<bool> invariant(count);
   if (body.signature.inputs.size() != count || body.signature.outputs.size() != count) return invariant;
@@ -38,7 +38,7 @@ std::vector<bool> FindInvariants(const FunctionSpec& body, size_t count) {
   for (const NodeSpec& node : body.nodes) {
     if (node.op == "Identity" && !node.inputs.empty()) identity_inputs[node.name] = node.inputs[0];
   }
-  // The first variable always goes round, so that the loop has something to turn on.
+  // The first variable is never invariant, since a loop needs at least one Merge and NextIteration.
   for (size_t index = 1; index < count; ++index) {
     const auto returned = body.returns.find(body.signature.outputs[index].name);
     if (returned == body.returns.end()) continue;
@@ -112,7 +112,7 @@ class Lowering {
     return Add(role, "Merge", inputs, {{"T", dtype}, {"N", std::ssize(inputs)}});
   }
 
-  // A call that `pivot` alone gates and places in a frame. A later turn of Run inlines it.
+  // A call that `pivot` alone gates and places in a frame. Run inlines it later.
   Node* AddCall(std::string_view role, const FunctionAttr& function, std::vector<Endpoint> arguments,
                 const std::vector<DType>& from, const std::vector<DType>& to, Node* pivot) {
     Node* call =

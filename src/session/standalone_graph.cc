@@ -17,7 +17,7 @@
 namespace runnel {
 namespace {
 
-// The first in which a placeholder's shape of [] means a scalar.
+// The first GraphDef version in which a placeholder's shape of [] means a scalar.
 constexpr int kOldestVersionWritten = 22;
 
 GraphInterface ListTensors(const ModelInterface& interface) {
@@ -39,7 +39,7 @@ std::shared_ptr<Device> RestoreFor(const Graph& graph, const ModelFile& file, co
   return device;
 }
 
-// Gives the graph's ends the names that the model had for them, and every other node a name of its own.
+// Gives inputs and outputs the names that the model had for them, and every other node a name of its own.
 class Namer {
  public:
   explicit Namer(Graph& graph) : graph_(graph) {}
@@ -52,7 +52,7 @@ class Namer {
     std::erase_if(interface.inputs, [](const ModelPort& input) { return input.is_superseded; });
     for (int64_t index = 0; index < std::ssize(interface.inputs); ++index) {
       ModelPort& input = interface.inputs[index];
-      // One that is no longer read stays, for callers that feed it.
+      // An input that nothing reads any more stays, for callers that feed it.
       Node& node = arguments.contains(index) ? *arguments[index] : *graph_.Add("", "");
       const TensorName name = ParseTensorName(input.tensor);
       node.op = "Placeholder";
@@ -118,7 +118,7 @@ class Namer {
     }
   }
 
-  // A node of that name with those values at those ports.
+  // Finds or adds a node called `name` whose outputs are `ports`, so that fetches keep their tensor names.
   Node* NodeWith(const std::string& name, const std::map<int, Endpoint>& ports) {
     Node* source = ports.begin()->second.node;
     const bool has_ports = std::ranges::all_of(ports, [&](const auto& entry) {

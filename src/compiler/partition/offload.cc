@@ -161,8 +161,8 @@ class Offloader {
       });
       keys[node->id] = {level, conditions.Of(*node)};
     }
-    // A node that only one part needs may as well wait for that part, and die with it. So a network stays
-    // whole though each layer's weights arrive on their own.
+    // A node that only one part reads joins that part, whatever its own condition. So a network stays whole
+    // even if each layer's weights come from a _Recv of their own.
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       const std::vector<Use>& uses = cutter_.UsesOf(**node);
       const auto is_with_first = [&](Use use) {

@@ -48,6 +48,8 @@ std::map<std::string, Subgraph> PartitionGraph(Graph& graph, const SignatureSour
   const Cutter cutter(graph);
   std::map<std::string, Subgraph> partitions;
   for (const auto& [name, nodes] : groups) partitions.emplace(name, cutter.Cut(nodes));
+  // The whole graph may outlive this call, and a constant can be packed in place only by its sole owner.
+  for (Node* node : graph.nodes()) node->attrs.Erase("value");
   return partitions;
 }
 

@@ -21,8 +21,8 @@ Node* AddOn(Graph& graph, const std::string& device, std::string name, std::stri
   return node;
 }
 
-// Enter and NextIteration give a value in only some turns of a loop, and a _Recv would wait in all of them.
-// A loop constant that enters beside its reader also crosses once, not in every turn.
+// Enter and NextIteration give a value in only some iterations, and a _Recv would wait in all of them. A loop
+// constant that enters on its reader's device also crosses once, and not in every iteration.
 bool BelongsWithReader(const Node& node, const PartitionOptions& options) {
   if (node.op == "RefEnter") return !node.attrs.Bool("is_constant");
   if (node.op == "_Arg") return !node.attrs.Has(kIsFixed);
@@ -103,7 +103,7 @@ class EdgeSplitter {
   struct Loop {
     Node* condition = nullptr;
     const Node* enter = nullptr;
-    // By device: a node that runs, live, in each turn.
+    // By device: a node that is live in every iteration.
     std::map<std::string, Node*> pivots;
   };
 
@@ -173,7 +173,8 @@ class EdgeSplitter {
     return received = truncates ? Cast({receive}, sent_type, dtype) : Endpoint{receive};
   }
 
-  // A control edge from it puts a _Recv in the frame. Null outside any loop.
+  // A node on `device` that runs in each iteration of `frame`, so that a control edge from it puts a _Recv in
+  // that frame. It is the Merge of a small loop that follows the real one's condition. Null outside any loop.
   Node* Pivot(int frame, const std::string& device) {
     if (frame == kRootFrame) return nullptr;
     Loop& loop = loops_[frame];

@@ -110,8 +110,8 @@ const Signature* WithClientOps::FindSignature(std::string_view op) const {
   return found != client_ops->end() ? &*found : nullptr;
 }
 
-// A first placement shows where things lie. Nodes that asked for nothing then follow what they are colocated
-// with, and the Identity nodes before a result follow its source.
+// The placer runs twice. After the first run, a node that requests no device takes that of the node that it
+// is colocated with, and the Identity nodes before a result take that of the result's source.
 void PlaceFunction(Graph& graph, const SignatureSource& ops, const PlacerOptions& options) {
   CheckGraph(graph, ops);
   Unpacker(graph, options).Run();

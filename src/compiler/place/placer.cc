@@ -89,7 +89,7 @@ class Placer {
       if (classes == nullptr) continue;
       for (const std::string_view name : classes->strings) {
         if (!name.starts_with(kColocationPrefix)) continue;
-        // If no node has the name, it still binds those that use it.
+        // Nodes that are colocated with the same missing node still share a device.
         const Node* leader =
             by_name.emplace(ToAbsl(name.substr(kColocationPrefix.size())), node).first->second;
         Join(GroupOf(*leader), GroupOf(*node), false);
@@ -143,7 +143,7 @@ class Placer {
     }
   }
 
-  // As in TensorFlow: a shape is read where its tensor is, and a source lies with its readers.
+  // As in TensorFlow: a Shape goes to its input's device, and a node without inputs to that of its readers.
   void FollowNeighbours() {
     for (Node* node : nodes_) {
       if (node->inputs.size() == 1 && ops_.TraitsOf(node->op).reads_shape)

@@ -1,8 +1,10 @@
 #include <future>
+#include <set>
 
 #include "compiler/program.h"
 #include "compiler/session_graph.h"
 #include "graph/device_name.h"
+#include "ops/all_ops.h"
 #include "runtime/mailbox.h"
 #include "support/program_generator.h"
 
@@ -115,8 +117,11 @@ int32_t RunPartitions(const StepPlan& plan, const std::vector<int32_t>& feeds) {
   std::vector<std::unique_ptr<Program>> programs;
   std::vector<std::future<void>> runs;
   for (const Partition& partition : plan.partitions) {
-    for (const ClientEdge& feed : partition.feeds)
+    std::set<std::string> keys;
+    for (const ClientEdge& feed : partition.feeds) {
+      EXPECT_TRUE(keys.insert(feed.key).second) << feed.key << " is fed twice";
       rendezvous->mailbox->Put(feed.key, Tensor::Scalar(feeds[feed.index]));
+    }
     programs.push_back(Program::FromPartition(partition.graph, std::make_shared<Device>()));
     const auto step = std::make_shared<Step>();
     step->rendezvous = rendezvous;
@@ -138,6 +143,25 @@ int32_t RunPartitions(const StepPlan& plan, const std::vector<int32_t>& feeds) {
     }
   }
   return result.scalar<int32_t>();
+}
+
+TEST(Cutter, CopiesOrListsEveryEdge) {
+  Graph whole = Lowered({Op("x", "Placeholder"), Op("before", "NoOp"), Op("gate", "NoOp"), Const("c", 2),
+                         Op("a", "Mul", {"x", "c", "^before"}), Op("b", "Neg", {"x"}),
+                         Op("d", "Sub", {"a", "x", "^b", "^before"}), Op("y", "Neg", {"d", "^a", "^gate"})},
+                        {"y"});
+  const std::vector<Node*> nodes = whole.nodes();
+  const auto named = [&](const char* name) { return *std::ranges::find(nodes, name, &Node::name); };
+  named("c")->controls = {named("gate")};
+  const Subgraph cut =
+      Cutter(whole, CheckGraph(whole, AllOps())).Cut(std::array{named("a"), named("b"), named("d")});
+  EXPECT_EQ(cut.inputs, std::vector{named("b")->inputs[0]});
+  EXPECT_EQ(cut.outputs, std::vector{Endpoint{named("d")}});
+  EXPECT_EQ(cut.controls, (std::vector{named("gate"), named("before")}));
+  EXPECT_EQ(cut.graph.node(2)->controls, std::vector{cut.graph.node(1)});
+  ASSERT_EQ(cut.graph.targets.size(), 2);
+  EXPECT_EQ(cut.graph.targets[0]->name, "a");
+  EXPECT_EQ(cut.graph.targets[1]->op, "_Retval");
 }
 
 TEST(Partitions, OfScatteredProgramsAgreeWithPlainCode) {
