@@ -55,8 +55,11 @@ Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config
   for (const LocalPlan& plan : plans) users.push_back(&plan.graph);
   runner_.SetUp(std::move(setup), users, only_steps.size() == 1);
   plans.resize(1);
-  runner_.Plan(KeyOf(only_steps[0]), [&] { return std::move(plans[0]); });
-  if (only_steps.size() == 1) file_ = {};
+  auto first = runner_.Plan(KeyOf(only_steps[0]), [&] { return std::move(plans[0]); });
+  if (only_steps.size() == 1) {
+    sole_plan_ = std::move(first);
+    file_ = {};
+  }
   ReleaseCachedBlocks();
 }
 
@@ -76,6 +79,7 @@ LocalCall Model::Prepare(const ModelInterface& interface, std::vector<Tensor> in
     CheckInput(interface.inputs[index], inputs[index]);
     if (interface.inputs[index].is_superseded) inputs.erase(inputs.begin() + static_cast<ptrdiff_t>(index));
   }
+  if (sole_plan_ != nullptr) return {sole_plan_, std::move(inputs)};
   return {runner_.Plan(KeyOf(interface), [&] { return Import(interface, {}); }), std::move(inputs)};
 }
 

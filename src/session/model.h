@@ -4,6 +4,7 @@
 // other steps share them. It imports each step by the model's own names, and leaves the rest to a
 // LocalRunner. Thread-safe.
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,7 +32,9 @@ class Model {
   LocalPlan Import(const ModelInterface& interface, MissingOps missing) const;
 
   LocalRunner runner_;
+  // A model of one step keeps its plan, and lets the file go.
   ModelFile file_;
+  std::shared_ptr<const PlannedStep> sole_plan_;
 };
 
 Error ModelClosed();

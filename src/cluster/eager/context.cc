@@ -4,6 +4,7 @@
 
 #include "formats/graph_proto.h"
 #include "formats/tensor_proto.h"
+#include "graph/attr_key.h"
 #include "runtime/shared_functions.h"
 
 namespace runnel {
@@ -28,7 +29,7 @@ FunctionAttr TakeCallee(eager::Operation& operation) {
 
 }  // namespace
 
-EagerContext::EagerContext(std::shared_ptr<EagerHost> host) : host_(std::move(host)), functions_(host_) {
+EagerContext::EagerContext(std::shared_ptr<EagerHost> host) : host_(std::move(host)) {
   const auto step_id = static_cast<int64_t>(host_->context_id);
   // A subscription would not outlive a peer's restart, as this step does.
   copies_ = {host_->steps->Begin(step_id, 0, host_.get()).mailbox,
@@ -40,7 +41,24 @@ void EagerContext::Close(const Status& reason) {
   host_->steps->CleanSession(host_.get());
   handles_.Close();
   functions_.Clear();
+  callees_.Clear();
   ReleaseKeptFunctions(*host_->device, host_->is_isolated);
+}
+
+std::shared_ptr<const Callee> EagerContext::FindCallee(const FunctionAttr& function,
+                                                       const std::string& device, bool is_function) {
+  const std::string key = PlanKey(function.name, device, AttrKey(function));
+  return callees_.Get(key, [&] {
+    std::shared_ptr<Resources> states = functions_.NodeStates(function.name, key);
+    // ClusterCoordinator takes these words for a worker that has restarted, so they are never said of an op.
+    if (is_function && states == nullptr) {
+      throw NotFound("'", function.name,
+                     "' is neither a type of a primitive operation nor a name of a function registered on ",
+                     host_->task);
+    }
+    return std::make_shared<Callee>(host_, function, device, functions_.ReachedBy(function),
+                                    std::move(states));
+  });
 }
 
 Argument EagerContext::Resolve(const eager::RemoteTensorHandle& handle) {
@@ -123,8 +141,7 @@ void EagerContext::StartComponentOf(eager::Operation& operation,
   if (token == Cancellation::kAlreadyCancelled) give_up(cancellation->reason());
   if (closed_.cancelled()) give_up(closed_.reason());
   try {
-    const std::shared_ptr<const Callee> callee =
-        functions_.Find(TakeCallee(operation), DeviceOf(operation), true);
+    const std::shared_ptr<const Callee> callee = FindCallee(TakeCallee(operation), DeviceOf(operation), true);
     std::vector<Tensor> arguments = LocalTensors(TakeArguments(operation), operation.name());
     StartComponent(
         *host_, callee->AsComponent(), step_id, ports, std::move(arguments), 0, callee->node_states(),
@@ -140,7 +157,7 @@ void EagerContext::StartComponentOf(eager::Operation& operation,
 
 void EagerContext::StartOperation(eager::Operation& operation,
                                   const std::shared_ptr<Cancellation>& cancellation, CallDone done) {
-  FunctionAttr function = TakeCallee(operation);
+  const FunctionAttr function = TakeCallee(operation);
   std::vector<Argument> arguments = TakeArguments(operation);
   const auto step = std::make_shared<Step>();
   step->numa_node = host_->device->numa_node;
@@ -160,7 +177,7 @@ void EagerContext::StartOperation(eager::Operation& operation,
     if (IsOneOf(function.name, {"_Send", "_HostSend", "_Recv", "_HostRecv"}))
       return Copy(function.name, *function.attrs, LocalTensors(std::move(arguments), function.name), step,
                   std::move(finish));
-    functions_.Find(std::move(function), DeviceOf(operation), operation.is_function())
+    FindCallee(function, DeviceOf(operation), operation.is_function())
         ->Call(step, operation.id(), std::move(arguments), std::move(finish));
   } catch (...) {
     unsubscribe();
@@ -233,7 +250,10 @@ void EagerContext::Perform(eager::QueueItem& item, eager::QueueResponse& respons
                           TakeLibrary(*item.mutable_register_function()->mutable_library()));
       break;
     case eager::QueueItem::kRemoveFunction:
-      functions_.Remove(item.remove_function().function_name());
+      for (const std::string& name : functions_.Remove(item.remove_function().function_name()))
+        callees_.EraseIf([prefix = PlanKey(name)](const std::string& key, const Callee* /*callee*/) {
+          return key.starts_with(prefix);
+        });
       break;
     case eager::QueueItem::kCleanupFunction:
       if (item.cleanup_function().step_id() != static_cast<int64_t>(host_->context_id))

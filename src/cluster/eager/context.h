@@ -3,9 +3,11 @@
 #include <memory>
 
 #include "base/cancellable.h"
-#include "cluster/eager/function_table.h"
+#include "cluster/eager/callee.h"
 #include "cluster/eager/handle_table.h"
+#include "compiler/plan_cache.h"
 #include "proto/eager.pb.h"
+#include "session/function_table.h"
 
 namespace runnel {
 
@@ -40,6 +42,9 @@ class EagerContext : public std::enable_shared_from_this<EagerContext> {
             const std::shared_ptr<Step>& step, CallDone done) const;
   void Pack(proto::eager::QueueItem::SendPackedHandle& packed);
 
+  // With `is_function`, an unknown name is NOT_FOUND.
+  std::shared_ptr<const Callee> FindCallee(const FunctionAttr& function, const std::string& device,
+                                           bool is_function);
   Argument Resolve(const proto::eager::RemoteTensorHandle& handle);
   std::vector<Argument> TakeArguments(proto::eager::Operation& operation);
   std::string DeviceOf(const proto::eager::Operation& operation) const;
@@ -52,6 +57,8 @@ class EagerContext : public std::enable_shared_from_this<EagerContext> {
   // For the copies that the client orders outside any function. Their step is the context's id.
   StepPorts copies_;
   FunctionTable functions_;
+  // By name, device and attributes.
+  PlanCache<Callee> callees_{4096};
   HandleTable handles_;
   Cancellation closed_;
 };

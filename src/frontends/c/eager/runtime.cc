@@ -3,7 +3,6 @@
 #include "backends/hexagon/destinations/table_destination.h"
 #include "formats/graph_proto.h"
 #include "graph/attr_key.h"
-#include "graph/export.h"
 #include "graph/import.h"
 #include "ops/all_ops.h"
 
@@ -30,55 +29,38 @@ void EagerRuntime::AddFunction(FunctionSpec function) {
   const std::string name = function.signature.name;
   Require(AllOps().FindSignature(name) == nullptr, "'", name,
           "' is the name of an op; give the function another");
-  const std::lock_guard lock(mutex_);
-  if (const auto held = functions_.find(name); held == functions_.end()) {
-    functions_.emplace(name, std::move(function));
-  } else {
-    Require(SerializeFunction(held->second) == SerializeFunction(function),
-            "the context already has a different function named '", name, "'; remove that first");
-  }
-  ++additions_[name];
+  functions_.Register(std::move(function));
 }
 
 void EagerRuntime::RemoveFunction(std::string_view name) {
-  const std::lock_guard lock(mutex_);
-  const auto found = additions_.find(name);
-  Require(found != additions_.end(), "the context has no function '", name, "' to remove");
-  if (--found->second > 0) return;
-  functions_.erase(found->first);
-  node_states_.erase(found->first);
-  additions_.erase(found);
-  // Any of them may call it.
-  programs_.Clear();
+  // Any program may call it.
+  if (!functions_.Remove(std::string(name)).empty()) programs_.Clear();
 }
 
 bool EagerRuntime::HasFunction(std::string_view name) const {
-  const std::lock_guard lock(mutex_);
-  return functions_.contains(name);
+  return functions_.Visit(name, [](const FunctionSpec& /*function*/) {});
 }
 
 std::string EagerRuntime::DefinitionOf(std::string_view name) const {
-  const std::lock_guard lock(mutex_);
-  const auto found = functions_.find(name);
-  if (found == functions_.end()) throw NotFound("the context has no function '", name, "'; add it first");
-  return SerializeFunction(found->second);
+  std::string bytes;
+  if (functions_.Visit(name, [&](const FunctionSpec& function) { bytes = SerializeFunction(function); }))
+    return bytes;
+  throw NotFound("the context has no function '", name, "'; add it first");
 }
 
 std::shared_ptr<const Signature> EagerRuntime::SignatureOf(std::string_view name) const {
   if (const Signature* signature = AllOps().FindSignature(name)) return {std::shared_ptr<void>(), signature};
-  const std::lock_guard lock(mutex_);
   // A copy, since an op may outlive its function.
-  if (const auto found = functions_.find(name); found != functions_.end())
-    return std::make_shared<Signature>(found->second.signature);
+  auto copy = std::make_shared<Signature>();
+  if (functions_.Visit(name, [&](const FunctionSpec& function) { *copy = function.signature; })) return copy;
   throw NotFound("Runnel has no op '", name, "', nor the context such a function; docs/ops.md lists the ops");
 }
 
 std::shared_ptr<const Program> EagerRuntime::Compile(const FunctionAttr& callee) const {
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const Device> device = device_;
-  // Only the functions that it can reach, or each program would hold a copy of them all.
-  const auto library = PickFunctions(&functions_, {{.op = callee.name, .attrs = *callee.attrs}});
   lock.unlock();
+  const auto library = functions_.ReachedBy(callee);
   Graph graph;
   if (const Signature* op = AllOps().FindSignature(callee.name)) {
     graph = ImportSingleOp(*op, *callee.attrs, PortTypes(op->inputs, *callee.attrs));
@@ -107,21 +89,18 @@ std::vector<Tensor> EagerRuntime::Run(const Signature& signature, const Attrs& a
   const std::shared_ptr<const Program> program =
       programs_.Get(AttrKey(callee), [&] { return Compile(callee); });
   const auto step = std::make_shared<Step>();
-  std::unique_lock lock(mutex_);
-  if (functions_.contains(signature.name)) {
-    std::shared_ptr<Resources>& states = node_states_[signature.name];
-    if (states == nullptr) states = std::make_shared<Resources>();
-    step->node_states = states;
+  step->node_states = functions_.NodeStates(signature.name, "");
+  if (signature.is_stateful) {
+    const std::lock_guard lock(mutex_);
+    if (open_steps_ > 0) kept_steps_.push_back(step);
   }
-  if (open_steps_ > 0 && signature.is_stateful) kept_steps_.push_back(step);
-  lock.unlock();
   return program->Run(step, std::move(inputs));
 }
 
 void EagerRuntime::ClearCaches() {
   const std::lock_guard lock(mutex_);
   programs_.Clear();
-  node_states_.clear();
+  functions_.ResetNodeStates();
   device_ = std::make_shared<Device>(
       Device{.shared_resources = device_->shared_resources, .destination = device_->destination});
 }

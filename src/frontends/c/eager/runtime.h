@@ -1,13 +1,12 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <memory>
 #include <mutex>
 
 #include "compiler/plan_cache.h"
 #include "compiler/program.h"
 #include "formats/session_config.h"
+#include "session/function_table.h"
 
 namespace runnel::c_api {
 
@@ -38,13 +37,11 @@ class EagerRuntime {
   std::shared_ptr<const Program> Compile(const FunctionAttr& callee) const;
 
   const SessionConfig config_;
+  FunctionTable functions_;
+  PlanCache<Program> programs_{4096};
+
   mutable std::mutex mutex_;
   std::shared_ptr<const Device> device_;
-  FunctionLibrary functions_;
-  std::map<std::string, int, std::less<>> additions_;
-  PlanCache<Program> programs_{4096};
-  // By function: its seeded ops start again when it is removed, but not when its program is evicted.
-  absl::flat_hash_map<std::string, std::shared_ptr<Resources>> node_states_;
   int open_steps_ = 0;
   std::vector<std::shared_ptr<Step>> kept_steps_;
 };
