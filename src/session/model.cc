@@ -5,6 +5,7 @@
 
 #include "base/allocator.h"
 #include "base/error.h"
+#include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
@@ -14,9 +15,10 @@ void RefuseDataflowOnlyOps(const ModelFile& file, const Graph& graph) {
   for (const Node* node : graph.nodes()) needed.insert(node->name);
   // Lowering adds Switch nodes of its own, so only the model's count.
   for (const NodeSpec& node : file.graph.nodes) {
-    const bool is_ref_variable = node.op == "Variable" || node.op == "VariableV2";
-    if (!needed.contains(node.name) || (!is_ref_variable && node.op != "Switch" && node.op != "RefSwitch"))
-      continue;
+    if (!needed.contains(node.name)) continue;
+    const bool is_ref_variable =
+        AllOps().TraitsOf(node.op).variable && AllOps().FindSignature(node.op)->outputs[0].is_ref;
+    if (!is_ref_variable && !node.op.ends_with("Switch")) continue;
     throw Error(is_ref_variable ? Code::kUnimplemented : Code::kFailedPrecondition,
                 Cat("SINGLE_THREADED_EXECUTOR does not run node '", node.name, "' (op ", node.op,
                     "); use the default executor_type"));

@@ -22,7 +22,7 @@ std::vector<std::string_view> KeysOf(const Map& map) {
   return keys;
 }
 
-bool IsPlaceholder(const NodeSpec& node) { return node.op.starts_with("Placeholder"); }
+bool IsPlaceholder(const NodeSpec& node) { return AllOps().TraitsOf(node.op).placeholder; }
 
 std::vector<PortType> OutputTypes(const NodeSpec& node, const Signature& signature) {
   Attrs attrs = node.attrs;
@@ -147,12 +147,12 @@ std::vector<std::string> ListInputs(const ModelFile& file, const std::string& si
   for (const ModelPort& output : interface.outputs) wanted.fetches.push_back(output.tensor);
   const Graph graph = ImportGraph(file.graph, wanted, AllOps());
   for (const Node* node : graph.nodes()) {
-    if (node->op != "Placeholder" && node->op != "PlaceholderV2") continue;
-    const auto key = interface.input_keys.find(node->name);
-    names.push_back(key != interface.input_keys.end() ? key->second : node->name);
+    if (MustBeFed(*node)) names.push_back(interface.NameOfInput(node->name));
   }
   return names;
 }
+
+bool MustBeFed(const Node& node) { return AllOps().TraitsOf(node.op).placeholder && node.inputs.empty(); }
 
 void CheckInput(const ModelPort& input, const Tensor& value) {
   Require(value.dtype() == input.spec.dtype, "input '", input.name, "' must be of dtype ", input.spec.dtype,

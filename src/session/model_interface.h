@@ -2,10 +2,12 @@
 
 // Resolves what a user calls a model's inputs and outputs, keys of a signature or tensor names, to tensors.
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "formats/model_file.h"
+#include "graph/graph.h"
 
 namespace runnel {
 
@@ -26,6 +28,11 @@ struct ModelInterface {
   std::vector<ModelPort> outputs;
   // The chosen signature's key for each of its input nodes, for messages.
   std::map<std::string, std::string> input_keys;
+
+  const std::string& NameOfInput(const std::string& node) const {
+    const auto key = input_keys.find(node);
+    return key != input_keys.end() ? key->second : node;
+  }
 };
 
 // With no `key` it is serving_default or the only one, or else null. An unknown key is NOT_FOUND.
@@ -42,6 +49,9 @@ ModelInterface ChooseInterface(const ModelFile& file, const std::string& signatu
 // All the signature's inputs if its own outputs are wanted, and else the placeholders that `outputs` need.
 std::vector<std::string> ListInputs(const ModelFile& file, const std::string& signature,
                                     const std::vector<std::string>& outputs);
+
+// Whether it is a placeholder with no default.
+bool MustBeFed(const Node& node);
 
 // Throws INVALID_ARGUMENT unless `value` has the declared dtype and shape.
 void CheckInput(const ModelPort& input, const Tensor& value);

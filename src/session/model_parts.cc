@@ -106,10 +106,8 @@ GraphInterface TensorsOf(const ModelInterface& interface) {
 void RefuseUnfedInputs(const Graph& graph, const ModelInterface& interface) {
   std::string unfed;
   for (const Node* node : graph.nodes()) {
-    if ((node->op != "Placeholder" && node->op != "PlaceholderV2") || !node->controls.empty()) continue;
-    const auto key = interface.input_keys.find(node->name);
-    unfed +=
-        Cat(unfed.empty() ? "'" : ", '", key != interface.input_keys.end() ? key->second : node->name, "'");
+    if (MustBeFed(*node) && node->controls.empty())
+      unfed += Cat(unfed.empty() ? "'" : ", '", interface.NameOfInput(node->name), "'");
   }
   Require(unfed.empty(), "the outputs need ", unfed, " as input; feed a value for each");
 }

@@ -6,16 +6,10 @@
 #include "graph/check.h"
 #include "graph/lower.h"
 #include "ops/all_ops.h"
+#include "session/restored_variables.h"
 
 namespace runnel {
 namespace {
-
-using Name = std::pair<std::string, std::string>;
-
-Name NameOf(const Node& handle, const Device& device) {
-  ResourceName name = NameOfResource(handle.name, handle.attrs, device);
-  return {std::move(name.container), std::move(name.name)};
-}
 
 Endpoint BehindIdentities(Endpoint value) {
   while (value.node->op == "Identity") value = value.node->inputs[0];
@@ -65,23 +59,24 @@ void Narrow(Graph& graph, Node& restore, const std::vector<Use>& uses) {
 
 void SkipUnusedVariables(Graph& restore, std::span<const Graph* const> users, const Device& device) {
   CheckGraph(restore, AllOps());
-  std::set<Name> needed;
+  std::set<std::shared_ptr<ResourceSlot>> needed;
   for (const Graph* user : users) {
     for (const Node* node : user->nodes()) {
       // A function that was not inlined can name a variable for itself.
       if (RunsFunctions(*node)) return;
-      if (node->op == "VarHandleOp") needed.insert(NameOf(*node, device));
+      needed.insert(VariableOf(*node, device));
     }
   }
   std::vector<std::vector<Use>> uses = FindUses(restore);
   for (const Node* node : restore.nodes()) {
     if (RunsFunctions(*node) || IsOp(*node, "Switch")) return;
-    if (node->op == "VarHandleOp" && !OnlyAssigns(*node, uses)) needed.insert(NameOf(*node, device));
+    if (const auto slot = VariableOf(*node, device); slot != nullptr && !OnlyAssigns(*node, uses))
+      needed.insert(slot);
   }
   for (Node* node : restore.nodes()) {
     if (node->op != "AssignVariableOp") continue;
-    const Node& handle = *BehindIdentities(node->inputs[0]).node;
-    if (handle.op != "VarHandleOp" || needed.contains(NameOf(handle, device))) continue;
+    const auto slot = VariableOf(*BehindIdentities(node->inputs[0]).node, device);
+    if (slot == nullptr || needed.contains(slot)) continue;
     node->op = "NoOp";
     node->inputs.clear();
     node->attrs = {};

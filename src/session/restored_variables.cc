@@ -16,13 +16,16 @@ Tensor& ValueOf(const ResourceSlot& slot) { return dynamic_cast<Variable&>(*slot
 
 }  // namespace
 
+std::shared_ptr<ResourceSlot> VariableOf(const Node& node, const Device& device) {
+  if (node.op != "VarHandleOp") return nullptr;
+  const ResourceName name = NameOfResource(node.name, node.attrs, device);
+  return device.shared_resources->Slot(name.container, name.name, WireHash(Variable::kResourceType));
+}
+
 RestoredVariables::Slots RestoredVariables::NamedBy(const Graph& graph, const Device& device) {
   Slots slots;
   for (const Node* node : graph.nodes()) {
-    if (node->op != "VarHandleOp") continue;
-    const ResourceName name = NameOfResource(node->name, node->attrs, device);
-    slots.push_back(
-        device.shared_resources->Slot(name.container, name.name, WireHash(Variable::kResourceType)));
+    if (auto slot = VariableOf(*node, device)) slots.push_back(std::move(slot));
   }
   return slots;
 }

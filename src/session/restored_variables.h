@@ -13,6 +13,9 @@
 
 namespace runnel {
 
+// The place of the resource variable that `node` names, or null if it names none.
+std::shared_ptr<ResourceSlot> VariableOf(const Node& node, const Device& device);
+
 // Not thread-safe.
 class RestoredVariables {
  public:

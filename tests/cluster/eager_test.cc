@@ -111,7 +111,7 @@ TEST_F(Eager, AFailedItemLeavesTheContextUsable) {
       {Op(9, "Neg", Number(1) + "device: '/job:ps/task:3'"), Code::kInvalidArgument, "unknown device"},
       {Op(9, "Neg", Handle(1, 5)), Code::kInvalidArgument, "unknown device"},
       {Op(9, "Neg", "op_inputs {}"), Code::kInvalidArgument, ""},
-      {Op(9, "_Send", Number(1)), Code::kInvalidArgument, "send_device"},
+      {Op(9, "_Send", Number(1)), Code::kInvalidArgument, "is missing"},
       {Function("odd", "Mul"), Code::kInvalidArgument, "a different function"},
       {"queue { remove_function { function_name: 'lost' } }", Code::kInvalidArgument, "non-existent"},
       {"queue { send_packed_handle { op_id: 4 } }", Code::kInvalidArgument, "needs a member"},

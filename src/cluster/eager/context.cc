@@ -174,7 +174,7 @@ void EagerContext::StartOperation(eager::Operation& operation,
   try {
     if (cancellation->cancelled()) throw Error(cancellation->reason());
     if (closed_.cancelled()) throw Error(closed_.reason());
-    if (IsOneOf(function.name, {"_Send", "_HostSend", "_Recv", "_HostRecv"}))
+    if (function.name.starts_with('_') && function.attrs->Has("send_device"))
       return Copy(function.name, *function.attrs, LocalTensors(std::move(arguments), function.name), step,
                   std::move(finish));
     FindCallee(function, DeviceOf(operation), operation.is_function())
