@@ -66,9 +66,9 @@ class RUNNEL_API Model {
   Result<Tensors> Run(const Tensors& inputs, const RunOptions& options,
                       std::string* step_stats = nullptr) const noexcept;
 
-  // Runs on Runnel's threads, and returns at once. Unless the status is an error, `done` is called once, on
-  // one of those threads; it must neither throw nor wait for another run. The memory behind a view must stay
-  // as it is until then, but the model may be closed or destroyed.
+  // Runs on Runnel's threads, and returns at once unless inter_op_parallelism_threads is negative. Unless the
+  // status is an error, `done` is called once; it must neither throw nor wait for another run. The memory
+  // behind a view must stay as it is until then, but the model may be closed or destroyed.
   Status Start(Tensors inputs, std::function<void(Result<Tensors> outputs)> done,
                const RunOptions& options = {}) const noexcept;
 

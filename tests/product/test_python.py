@@ -51,7 +51,7 @@ def echo(tmp_path_factory):
     outputs = [f"--output={name}/copy" for name in names]
     run(BUILD / "runnel", "optimize", folder / "echo.pbtxt", *outputs, "--save", folder / "echo.pb")
     model = runnel.Model(folder / "echo.pb")
-    assert sorted(model.inputs) == sorted(names)
+    assert list(model.inputs) == names
     return lambda name, value: model.run({name: value}, [f"{name}/copy"])[f"{name}/copy"]
 
 
@@ -157,6 +157,12 @@ def test_bad_inputs_are_named(echo, name, value, code, part):
 def test_bad_models_are_named(path, options, part):
     with pytest.raises(runnel.Error, match=part):
         runnel.Model(DIGITS / path, **options)
+
+
+def test_a_meta_graph_is_refused_with_the_remedy(tmp_path):
+    (tmp_path / "model.meta.pbtxt").write_text("graph_def { node { name: 'n' op: 'NoOp' } }")
+    with pytest.raises(runnel.Error, match="MetaGraph.*runnel optimize"):
+        runnel.Model(tmp_path / "model.meta.pbtxt")
 
 
 def test_outputs_outlive_their_model():

@@ -35,9 +35,10 @@ struct Runnel_Model {
   explicit Runnel_Model(std::shared_ptr<Model> loaded)
       : signatures(loaded->file().signatures), model(std::move(loaded), ModelClosed) {}
 
-  // For a bare graph, its placeholders are the inputs of a signature with an empty key.
-  std::map<std::string, ModelSignature> signatures;
-  // They point into `signatures`.
+  const std::map<std::string, ModelSignature> signatures;
+  // A bare graph's, in its own order. They are listed as the inputs of a signature with an empty key.
+  std::vector<ModelPort> placeholders;
+  // They point into those two.
   std::vector<Runnel_Port> ports;
   PlanCache<ModelInterface> interfaces;
   Cancellation closing;
@@ -47,20 +48,20 @@ struct Runnel_Model {
 namespace {
 
 void ListPorts(Runnel_Model& model, const ModelFile& file) {
-  if (file.kind != ModelFile::Kind::kSavedModel && file.signatures.empty()) {
-    for (const ModelPort& input : GuessInterface(file.graph).inputs)
-      model.signatures[""].inputs[std::string(ParseTensorName(input.tensor).node)].spec = input.spec;
+  const auto list = [&](const char* signature, const std::string& name, int is_output,
+                        const TensorSpec& spec) {
+    const int rank = spec.shape.known_rank ? static_cast<int>(spec.shape.dims.size()) : -1;
+    model.ports.push_back(
+        {signature, name.c_str(), is_output, static_cast<int>(spec.dtype), rank, spec.shape.dims.data()});
+  };
+  if (file.kind == ModelFile::Kind::kGraphDef) model.placeholders = GuessInterface(file.graph).inputs;
+  for (ModelPort& input : model.placeholders) {
+    input.name = ParseTensorName(input.tensor).node;
+    list("", input.name, 0, input.spec);
   }
   for (const auto& [key, signature] : model.signatures) {
-    for (const auto* side : {&signature.inputs, &signature.outputs}) {
-      for (const auto& [name, tensor] : *side) {
-        const PartialShape& shape = tensor.spec.shape;
-        model.ports.push_back({key.c_str(), name.c_str(), side == &signature.outputs ? 1 : 0,
-                               static_cast<int>(tensor.spec.dtype),
-                               shape.known_rank ? static_cast<int>(shape.dims.size()) : -1,
-                               shape.dims.data()});
-      }
-    }
+    for (const auto& [name, input] : signature.inputs) list(key.c_str(), name, 0, input.spec);
+    for (const auto& [name, output] : signature.outputs) list(key.c_str(), name, 1, output.spec);
   }
 }
 
@@ -83,6 +84,8 @@ Runnel_Model* Runnel_LoadModel(const char* path, const char* const* tags, int nu
     ConfigureThreads(config);
     const BackgroundScope loading;
     ModelFile file = ReadModelFile(path, Texts(tags, num_tags, "tags", "a tag"));
+    Require(file.kind != ModelFile::Kind::kMetaGraph, "'", path, "' is a MetaGraph, which holds no weights; ",
+            "`runnel optimize --checkpoint PREFIX --save FILE` turns it into a frozen graph");
     const auto loaded = InContext([&] { return std::make_shared<Model>(std::move(file), "", config); }, path);
     auto model = std::make_unique<Runnel_Model>(loaded);
     ListPorts(*model, loaded->file());
