@@ -11,22 +11,6 @@ namespace {
 // Beyond this much growth in all, only folds that shrink the graph go on.
 constexpr double kMostTotalGrowth = 256 << 20;
 
-// The constant that shape inference has worked out, if it has.
-std::optional<Tensor> InferredValue(const Editor& editor, Endpoint output) {
-  const TensorFacts& facts = editor.Facts(output);
-  if (!facts.elements || !facts.shape.IsFullyKnown()) return std::nullopt;
-  const DType dtype = editor.Type(output);
-  std::vector<int64_t> values;
-  for (const std::optional<int64_t> element : *facts.elements) {
-    if (!element || IsSymbol(*element) || (dtype == DType::kInt32 && *element > INT32_MAX))
-      return std::nullopt;
-    values.push_back(*element);
-  }
-  const Shape shape = facts.shape.ToShape();
-  if (!IsInteger(dtype) || shape.elements() != std::ssize(values)) return std::nullopt;
-  return IntTensor(dtype, shape, values);
-}
-
 class Folder {
  public:
   Folder(Editor& editor, const PassOptions& options) : editor_(editor), options_(options) {}
@@ -115,7 +99,7 @@ class Folder {
     if (IsFoldable(node)) return false;
     std::vector<Tensor> values;
     for (int port = 0; port < std::ssize(editor_.traits(node).types.outputs); ++port) {
-      std::optional<Tensor> value = InferredValue(editor_, {&node, port});
+      std::optional<Tensor> value = InferredValue(editor_.Facts({&node, port}), editor_.Type({&node, port}));
       if (!value) return false;
       values.push_back(std::move(*value));
     }

@@ -9,10 +9,6 @@
 namespace runnel {
 namespace {
 
-bool IsMap(const Node& node) {
-  return IsOneOf(node.op, {"BiasAdd", "Add", "AddV2", "Sub", "Mul"}) || node.op.starts_with("FusedBatchNorm");
-}
-
 // The input of a map that is not constant, or -1.
 int VariableInput(const Node& map) {
   if (map.inputs.size() < 2) return -1;
@@ -39,7 +35,7 @@ std::optional<Tensor> Scaled(const Node& product, const Tensor& scale) {
 }  // namespace
 
 bool FoldScaleIntoWeights(Editor& editor, Node& node) {
-  if (!IsMap(node) || VariableInput(node) < 0 || !editor.OnlyFirstOutputIsRead(node)) return false;
+  if (VariableInput(node) < 0 || !editor.OnlyFirstOutputIsRead(node)) return false;
   // An earlier map has become one BiasAdd by now.
   std::vector<const Node*> maps{&node};
   if (const Node* bias = editor.SoleProducer(node, VariableInput(node), {"BiasAdd", "Add", "AddV2"});

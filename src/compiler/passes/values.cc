@@ -30,6 +30,19 @@ Tensor IntTensor(DType dtype, const Shape& shape, const std::vector<int64_t>& va
   return CastTo(dtype, Tensor::Of(shape, values));
 }
 
+std::optional<Tensor> InferredValue(const TensorFacts& facts, DType dtype) {
+  if (!facts.elements || !facts.shape.IsFullyKnown()) return std::nullopt;
+  std::vector<int64_t> values;
+  for (const std::optional<int64_t> element : *facts.elements) {
+    if (!element || IsSymbol(*element) || (dtype == DType::kInt32 && *element > INT32_MAX))
+      return std::nullopt;
+    values.push_back(*element);
+  }
+  const Shape shape = facts.shape.ToShape();
+  if (!IsInteger(dtype) || shape.elements() != std::ssize(values)) return std::nullopt;
+  return IntTensor(dtype, shape, values);
+}
+
 std::vector<int64_t> AxesInOrder(size_t rank) {
   std::vector<int64_t> axes(rank);
   std::iota(axes.begin(), axes.end(), 0);

@@ -20,6 +20,9 @@ std::optional<double> UniformValue(const Editor& editor, Endpoint value);
 // Numbers as a tensor of an integer dtype.
 Tensor IntTensor(DType dtype, const Shape& shape, const std::vector<int64_t>& values);
 
+// The integers that shape inference has worked out in full, such as the shape of a placeholder.
+std::optional<Tensor> InferredValue(const TensorFacts& facts, DType dtype);
+
 // 0, 1, 2...
 std::vector<int64_t> AxesInOrder(size_t rank);
 

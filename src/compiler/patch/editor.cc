@@ -209,8 +209,8 @@ const Tensor* Editor::Value(Endpoint value) const {
   constexpr int kMostHops = 16;
   for (int hops = 0; hops < kMostHops && traits(*value.node).is_known; ++hops) {
     const Node& node = *value.node;
-    const bool passes_on = IsOneOf(node.op, {"Identity", "Switch", "_SwitchN"}) ||
-                           (node.op == "Enter" && node.attrs.Bool("is_constant"));
+    const bool passes_on =
+        traits(node).op.forwards && (!IsOp(node, "Enter") || node.attrs.Bool("is_constant"));
     if (!passes_on) return ConstantValue(value);
     value = node.inputs[0];
   }

@@ -18,11 +18,13 @@ int64_t ReadNumber(absl::string_view text, int64_t if_empty) {
   return number;
 }
 
-int InputNamed(const ShapeContext& c, char letter) {
+// The input that a letter stands for. In a list, it is the one at the output's own `position`.
+int InputNamed(const ShapeContext& c, char letter, int64_t position) {
   int index = 0;
   for (int argument = 0; argument < letter - 'a'; ++argument)
     index += ArgLength(c.signature.inputs.at(argument), c.attrs());
-  return index;
+  return position > 0 && ArgLength(c.signature.inputs.at(letter - 'a'), c.attrs()) > 1 ? index + position
+                                                                                       : index;
 }
 
 // The sizes that an attribute gives. From a list of shapes, the one at `position`.
@@ -41,7 +43,7 @@ std::optional<Sizes> EvaluateTerm(absl::string_view term, const ShapeContext& c,
   if (term[0] == '@') return AttrSizes(c.attrs(), ToStd(term.substr(1)), position);
   const char sign = absl::ascii_isalpha(term[0]) ? ' ' : term[0];
   term.remove_prefix(sign == ' ' ? 0 : 1);
-  const int input = InputNamed(c, term[0]);
+  const int input = InputNamed(c, term[0], position);
   const std::vector<absl::string_view> ends = absl::StrSplit(term.substr(1), absl::ByAnyChar("[:]"));
   const bool is_one_axis = ends.size() == 3;
   const bool is_known =
@@ -147,9 +149,7 @@ void ApplyFormula(std::string_view formula, ShapeContext& c) {
     const absl::string_view text = shapes[std::min(argument, shapes.size() - 1)];
     for (int64_t position = 0; position < length; ++position, ++output) {
       if (text.substr(0, 1) == "=") {
-        // A list of inputs goes to a list of outputs one by one. A lone input goes to them all.
-        const bool is_list = ArgLength(c.signature.inputs.at(text[1] - 'a'), c.attrs()) > 1;
-        c.outputs.at(output) = c.input(InputNamed(c, text[1]) + (is_list ? position : 0));
+        c.outputs.at(output) = c.input(InputNamed(c, text[1], position));
         continue;
       }
       try {

@@ -58,7 +58,7 @@ int64_t Product(const Sizes& sizes);
 
 // Sets every output that `formula` can tell. It has a shape in braces for each output argument, and the last
 // serves the rest. A shape is a row of terms, of which each adds some axes, so {} is a scalar. The letters
-// a, b, c... stand for the input arguments.
+// a, b, c... stand for the input arguments. A list of outputs goes through a list of inputs one by one.
 //
 //   a  a[1]  a[:-2]   an input's axes, or some of them      3  ?      a size, and an unknown one
 //   *a                the sizes that an input holds         #a        its rank, as a size

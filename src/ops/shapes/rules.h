@@ -64,6 +64,5 @@ void Constant(ShapeContext& c);
 void EnsureShape(ShapeContext& c);
 void Handles(ShapeContext& c);
 void ListItems(ShapeContext& c);
-void ReadEach(ShapeContext& c);
 
 }  // namespace runnel::shapes

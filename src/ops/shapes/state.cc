@@ -25,11 +25,6 @@ void Handles(ShapeContext& c) {
   }
 }
 
-void ReadEach(ShapeContext& c) {
-  for (int index = 0; index < std::ssize(c.outputs); ++index)
-    c.outputs[index].shape = c.input(index).contents;
-}
-
 void EnsureShape(ShapeContext& c) {
   c.outputs[0] = c.input(0);
   PartialShape& shape = c.outputs[0].shape;

@@ -236,12 +236,13 @@ void AddVariableOps(OpRegistry& ops) {
   ops.Add<DestroyResource>(
       "stateful DestroyResourceOp(resource: resource) -> () where ignore_lookup_error: bool = true");
 
-  ops.Add("stateful reads_state ReadVariableOp(resource: resource) -> (value: dtype) where dtype: type",
-          ReadVariables, shapes::ReadEach);
+  ops.Add(
+      "stateful reads_state ReadVariableOp(resource: resource) -> (value: dtype) where dtype: type => {~a}",
+      ReadVariables);
   ops.Add(
       "stateful _ReadVariablesOp(resources: N * resource) -> (values: dtypes) where N: int, dtypes: "
-      "list(type)",
-      ReadVariables, shapes::ReadEach);
+      "list(type) => {~a}",
+      ReadVariables);
   ops.Add(
       "stateful reads_state VariableShape(input: resource) -> (output: out_type) "
       "where out_type: type = int32",

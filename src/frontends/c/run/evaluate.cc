@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cluster/client/open_session.h"
+#include "compiler/passes/values.h"
 #include "frontends/c/graph/graph.h"
 #include "frontends/c/values/tensor.h"
 #include "graph/lower.h"
@@ -12,22 +13,6 @@ using namespace runnel::c_api;
 
 namespace {
 
-// A value that shape inference knows, such as the shape of a placeholder.
-std::optional<Tensor> KnownFromShapes(TF_Graph& graph, TF_Output output) {
-  const TensorFacts& facts = graph.FactsOf(graph.Own(output));
-  if (!facts.elements || !facts.shape.IsFullyKnown()) return {};
-  std::vector<int64_t> values;
-  for (const std::optional<int64_t>& element : *facts.elements) {
-    if (!element || IsSymbol(*element)) return {};
-    values.push_back(*element);
-  }
-  const DType dtype = output.oper->outputs.at(output.index).dtype;
-  if (dtype == DType::kInt64) return Tensor::Of(facts.shape.ToShape(), values);
-  if (dtype == DType::kInt32)
-    return Tensor::Of<int32_t>(facts.shape.ToShape(), {values.begin(), values.end()});
-  return {};
-}
-
 bool IsFixed(const TF_Operation* operation) {
   const Node& node = *operation->node;
   const Signature* signature = AllOps().FindSignature(node.op);
@@ -37,7 +22,8 @@ bool IsFixed(const TF_Operation* operation) {
 
 std::optional<Tensor> EvaluateConstant(TF_Graph* graph, TF_Output output) {
   auto lock = Lock(graph);
-  if (std::optional<Tensor> known = KnownFromShapes(*graph, output)) return known;
+  const TensorFacts& facts = graph->FactsOf(graph->Own(output));
+  if (auto known = InferredValue(facts, output.oper->outputs.at(output.index).dtype)) return known;
   GraphSpec needed{.producer_version = graph->producer_version};
   for (const TF_Operation* operation : Ancestors(*graph, {&output, 1})) {
     if (!IsFixed(operation)) return {};
