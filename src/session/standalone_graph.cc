@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/log.h"
 #include "compiler/pipeline.h"
 #include "compiler/place/edge_types.h"
 #include "graph/export.h"
@@ -37,6 +38,22 @@ std::shared_ptr<Device> RestoreFor(const Graph& graph, const ModelFile& file, co
   const auto device = std::make_shared<Device>();
   RunSetup(std::move(setup), device);
   return device;
+}
+
+// Throws, and leaves the graph as it was, if a body has an op that Runnel lacks: a body names its nodes'
+// outputs, and only an op's signature can turn those names into ports.
+void InlineCalls(Graph& graph) {
+  if (std::ranges::none_of(graph.nodes(), [](const Node* node) { return RunsFunctions(*node); })) return;
+  absl::flat_hash_set<std::string> own;
+  for (const Node* node : graph.nodes()) own.insert(node->name);
+  Graph lowered = Compile(graph.Clone(), {.last = Stage::kLower}).graph;
+  MissingOps inlined;
+  for (const Node* node : lowered.nodes()) {
+    if (AllOps().FindSignature(node->op) == nullptr && !own.contains(node->name))
+      inlined.try_emplace(node->op, node->name);
+  }
+  RefuseMissingOps(inlined);
+  graph = std::move(lowered);
 }
 
 // Gives inputs and outputs the names that the model had for them, and every other node a name of its own.
@@ -166,7 +183,7 @@ void AddPlaceholders(const ModelFile& file, ModelInterface& interface) {
   const Graph graph = ImportGraph(file.graph, ListTensors(interface), AllOps());
   absl::flat_hash_set<std::string> unfed;
   for (const Node* node : graph.nodes()) {
-    if (AllOps().TraitsOf(node->op).placeholder && node->inputs.empty()) unfed.insert(node->name + ":0");
+    if (MustBeFed(*node)) unfed.insert(node->name + ":0");
   }
   for (ModelPort& input : GuessInterface(file.graph).inputs) {
     if (!unfed.contains(input.tensor)) continue;
@@ -185,10 +202,13 @@ StandaloneGraph MakeStandalone(const ModelFile& file, ModelInterface interface,
   }
   Graph graph = ImportGraph(file.graph, ListTensors(interface), AllOps());
   const bool freezes = options.freezes && !(options.checkpoint.empty() && file.checkpoint.empty());
-  const bool inlines =
-      options.rewrites.Has(Pass::kFunction) &&
-      std::ranges::any_of(graph.nodes(), [](const Node* node) { return RunsFunctions(*node); });
-  if (freezes || inlines) graph = Compile(std::move(graph), {.last = Stage::kLower}).graph;
+  if (freezes) {
+    graph = Compile(std::move(graph), {.last = Stage::kLower}).graph;
+  } else if (options.rewrites.Has(Pass::kFunction)) {
+    const Status status = Capture([&] { InlineCalls(graph); });
+    if (!status.ok() && options.rewrites.stops_at_failure) throw Error(status);
+    if (!status.ok()) LogWarning(Cat("calls are not inlined: ", status.message()));
+  }
   const std::shared_ptr<Device> device = freezes ? RestoreFor(graph, file, options.checkpoint) : nullptr;
   Compiled compiled = Compile(std::move(graph),
                               {.first = Stage::kFreeze,

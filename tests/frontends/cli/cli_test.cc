@@ -158,6 +158,23 @@ TEST_F(Cli, FreezesAndOptimisesAModel) {
   EXPECT_THAT(Run("optimize model --save images.npy/frozen.pb", 1), HasSubstr("images.npy/frozen.pb"));
 }
 
+TEST_F(Cli, OptimizeInlinesOnlyBodiesWhoseOpsItKnows) {
+  for (const std::string op : {"Switch", "Mystery"}) {
+    WriteFileAtomically(folder / "call.pbtxt", Cat(R"(
+      node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_BOOL } } }
+      node { name: 'y' op: 'second' input: 'x' }
+      library { function {
+        signature { name: 'second' input_arg { name: 'a' type: DT_BOOL } output_arg { name: 'b' type: DT_BOOL } }
+        node_def { name: 'pair' input: 'a' input: 'a' attr { key: 'T' value { type: DT_BOOL } } op: ')",
+                                                   op, R"(' }
+        ret { key: 'b' value: 'pair:output_true:0' } } })"));
+    const std::string said = Run("optimize call.pbtxt --output y --save saved.pbtxt");
+    EXPECT_EQ(said.find("calls are not inlined") != std::string::npos, op == "Mystery") << said;
+    EXPECT_THAT(ReadFile(folder / "saved.pbtxt"),
+                HasSubstr(op == "Switch" ? "pair:1" : "pair:output_true:0"));
+  }
+}
+
 TEST_F(Cli, TrainsOnALaunchedClusterAndRunsTheResult) {
   const std::string said =
       Run(Cat(kLaunch, "train training.meta --init init --step train --steps 200 --output loss=loss.npy ",
