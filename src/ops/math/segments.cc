@@ -57,7 +57,7 @@ class SegmentKernel : public Kernel {
                   const Shape& shape, const Tensor& initial) const {
     Tensor result(identity().dtype(), shape);
     FillWith(initial, result);
-    ScatterRows(reducer_.combine, WidenFloat16(data), sources, targets, RowLength(result), result);
+    ReduceRows(reducer_.combine, WidenFloat16(data), sources, targets, RowLength(result), result);
     return result;
   }
   const Tensor& identity() const { return reducer_.identity; }

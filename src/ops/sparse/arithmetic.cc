@@ -122,7 +122,9 @@ class SparseReduceSum : public Kernel {
     for (int axis = 0; axis < kept.rank(); ++axis) {
       if (keep_dims_ || !is_reduced[axis]) shape.Append(kept[axis]);
     }
-    const Tensor values = WidenFloat16(x.values);
+    // One running sum of floats would lose digits.
+    const DType dtype = WidenedDType(x.values.dtype());
+    const Tensor values = CastTo(dtype == DType::kFloat ? DType::kDouble : dtype == DType::kComplex64 ? DType::kComplex128 : dtype, x.values);
     Tensor sums = Tensor::Zeros(values.dtype(), shape);
     ScatterRows(FindAdd(values.dtype()), values, {}, x.OffsetsIn(kept), 1, sums);
     c.SetOutput(0, CastTo(c.output_dtype(0), sums));

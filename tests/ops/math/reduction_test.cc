@@ -111,5 +111,19 @@ TEST(Reduction, BadArguments) {
   });
 }
 
+TEST(Segments, LongOnesKeepTheirDigits) {
+  constexpr int32_t kLong = 100'000;
+  std::vector<int32_t> segments(kLong + 400, 1);
+  std::fill_n(segments.begin(), 100, 0);
+  std::fill_n(segments.rbegin(), 300, 2);
+  const Tensor ids = Tensor::Vector(segments);
+  const Tensor tenths = Tensor::Vector(std::vector<float>(segments.size(), 0.1F));
+  const Tensor sums = F32({3}, {10, kLong / 10.0F, 30});
+  const Tensor places = Tensor::Zeros(DType::kInt64, {kLong, 1});
+  CheckOps({{"SegmentSum", {tenths, ids}, {}, {sums}},
+            {"SparseSegmentSum", {F32({3}, {0.1F, 0.1F, 0.1F}), ids, ids}, {}, {sums}},
+            {"SparseReduceSum", {places, tenths.View(0, {kLong}), I64({1}, {1}), I32({}, {0})}, {}, {F32({}, {kLong / 10.0F})}}});
+}
+
 }  // namespace
 }  // namespace runnel::test
