@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "base/error.h"
+#include "formats/tensor_proto.h"
 
 namespace runnel {
 namespace {
@@ -25,10 +26,9 @@ int ReadShardCount(const SortedTable& index) {
 }
 
 proto::BundleEntryProto ParseEntry(const SortedTable& index, std::string_view value, int shards) {
-  const google::protobuf::LogSilencer no_second_message;
   proto::BundleEntryProto entry;
-  if (!entry.ParseFromArray(value.data(), static_cast<int>(value.size())) || entry.shard_id() < 0 ||
-      entry.shard_id() >= shards || entry.offset() < 0 || entry.size() < 0) {
+  if (!ParseBytes(value, entry) || entry.shard_id() < 0 || entry.shard_id() >= shards || entry.offset() < 0 ||
+      entry.size() < 0) {
     index.ThrowDamaged("bad entry");
   }
   return entry;

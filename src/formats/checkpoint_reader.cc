@@ -60,6 +60,7 @@ Tensor Assemble(const SavedTensor& saved, const TensorSlice& wanted, const std::
   Tensor result(saved.dtype, shape);
   for (const Share& share : shares)
     CopyBox(share.box, share.piece->slice, share.piece->load(), wanted, result);
+  result.CountText();
   return result;
 }
 

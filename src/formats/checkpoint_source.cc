@@ -93,9 +93,8 @@ class V2Source : public CheckpointSource {
 class V1Source : public CheckpointSource {
  public:
   void AddFile(const std::string& path) {
-    const google::protobuf::LogSilencer no_second_message;
     File& file = files_.emplace_back(path);
-    if (!file.header.ParseFromString(file.table.Get("")) || !file.header.has_meta()) {
+    if (!ParseBytes(file.table.Get(""), file.header) || !file.header.has_meta()) {
       file.table.ThrowDamaged("bad header");
     }
     for (const proto::SavedSliceMeta& meta : file.header.meta().tensor()) {
@@ -143,9 +142,8 @@ class V1Source : public CheckpointSource {
   };
 
   static Tensor Load(const Place& place, const TensorSlice& slice) {
-    const google::protobuf::LogSilencer no_second_message;
     proto::SavedTensorSlices row;
-    if (!row.ParseFromString(place.table->Get(SliceKey(place.meta->name(), slice))) || !row.has_data()) {
+    if (!ParseBytes(place.table->Get(SliceKey(place.meta->name(), slice)), row) || !row.has_data()) {
       place.table->ThrowDamaged("bad slice");
     }
     // Only the values are stored with the slice.

@@ -266,8 +266,7 @@ std::string SerializeGraph(const GraphSpec& graph) {
 
 GraphSpec ParseGraph(std::string_view bytes) {
   proto::GraphDef message;
-  Require(bytes.size() <= INT32_MAX && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
-          "the bytes are not a serialised GraphDef");
+  Require(ParseBytes(bytes, message), "the bytes are not a serialised GraphDef");
   return TakeGraphFromProto(message);
 }
 

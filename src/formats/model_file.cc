@@ -87,9 +87,8 @@ std::map<std::string, std::string> Assets(const proto::MetaGraphDef& meta, const
   for (const auto& asset : meta.asset_file_def()) add(asset);
   if (!assets.empty()) return assets;
   for (const auto& packed : Collection(meta, "saved_model_assets").any_list().value()) {
-    const google::protobuf::LogSilencer no_second_message;
     proto::AssetFileDef asset;
-    Require(asset.ParseFromString(packed.value()), "its list of assets is damaged; export the model again");
+    Require(ParseBytes(packed.value(), asset), "its list of assets is damaged; export the model again");
     add(asset);
   }
   return assets;

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "kernels/copy.h"
 
 namespace runnel {
 namespace {
@@ -159,16 +160,10 @@ Tensor ReadElements(const Header& header, const FileReader& file) {
 }
 
 Tensor FromFortranOrder(const Tensor& stored) {
-  Tensor result(stored.dtype(), stored.shape());
-  for (int64_t from = 0; from < stored.elements(); ++from) {
-    int64_t rest = from;
-    int64_t to = 0;
-    for (const int64_t size : stored.shape()) {
-      to = to * size + rest % size;
-      rest /= size;
-    }
-    CopyElements(stored, from, result, to, 1);
-  }
+  Layout layout;
+  for (int axis = 0; axis < stored.rank(); ++axis) layout.strides.push_back(stored.shape().Product(0, axis));
+  Tensor result = ReadStrided(stored.shape(), stored, layout);
+  result.CountText();
   return result;
 }
 

@@ -60,7 +60,7 @@ SessionConfig SessionConfigFromProto(const proto::ConfigProto& message) {
 }
 
 SessionConfig ReadSessionConfig(const std::string& path, proto::ConfigProto& message) {
-  ReadMessageFile(path, message, RespellOldRewriteOptions);
+  if (!path.empty()) ReadMessageFile(path, message, RespellOldRewriteOptions);
   return InContext([&] { return SessionConfigFromProto(message); }, path);
 }
 

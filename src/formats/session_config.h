@@ -29,7 +29,7 @@ struct SessionConfig {
 // Refuses values that mean nothing, and logs once each field that has no effect in Runnel.
 SessionConfig SessionConfigFromProto(const proto::ConfigProto& message);
 
-// Reads a ConfigProto in text or binary form. Errors name the file.
+// Reads a ConfigProto in text or binary form. Errors name the file. An empty path gives the defaults.
 SessionConfig ReadSessionConfig(const std::string& path);
 SessionConfig ReadSessionConfig(const std::string& path, proto::ConfigProto& message);
 

@@ -35,8 +35,7 @@ proto::Summary::Value& AddValue(proto::Summary& summary, const std::string& tag)
 }
 
 void Parse(const std::string& bytes, std::string_view kind, google::protobuf::Message& message) {
-  const google::protobuf::LogSilencer no_second_message;
-  Require(message.ParseFromString(bytes), "an input is not a serialised ", kind);
+  Require(ParseBytes(bytes, message), "an input is not a serialised ", kind);
 }
 
 proto::Event EventAt(int64_t step) {
@@ -56,9 +55,7 @@ const std::vector<double>& SharedLimits() {
 std::string ScalarSummary(std::span<const std::string> tags, std::span<const float> values) {
   proto::Summary summary;
   for (size_t index = 0; index < tags.size(); ++index) {
-    proto::Summary::Value& value = *summary.add_value();
-    value.set_tag(tags[index]);
-    value.set_simple_value(values[index]);
+    AddValue(summary, tags[index]).set_simple_value(values[index]);
   }
   return summary.SerializeAsString();
 }
@@ -134,12 +131,11 @@ std::string AudioSummary(const std::string& tag, const Tensor& samples, float sa
 }
 
 std::string MergeSummaries(std::span<const std::string> summaries) {
-  const google::protobuf::LogSilencer no_second_message;
   std::string merged;
   std::set<std::string> tags;
   for (const std::string& bytes : summaries) {
     proto::Summary summary;
-    Require(summary.ParseFromString(bytes), "an input is not a Summary; merge only what summary ops make");
+    Require(ParseBytes(bytes, summary), "an input is not a Summary; merge only what summary ops make");
     for (const proto::Summary::Value& value : summary.value()) {
       Require(value.tag().empty() || tags.insert(value.tag()).second, "the tag '", value.tag(),
               "' occurs twice; give each summary its own name");

@@ -33,10 +33,8 @@ Tensor DecodeTensor(const proto::TensorProto& message, Decoding decoding);
 
 template <class Message>
 Message ParseMessage(std::string_view bytes, std::string_view what) {
-  const google::protobuf::LogSilencer no_second_message;
   Message message;
-  Require(bytes.size() <= INT_MAX && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
-          "the bytes are not a serialised ", what);
+  Require(ParseBytes(bytes, message), "the bytes are not a serialised ", what);
   return message;
 }
 
@@ -225,6 +223,11 @@ Tensor DecodeTensor(const proto::TensorProto& message, Decoding decoding) {
 }
 
 }  // namespace
+
+bool ParseBytes(std::string_view bytes, google::protobuf::MessageLite& message) {
+  const google::protobuf::LogSilencer no_second_message;
+  return bytes.size() <= INT_MAX && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+}
 
 DType DTypeFromProto(int dtype) {
   Require(proto::DataType_IsValid(dtype), "no dtype has the number ", dtype);

@@ -6,6 +6,9 @@
 
 namespace runnel {
 
+// Whether `bytes` are such a message. Protobuf logs nothing, since the caller has a better message.
+bool ParseBytes(std::string_view bytes, google::protobuf::MessageLite& message);
+
 // Conversions from a message throw INVALID_ARGUMENT when it is malformed.
 
 inline proto::DataType DTypeToProto(DType dtype) { return static_cast<proto::DataType>(dtype); }

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "kernels/copy.h"
 
 namespace runnel {
 namespace {
@@ -32,13 +33,12 @@ TensorSlice ParseWords(const std::vector<absl::string_view>& words) {
   return slice;
 }
 
-// The position, within a slice's own tensor, of the element at `index` of the full tensor.
-int64_t OffsetIn(const TensorSlice& slice, const std::vector<int64_t>& index) {
-  int64_t offset = 0;
-  for (int axis = 0; axis < slice.full_shape.rank(); ++axis) {
-    offset = offset * slice.length(axis) + index[axis] - slice.extents[axis].start;
-  }
-  return offset;
+// Where `box` lies within a slice's own tensor.
+Layout LayoutIn(const TensorSlice& slice, const TensorSlice& box) {
+  Layout layout = DenseLayout(slice.shape().dims());
+  for (size_t axis = 0; axis < box.extents.size(); ++axis)
+    layout.offset += (box.extents[axis].start - slice.extents[axis].start) * layout.strides[axis];
+  return layout;
 }
 
 // Keys use an encoding that sorts as its values do.
@@ -107,24 +107,7 @@ std::optional<TensorSlice> Intersect(const TensorSlice& a, const TensorSlice& b)
 
 void CopyBox(const TensorSlice& box, const TensorSlice& from_slice, const Tensor& from,
              const TensorSlice& to_slice, Tensor& to) {
-  // Trailing axes that all three span alike, and one more, make a contiguous run.
-  int outer_axes = box.full_shape.rank();
-  int64_t run = 1;
-  while (outer_axes > 0) {
-    const int64_t length = box.length(--outer_axes);
-    run *= length;
-    if (length != from_slice.length(outer_axes) || length != to_slice.length(outer_axes)) break;
-  }
-  std::vector<int64_t> index;
-  index.reserve(box.extents.size());
-  for (const TensorSlice::Extent& extent : box.extents) index.push_back(extent.start);
-  for (int64_t left = box.shape().elements(); left > 0; left -= run) {
-    CopyElements(from, OffsetIn(from_slice, index), to, OffsetIn(to_slice, index), run);
-    for (int axis = outer_axes - 1; axis >= 0; --axis) {
-      if (++index[axis] < box.extents[axis].start + box.length(axis)) break;
-      index[axis] = box.extents[axis].start;
-    }
-  }
+  CopyStrided(box.shape().dims(), from, LayoutIn(from_slice, box), to, LayoutIn(to_slice, box));
 }
 
 std::string SliceKey(std::string_view name, const TensorSlice& slice) {

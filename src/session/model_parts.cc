@@ -38,42 +38,38 @@ Graph Import(const ModelFile& file, const GraphInterface& interface, MissingOps&
   return graph;
 }
 
-SetupStep ImportStep(const ModelFile& file, const std::map<std::string, std::string>& paths,
-                     const std::vector<std::string>& targets, MissingOps& missing) {
-  GraphInterface interface { .targets = targets };
-  std::vector<Tensor> arguments;
-  for (const auto& [tensor, path] : paths) {
-    interface.feeds.push_back({tensor, DType::kString});
-    arguments.push_back(Tensor::Scalar(path));
-  }
-  return {Import(file, interface, missing), std::move(arguments)};
-}
-
 }  // namespace
 
 std::vector<SetupCall> ListSetupCalls(const ModelFile& file, const std::string& checkpoint) {
   Require(checkpoint.empty() || file.saver.has_value(), "the model does not say how to restore '", checkpoint,
           "'; name the .meta file that was saved with the checkpoint");
   std::vector<SetupCall> calls;
+  const auto add = [&](const std::map<std::string, std::string>& paths, std::vector<std::string> targets) {
+    SetupCall& call = calls.emplace_back(SetupCall{.targets = std::move(targets)});
+    for (const auto& [tensor, path] : paths) {
+      call.feeds.push_back(tensor);
+      // A task has a working directory of its own, and a host may change this one.
+      call.paths.push_back(Tensor::Scalar(AbsolutePath(path)));
+    }
+  };
   const std::string& prefix = checkpoint.empty() ? file.checkpoint : checkpoint;
   if (!prefix.empty() && file.saver.has_value()) {
     std::map<std::string, std::string> paths = file.assets;
     paths[file.saver->filename_tensor] = prefix;
-    calls.push_back({paths, {file.saver->restore_op}});
+    add(paths, {file.saver->restore_op});
   }
-  if (!file.init_ops.empty()) calls.push_back({file.assets, file.init_ops});
-  // A task has a working directory of its own, and a host may change this one.
-  for (SetupCall& call : calls) {
-    for (auto& path : call.paths) path.second = AbsolutePath(path.second);
-  }
+  if (!file.init_ops.empty()) add(file.assets, file.init_ops);
   return calls;
 }
 
 std::vector<SetupStep> ImportSetup(const ModelFile& file, const std::string& checkpoint,
                                    MissingOps& missing) {
   std::vector<SetupStep> steps;
-  for (const SetupCall& call : ListSetupCalls(file, checkpoint))
-    steps.push_back(ImportStep(file, call.paths, call.targets, missing));
+  for (const SetupCall& call : ListSetupCalls(file, checkpoint)) {
+    GraphInterface names{.targets = call.targets};
+    for (const std::string& tensor : call.feeds) names.feeds.push_back({tensor, DType::kString});
+    steps.push_back({Import(file, names, missing), call.paths});
+  }
   return steps;
 }
 

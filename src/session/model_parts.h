@@ -14,7 +14,8 @@ namespace runnel {
 
 // Nodes to run, and the absolute paths to feed them by tensor name.
 struct SetupCall {
-  std::map<std::string, std::string> paths;
+  std::vector<std::string> feeds;
+  std::vector<Tensor> paths;
   std::vector<std::string> targets;
 };
 

@@ -7,13 +7,7 @@ namespace runnel {
 
 void ClientSession::SetUp(const ModelFile& model, const std::string& checkpoint) {
   for (const SetupCall& call : ListSetupCalls(model, checkpoint)) {
-    StepRequest request{.targets = call.targets};
-    std::vector<Tensor> feeds;
-    for (const auto& [tensor, path] : call.paths) {
-      request.feeds.push_back(tensor);
-      feeds.push_back(Tensor::Scalar(path));
-    }
-    Run(request, std::move(feeds));
+    Run({.feeds = call.feeds, .targets = call.targets}, call.paths);
   }
 }
 

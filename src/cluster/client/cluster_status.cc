@@ -20,17 +20,15 @@ Status Describe(Connection& connection, std::vector<TaskReport>& reports) {
   replies.reserve(reports.size());
   for (const TaskReport& report : reports) {
     const bool asks = report.failure.empty();
-    replies.push_back(asks ? connection.Start(report.address, Cat(kStatusService, "Describe"), proto::Empty())
+    replies.push_back(asks ? connection.Start(report.address, Cat(kStatusService, "Describe"),
+                                              EncodeMessage(proto::Empty()))
                            : std::future<grpc::ByteBuffer>());
   }
   for (size_t index = 0; index < reports.size(); ++index) {
     if (!replies[index].valid()) continue;
     TaskReport& report = reports[index];
     report.status.reset();
-    const Status status = Capture([&] {
-      grpc::ByteBuffer bytes = replies[index].get();
-      DecodeMessage(bytes, report.status.emplace());
-    });
+    const Status status = Capture([&] { report.status = Decoded<status::TaskStatus>(replies[index].get()); });
     if (status.ok() || status.code() == Code::kUnimplemented) continue;
     report.failure = ToStd(status.message());
     failure.Update(status);
@@ -39,9 +37,9 @@ Status Describe(Connection& connection, std::vector<TaskReport>& reports) {
 }
 
 std::string NameOfStockTask(Connection& connection, const std::string& address) {
-  grpc::ByteBuffer bytes = connection.Start(address, Cat(kWorkerService, "GetStatus"), proto::Empty()).get();
-  proto::GetStatusResponse response;
-  DecodeMessage(bytes, response);
+  grpc::ByteBuffer bytes =
+      connection.Start(address, Cat(kWorkerService, "GetStatus"), EncodeMessage(proto::Empty())).get();
+  const auto response = Decoded<proto::GetStatusResponse>(bytes);
   return response.device_attributes().empty()
              ? ""
              : std::string(TaskOfDevice(response.device_attributes(0).name()));

@@ -3,7 +3,6 @@
 #include <grpcpp/completion_queue.h>
 
 #include "cluster/transport/cluster.h"
-#include "cluster/transport/rpc_message.h"
 
 namespace runnel {
 
@@ -16,11 +15,6 @@ std::string AddressOfTarget(const std::string& target) {
 
 Connection::Connection(Access access, std::chrono::milliseconds patience)
     : loop_(std::make_unique<grpc::CompletionQueue>()), client_(loop_, patience, std::move(access)) {}
-
-std::future<grpc::ByteBuffer> Connection::Start(const std::string& address, const std::string& method,
-                                                const google::protobuf::MessageLite& request) {
-  return Start(address, method, EncodeMessage(request));
-}
 
 std::future<grpc::ByteBuffer> Connection::Start(const std::string& address, const std::string& method,
                                                 const grpc::ByteBuffer& request,

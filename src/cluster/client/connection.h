@@ -1,7 +1,5 @@
 #pragma once
 
-#include <google/protobuf/message_lite.h>
-
 #include <future>
 #include <string>
 
@@ -19,8 +17,6 @@ class Connection {
   explicit Connection(Access access, std::chrono::milliseconds patience = std::chrono::seconds(15));
 
   // The future throws the call's error.
-  std::future<grpc::ByteBuffer> Start(const std::string& address, const std::string& method,
-                                      const google::protobuf::MessageLite& request);
   std::future<grpc::ByteBuffer> Start(const std::string& address, const std::string& method,
                                       const grpc::ByteBuffer& request,
                                       std::shared_ptr<Cancellation> cancellation = nullptr);

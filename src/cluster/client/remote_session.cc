@@ -15,9 +15,7 @@ RemoteSession::RemoteSession(const std::string& target, const GraphSpec& graph,
   GraphToProto(graph, *request.mutable_graph_def());
   *request.mutable_config() = config;
   request.set_target(target);
-  proto::CreateSessionResponse response;
-  grpc::ByteBuffer reply = Call("CreateSession", EncodeMessage(request));
-  DecodeMessage(reply, response);
+  const auto response = Decoded<proto::CreateSessionResponse>(Call("CreateSession", EncodeMessage(request)));
   handle_ = response.session_handle();
   graph_version_ = response.graph_version();
 }
@@ -52,10 +50,7 @@ template <class Response, class Request>
 Response RemoteSession::Ask(std::string_view method, Request& request) {
   if (is_closed_) throw SessionClosed();
   request.set_session_handle(handle_);
-  Response response;
-  grpc::ByteBuffer reply = Call(method, EncodeMessage(request));
-  DecodeMessage(reply, response);
-  return response;
+  return Decoded<Response>(Call(method, EncodeMessage(request)));
 }
 
 void RemoteSession::Extend(GraphSpec more) {
@@ -129,7 +124,9 @@ std::vector<proto::DeviceAttributes> RemoteSession::ListDevices() {
 void ResetCluster(const std::string& target, const std::vector<std::string>& containers, Access access) {
   proto::ResetRequest request;
   request.mutable_container()->Add(containers.begin(), containers.end());
-  Connection(std::move(access)).Start(AddressOfTarget(target), Cat(kMasterService, "Reset"), request).get();
+  Connection(std::move(access))
+      .Start(AddressOfTarget(target), Cat(kMasterService, "Reset"), EncodeMessage(request))
+      .get();
 }
 
 }  // namespace runnel

@@ -99,8 +99,7 @@ void CollectiveService::AskForStepId(int64_t key, const std::shared_ptr<const Cl
       status = DeadlineExceeded(status.message(), ", waiting for the group leader ", leader).status();
     if (status.ok()) {
       status = Capture([&] {
-        proto::GetStepSequenceResponse response;
-        DecodeMessage(reply, response);
+        const auto response = Decoded<proto::GetStepSequenceResponse>(reply);
         Require(response.step_sequence_size() == 1, "the group leader gave no step id");
         id = self->sequences_.IssueFrom(key, response.step_sequence(0).next_step_id());
       });

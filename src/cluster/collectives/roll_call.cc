@@ -126,8 +126,7 @@ void TellMembers(const CollectiveSetting& setting, const Group& group, const Sta
   request.set_code(static_cast<int32_t>(failure.code()));
   request.set_message(WireMessage(failure));
   for (const std::string& address : OtherAddresses(group)) {
-    setting.service->rpc().Call(address, Cat(kCollectivesService, "FailStep"), EncodeMessage(request),
-                                nullptr, [](const Status&, grpc::ByteBuffer&) {});
+    setting.service->rpc().Call(address, Cat(kCollectivesService, "FailStep"), EncodeMessage(request));
   }
 }
 

@@ -97,9 +97,7 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
     const auto finish = [self = shared_from_this(), next](const Status& status, grpc::ByteBuffer& reply) {
       self->Guarded([&] {
         ThrowIfError(status);
-        Response response;
-        DecodeMessage(reply, response);
-        (self.get()->*next)(response);
+        (self.get()->*next)(Decoded<Response>(reply));
       });
     };
     setting_->service->AskLeader(setting_->cluster, setting_->leader, Cat(kWorkerService, method),
@@ -119,7 +117,7 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
     const auto group =
         std::make_shared<const Group>(call_.group, response, *setting_->cluster, setting_->leader);
     setting_->groups->Add(call_.group, group);
-    call_.output.has_value() ? Begin(group) : End({});
+    call_.output.has_value() ? Begin(group) : end_({});
   }
 
   void Begin(const std::shared_ptr<const Group>& group) {
@@ -244,7 +242,7 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
 
   void EndPart(const Status& status) {
     if (!status.ok()) return Fail(status);
-    if (--open_parts_ == 0) End({});
+    if (--open_parts_ == 0) end_({});
   }
 
   void OnTimeout(double seconds, const char* other_remedy) {
@@ -271,10 +269,8 @@ class Participation : public CollectiveLedger::Entry, public std::enable_shared_
                           !setting_->ports.mailbox->closed().cancelled();
     if (is_first && group != nullptr && !absl::StrContains(status.message(), ToAbsl(kFromMember)))
       TellMembers(*setting_, *group, WithPrefix(status, Cat(kFromMember, call_.group.device)));
-    End(status);
+    end_(status);
   }
-
-  void End(const Status& status) { end_(status); }
 
   // The next attempt asks the leader again, in case a member has been replaced.
   void Abandon(const Status& reason) {

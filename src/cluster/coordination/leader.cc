@@ -462,8 +462,7 @@ void Leader::Propagate(const Status& error, const std::vector<int>& sources, boo
       if (const Call poll = std::move(task.poll)) poll->Fail(news);
     } else if (task.state == proto::TASKSTATE_CONNECTED && !task.address.empty()) {
       // The stock tasks of a single client refuse reports, and a task that is down will miss its heartbeats.
-      client_->Call(task.address, Cat(kService, "ReportErrorToTask"), bytes, nullptr,
-                    [](const Status&, grpc::ByteBuffer&) {});
+      client_->Call(task.address, Cat(kService, "ReportErrorToTask"), bytes);
     }
   }
 }

@@ -188,8 +188,7 @@ void Member::ExchangeDevices(const proto::DeviceInfo& devices, bool fetches) {
     if (!fetches || answer.cancellation.cancelled()) return;
     const Status status = Capture([&] {
       ThrowIfError(answer.status);
-      proto::WaitForAllTasksResponse response;
-      DecodeMessage(answer.reply, response);
+      const auto response = Decoded<proto::WaitForAllTasksResponse>(answer.reply);
       LogInfo(Cat("the cluster's devices are", DeviceNames(response.device_info())));
     });
     if (!status.ok()) Report(WithPrefix(status, "the tasks did not exchange their devices"));

@@ -56,7 +56,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
       if (!refusal.ok()) return call_->Fail(refusal);
       if (--unfinished_ != 0) return;
     }
-    if (status_.ok()) status_ = Capture([&] { call_->Reply(EncodeMessage(response_)); });
+    status_ = ReplyIfOk(*call_, status_, [&] { return EncodeMessage(response_); });
     if (!status_.ok()) call_->Fail(status_);
   }
 
@@ -283,8 +283,7 @@ void EagerService::RunComponentFunction(const Call& call) {
   Find(messages->request.context_id())
       ->RunComponent(messages->request, messages->response, {call, &call->cancellation},
                      [call, messages](Status status) {
-                       if (status.ok())
-                         status = Capture([&] { call->Reply(EncodeMessage(messages->response)); });
+                       status = ReplyIfOk(*call, status, [&] { return EncodeMessage(messages->response); });
                        if (!status.ok()) call->Fail(status);
                      });
 }

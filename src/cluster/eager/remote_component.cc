@@ -25,8 +25,6 @@ grpc::ByteBuffer OneItem(uint64_t context_id, const Fill& fill) {
   return EncodeMessage(request);
 }
 
-void IgnoreReply(const Status& /*status*/, grpc::ByteBuffer& /*reply*/) {}
-
 void AddInput(const Held& value, eager::Operation::Input& input) {
   if (value.tensor.has_value()) return TensorToProto(value.tensor, *input.mutable_tensor());
   eager::RemoteTensorHandle& handle = *input.mutable_remote_handle();
@@ -64,8 +62,7 @@ RemoteComponent::~RemoteComponent() {
   const grpc::ByteBuffer removal = OneItem(host_->context_id, [&](eager::QueueItem& item) {
     item.mutable_remove_function()->set_function_name(name_);
   });
-  for (int count = 0; count < registrations_; ++count)
-    host_->peers->rpc()->Call(address_, kEnqueue, removal, nullptr, IgnoreReply);
+  for (int count = 0; count < registrations_; ++count) host_->peers->rpc()->Call(address_, kEnqueue, removal);
 }
 
 void RemoteComponent::Run(int64_t step_id, int64_t operation, const std::vector<const Held*>& arguments,
@@ -111,8 +108,7 @@ void RemoteComponent::Call(const grpc::ByteBuffer& request, int64_t operation,
 }
 
 std::vector<Held> RemoteComponent::DecodeResults(grpc::ByteBuffer& bytes, int64_t operation) const {
-  eager::RunComponentFunctionResponse response;
-  DecodeMessage(bytes, response);
+  auto response = Decoded<eager::RunComponentFunctionResponse>(bytes);
   const bool is_inline = operation == kInlineResults;
   const int count = is_inline ? response.tensor_size() : response.shape_size();
   if (count != std::ssize(results_))
@@ -141,7 +137,7 @@ void RemoteComponent::CleanUp(int64_t step_id, bool has_failed) const {
   const grpc::ByteBuffer request = OneItem(host_->context_id, [&](eager::QueueItem& item) {
     item.mutable_cleanup_function()->set_step_id(step_id);
   });
-  host_->peers->rpc()->Call(address_, kEnqueue, request, nullptr, IgnoreReply);
+  host_->peers->rpc()->Call(address_, kEnqueue, request);
 }
 
 }  // namespace runnel

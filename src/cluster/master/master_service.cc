@@ -16,35 +16,31 @@ void FailRunStep(ServerCall& call, const Status& status, bool in_body) {
 
 StepDone AnswerRunStep(const Call& call, std::shared_ptr<const RegisteredStep> step, bool in_body) {
   return [call, step = std::move(step), in_body](Status status, StepResult result) {
-    if (status.ok()) {
-      status = Capture([&] {
-        proto::RunStepResponse response;
-        response.mutable_metadata()->Swap(&result.metadata);
-        MessageWriter reply(response);
-        for (size_t index = 0; index < result.fetched.size(); ++index) {
-          const Tensor value = std::move(result.fetched[index]);
-          if (value.has_value())
-            reply.AddTensor(proto::RunStepResponse::kTensorFieldNumber, step->request.fetches[index], value);
-        }
-        call->Reply(reply.Finish());
-      });
-    }
+    status = ReplyIfOk(*call, status, [&] {
+      proto::RunStepResponse response;
+      response.mutable_metadata()->Swap(&result.metadata);
+      MessageWriter reply(response);
+      for (size_t index = 0; index < result.fetched.size(); ++index) {
+        const Tensor value = std::move(result.fetched[index]);
+        if (value.has_value())
+          reply.AddTensor(proto::RunStepResponse::kTensorFieldNumber, step->request.fetches[index], value);
+      }
+      return reply.Finish();
+    });
     if (!status.ok()) FailRunStep(*call, status, in_body);
   };
 }
 
 StepDone AnswerRunCallable(const Call& call) {
   return [call](Status status, StepResult result) {
-    if (status.ok()) {
-      status = Capture([&] {
-        proto::RunCallableResponse response;
-        response.mutable_metadata()->Swap(&result.metadata);
-        MessageWriter reply(response);
-        for (const Tensor& value : result.fetched)
-          reply.AddTensor(proto::RunCallableResponse::kFetchFieldNumber, value);
-        call->Reply(reply.Finish());
-      });
-    }
+    status = ReplyIfOk(*call, status, [&] {
+      proto::RunCallableResponse response;
+      response.mutable_metadata()->Swap(&result.metadata);
+      MessageWriter reply(response);
+      for (const Tensor& value : result.fetched)
+        reply.AddTensor(proto::RunCallableResponse::kFetchFieldNumber, value);
+      return reply.Finish();
+    });
     if (!status.ok()) call->Fail(status);
   };
 }

@@ -244,8 +244,7 @@ void MasterSession::Register(StepPlan plan, const proto::DebugOptions& debug, Re
   for (size_t index = 0; index < replies.size(); ++index) {
     status.Update(replies[index].status);
     if (!replies[index].status.ok()) continue;
-    proto::RegisterGraphResponse response;
-    DecodeMessage(replies[index].bytes, response);
+    const auto response = Decoded<proto::RegisterGraphResponse>(replies[index].bytes);
     Partition& partition = plan.partitions[index];
     step.parts.push_back({requests[index].task, response.graph_handle(), std::move(partition.feeds),
                           std::move(partition.fetches),
@@ -346,8 +345,7 @@ StepResult MasterSession::RunTraced(StepCall call, const std::shared_ptr<Cancell
   }
   for (WorkerClient::Reply& reply : workers_->CallAll("Logging", to_every_part(end), *cancellation)) {
     ThrowIfError(reply.status);
-    proto::LoggingResponse log;
-    DecodeMessage(reply.bytes, log);
+    auto log = Decoded<proto::LoggingResponse>(reply.bytes);
     for (auto& step : *log.mutable_step())
       AppendStepStats(*step.mutable_step_stats(), *result.metadata.mutable_step_stats());
   }

@@ -141,8 +141,7 @@ void Roster::AwaitDevices(std::vector<Member*> absent, Cancellation& cancellatio
 }
 
 void Roster::TakeDevices(Member& member, grpc::ByteBuffer& reply) const {
-  proto::GetStatusResponse response;
-  DecodeMessage(reply, response);
+  auto response = Decoded<proto::GetStatusResponse>(reply);
   const bool is_renamed = session_ && session_->server_def().has_cluster();
   member.devices.clear();
   for (proto::DeviceAttributes& device : *response.mutable_device_attributes()) {

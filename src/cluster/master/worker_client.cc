@@ -81,7 +81,7 @@ std::vector<WorkerClient::Reply> WorkerClient::CallAll(std::string_view method,
 }
 
 void WorkerClient::Notify(std::string_view method, const Request& request) {
-  Start(method, request, nullptr, [](const Status&, grpc::ByteBuffer&) {});
+  Start(method, request, nullptr, IgnoreReply);
 }
 
 void WorkerClient::RunGraph(const TaskAddress& task, GraphCall call,

@@ -39,13 +39,19 @@ RpcServer::Handler MakeHandler(std::shared_ptr<Service> service, void (Service::
 
 template <class Request>
 Request TakeRequest(ServerCall& call) {
-  Request request;
-  DecodeMessage(call.request, request);
+  auto request = Decoded<Request>(call.request);
   call.request.Clear();
   return request;
 }
 
 inline void ReplyEmpty(ServerCall& call) { call.Reply(EncodeMessage(proto::Empty::default_instance())); }
+
+// Replies with what `encode` returns, unless `status` is a failure. Returns any failure, for the caller to
+// send.
+template <class Encode>
+Status ReplyIfOk(ServerCall& call, const Status& status, const Encode& encode) {
+  return status.ok() ? Capture([&] { call.Reply(encode()); }) : status;
+}
 
 // RunStep and RunGraph may ask for their error in the reply's body.
 template <class Response>

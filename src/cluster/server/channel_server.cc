@@ -21,9 +21,7 @@ class ChannelServer::Pusher : public Mailbox::Subscriber {
       const std::lock_guard lock(mutex_);
       windows_[ToAbsl(edge)].bytes += ChargeFor(value);
     }
-    Head head;
-    head.set_kind(Head::TENSOR);
-    head.set_id(id_);
+    Head head = HeadOf(Head::TENSOR, id_);
     head.set_name(key);
     head.set_sent_micros(MicrosSince1970());
     Slices body = PackTensor(value, head);
@@ -146,9 +144,7 @@ void ChannelServer::StartCall(const Head& head, Tensor request) {
   const auto call =
       std::make_shared<ServerCall>([self, id = head.id()](const Status& status, grpc::ByteBuffer& bytes) {
         if (self->TakeCall(id) == nullptr) return;
-        Head reply;
-        reply.set_kind(Head::REPLY);
-        reply.set_id(id);
+        Head reply = HeadOf(Head::REPLY, id);
         PutStatus(status, reply);
         self->Send(reply, SlicesOf(bytes));
       });
@@ -176,9 +172,7 @@ void ChannelServer::Subscribe(const Head& head) {
 }
 
 void ChannelServer::SendEnd(uint64_t id, const Status& reason, When when) {
-  Head head;
-  head.set_kind(Head::END);
-  head.set_id(id);
+  Head head = HeadOf(Head::END, id);
   PutStatus(reason, head);
   Send(head, {}, when);
 }

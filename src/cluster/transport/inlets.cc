@@ -17,8 +17,7 @@ namespace {
 void Acknowledge(RpcClient& client, const std::string& address, int64_t request_id) {
   proto::MarkRecvFinishedRequest request;
   request.set_request_id(request_id);
-  client.Call(address, Cat(kWorkerService, "MarkRecvFinished"), EncodeMessage(request), nullptr,
-              [](const Status&, grpc::ByteBuffer&) {});
+  client.Call(address, Cat(kWorkerService, "MarkRecvFinished"), EncodeMessage(request));
 }
 
 // A failure that goes round a ring keeps to its first cause.

@@ -23,6 +23,8 @@ namespace runnel {
 // pings would not do: a stock server hangs up on a client that sends them while it waits.
 inline constexpr char kProbeMethod[] = "/runnel.Liveness/Probe";
 
+inline void IgnoreReply(const Status& /*status*/, grpc::ByteBuffer& /*reply*/) {}
+
 // A task's calls to its peers, over one connection to each. Thread-safe.
 class RpcClient {
  public:
@@ -36,7 +38,7 @@ class RpcClient {
   // Calls `done` once, normally on the event loop; it must not throw. A peer that is down, or that has
   // stopped answering, gives UNAVAILABLE. `cancellation` may be null, and must outlive the call.
   void Call(const std::string& address, const std::string& method, const grpc::ByteBuffer& request,
-            Cancellation* cancellation, Done done);
+            Cancellation* cancellation = nullptr, Done done = IgnoreReply);
 
   // Gives `started` a stream, which it must read, or null if it cannot call. The peer is asked for
   // signs of life only while `is_waiting`.

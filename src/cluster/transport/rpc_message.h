@@ -17,6 +17,13 @@ inline constexpr std::string_view kStatusService = "/runnel.StatusService/";
 void DecodeMessage(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message);
 grpc::ByteBuffer EncodeMessage(const google::protobuf::MessageLite& message);
 
+template <class Message>
+Message Decoded(grpc::ByteBuffer bytes) {
+  Message message;
+  DecodeMessage(bytes, message);
+  return message;
+}
+
 // Plain elements bypass protobuf. An encoded message points at the tensor's own memory, and decoding copies
 // them once, from gRPC's buffers into the new tensor.
 

@@ -43,14 +43,12 @@ void PullService::Hand(const Call& call, int64_t step_id, const std::shared_ptr<
   auto answer = [steps = host_.steps,
                  traffic = host_.peers->traffic()->Of(TaskOfDevice(receiver), kStockPath), call, mailbox,
                  step_id, encode = std::move(encode)](Status status, Tensor value) {
-    if (status.ok()) {
-      status = Capture([&] {
-        const grpc::ByteBuffer reply = encode(std::move(value));
-        traffic->sent_bytes += reply.Length();
-        ++traffic->sent_frames;
-        call->Reply(reply);
-      });
-    }
+    status = ReplyIfOk(*call, status, [&] {
+      grpc::ByteBuffer reply = encode(std::move(value));
+      traffic->sent_bytes += reply.Length();
+      ++traffic->sent_frames;
+      return reply;
+    });
     if (!status.ok()) call->Fail(status);
     steps->EndReceive(step_id, *mailbox);
   };

@@ -202,15 +202,13 @@ void WorkerService::RunGraph(const Call& call) {
   const Status decoded = Capture([&] { run.feeds = feeds.Take("the tensor sent as"); });
   if (!decoded.ok()) return FailStep<proto::RunGraphResponse>(*call, decoded, in_body);
   auto answer = [call, in_body, keys = run.request.recv_key()](Status status, GraphResult result) {
-    if (status.ok()) {
-      status = Capture([&] {
-        MessageWriter reply(result.details);
-        for (int index = 0; index < keys.size(); ++index) {
-          reply.AddTensor(proto::RunGraphResponse::kRecvFieldNumber, keys[index], result.fetched[index]);
-        }
-        call->Reply(reply.Finish());
-      });
-    }
+    status = ReplyIfOk(*call, status, [&] {
+      MessageWriter reply(result.details);
+      for (int index = 0; index < keys.size(); ++index) {
+        reply.AddTensor(proto::RunGraphResponse::kRecvFieldNumber, keys[index], result.fetched[index]);
+      }
+      return reply.Finish();
+    });
     if (!status.ok()) FailStep<proto::RunGraphResponse>(*call, status, in_body);
   };
   StartGraph(std::move(run), {call, &call->cancellation}, std::move(answer));

@@ -20,12 +20,25 @@ constexpr char kNameHelp[] =
     "NAME is a key of the signature, or a tensor name such as dense/BiasAdd:0. Strings are NumPy `S` "
     "arrays.\n\n";
 
+// A flag that takes one value, and may be repeated.
+CLI::Option* AddList(CLI::App& command, const char* flag, std::vector<std::string>& values, const char* form,
+                     const char* help) {
+  return command.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
+}
+
+template <class Count>
+CLI::Option* AddCount(CLI::App& command, const char* flag, Count& count, int64_t least, int64_t most,
+                      const char* help) {
+  return command.add_option(flag, count, help)
+      ->type_name("N")
+      ->check(CLI::Range(least, most).description(""));
+}
+
 void AddModelFlags(CLI::App& command, ModelArguments& arguments) {
   command.add_option("MODEL", arguments.model, kModelHelp)->required()->type_name("");
-  command.add_option("--tags", arguments.tags, "Which of a SavedModel's graphs to use (default: serve)")
-      ->type_name("TAG,...")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  AddList(command, "--tags", arguments.tags, "TAG,...",
+          "Which of a SavedModel's graphs to use (default: serve)")
+      ->delimiter(',');
   command
       .add_option("--checkpoint", arguments.checkpoint, "Variables to restore (default: a SavedModel's own)")
       ->type_name("PREFIX");
@@ -53,24 +66,13 @@ void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
   AddModelFlags(command, arguments);
   command.add_option("--signature", arguments.signature, "The signature to run (default: serving_default)")
       ->type_name("KEY");
-  command.add_option("--input", arguments.inputs, "Feed an array; repeat for each input")
-      ->type_name("NAME=FILE.npy")
-      ->allow_extra_args(false);
-  command
-      .add_option("--input-bytes", arguments.byte_inputs,
-                  "Feed a file's bytes as a string; repeat a NAME for a batch")
-      ->type_name("NAME=FILE")
-      ->allow_extra_args(false);
-  command
-      .add_option("--output", arguments.outputs,
-                  "Fetch a tensor, and save it if a file is given; repeatable (default: the signature's)")
-      ->type_name("NAME[=FILE.npy]")
-      ->allow_extra_args(false);
-  command
-      .add_option("--output-bytes", arguments.byte_outputs,
-                  "Save a string's bytes as a file; for several, {} in FILE becomes each one's index")
-      ->type_name("NAME=FILE")
-      ->allow_extra_args(false);
+  AddList(command, "--input", arguments.inputs, "NAME=FILE.npy", "Feed an array; repeat for each input");
+  AddList(command, "--input-bytes", arguments.byte_inputs, "NAME=FILE",
+          "Feed a file's bytes as a string; repeat a NAME for a batch");
+  AddList(command, "--output", arguments.outputs, "NAME[=FILE.npy]",
+          "Fetch a tensor, and save it if a file is given; repeatable (default: the signature's)");
+  AddList(command, "--output-bytes", arguments.byte_outputs, "NAME=FILE",
+          "Save a string's bytes as a file; for several, {} in FILE becomes each one's index");
   command.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
   AddThreads(command);
   command
@@ -83,8 +85,8 @@ void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
       ->type_name("FILE.json");
 }
 
-void AddAllowPath(CLI::App& command, std::vector<std::string>& folders) {
-  command
+CLI::Option* AddAllowPath(CLI::App& command, std::vector<std::string>& folders) {
+  return command
       .add_option("--allow-path", folders,
                   "A folder that graphs may read and write, besides the working directory; repeatable")
       ->type_name("DIR");
@@ -99,10 +101,8 @@ void AddDevice(CLI::App& command, ModelArguments& arguments) {
 }
 
 void AddStopAfter(CLI::App& command, ModelArguments& arguments) {
-  command
-      .add_option("--stop-after", arguments.stop_after, "Accept only the first N patches, and name the last")
-      ->type_name("N")
-      ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
+  AddCount(command, "--stop-after", arguments.stop_after, 0, INT64_MAX,
+           "Accept only the first N patches, and name the last");
 }
 
 void AddRun(CLI::App& app, ModelArguments& arguments) {
@@ -121,9 +121,7 @@ void AddBench(CLI::App& app, ModelArguments& arguments, BenchArguments& options)
   bench.add_option("--seconds", options.seconds, "How long to keep running steps (default: 2)")
       ->type_name("S")
       ->check(CLI::Range(0.0, 86400.0).description(""));
-  bench.add_option("--callers", options.callers, "How many threads run steps at once (default: 1)")
-      ->type_name("N")
-      ->check(CLI::Range(1, 1024).description(""));
+  AddCount(bench, "--callers", options.callers, 1, 1024, "How many threads run steps at once (default: 1)");
   bench.add_flag("--json", options.json, "Report as one JSON object");
   bench.add_flag("--profile", options.profile, "Run as long again, and report the time by op and by node");
   bench
@@ -148,14 +146,10 @@ void AddOptimize(CLI::App& app, ModelArguments& arguments, OptimizeArguments& op
   AddModelFlags(optimize, arguments);
   optimize.add_option("--signature", arguments.signature, "The signature to keep (default: serving_default)")
       ->type_name("KEY");
-  optimize.add_option("--input", arguments.inputs, "A tensor to feed, besides the placeholders; repeatable")
-      ->type_name("NAME")
-      ->allow_extra_args(false);
-  optimize
-      .add_option("--output", arguments.outputs,
-                  "A tensor to fetch or a node to run; repeatable (default: the signature's)")
-      ->type_name("NAME")
-      ->allow_extra_args(false);
+  AddList(optimize, "--input", arguments.inputs, "NAME",
+          "A tensor to feed, besides the placeholders; repeatable");
+  AddList(optimize, "--output", arguments.outputs, "NAME",
+          "A tensor to fetch or a node to run; repeatable (default: the signature's)");
   optimize.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
   optimize.add_option("--save", options.save, "Write the GraphDef, as text if FILE ends in .pbtxt")
       ->type_name("FILE");
@@ -170,16 +164,13 @@ void AddOptimize(CLI::App& app, ModelArguments& arguments, OptimizeArguments& op
 void AddTransfer(CLI::App& app, ModelArguments& arguments, TransferArguments& options) {
   CLI::App& transfer = *app.add_subcommand("transfer", "Lower a model to flat tables for a small device");
   AddModelFlags(transfer, arguments);
-  const auto add_list = [&](const char* flag, std::vector<std::string>& values, const char* form,
-                            const char* help) {
-    return transfer.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
-  };
   transfer.add_option("--signature", arguments.signature, "The signature to keep (default: serving_default)")
       ->type_name("KEY");
-  add_list("--input", arguments.inputs, "NAME=FILE.npy",
-           "An input, with the shape of this array; repeatable");
-  add_list("--shape", options.shapes, "NAME=N,...", "An input, with this shape; repeatable");
-  add_list("--output", arguments.outputs, "NAME", "A tensor to fetch; repeatable (default: the signature's)");
+  AddList(transfer, "--input", arguments.inputs, "NAME=FILE.npy",
+          "An input, with the shape of this array; repeatable");
+  AddList(transfer, "--shape", options.shapes, "NAME=N,...", "An input, with this shape; repeatable");
+  AddList(transfer, "--output", arguments.outputs, "NAME",
+          "A tensor to fetch; repeatable (default: the signature's)");
   transfer.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
   transfer
       .add_option("--destination", options.destination,
@@ -187,8 +178,8 @@ void AddTransfer(CLI::App& app, ModelArguments& arguments, TransferArguments& op
       ->check(CLI::IsMember({"nop", "hexagon"}));
   CLI::Option* quantize = transfer.add_flag("--quantize", options.quantizes,
                                             "Run convolutions and matmuls in 8 bits, and report the error");
-  add_list("--calibrate", options.calibration, "NAME=FILE.npy",
-           "Samples of an input, along the first axis; repeatable (default: --input's)")
+  AddList(transfer, "--calibrate", options.calibration, "NAME=FILE.npy",
+          "Samples of an input, along the first axis; repeatable (default: --input's)")
       ->needs(quantize);
   transfer.add_option("--save", options.save, "Write the GraphTransferInfo")->type_name("FILE.gti");
   transfer.add_option("--image", options.image, "Write the executor's own form, to link into a bare program")
@@ -203,19 +194,10 @@ void AddTrain(CLI::App& app, ModelArguments& arguments, TrainArguments& options)
   CLI::App& train =
       *app.add_subcommand("train", "Run a graph's training step on a cluster, and save a checkpoint");
   AddStepFlags(train, arguments);
-  train
-      .add_option("--init", options.init_nodes,
-                  "A node to run first, unless --checkpoint is given; repeatable")
-      ->type_name("NODE")
-      ->allow_extra_args(false);
-  train.add_option("--step", options.step_nodes, "A node to run in each step; repeatable")
-      ->type_name("NODE")
-      ->required()
-      ->allow_extra_args(false);
-  train.add_option("--steps", options.steps, "How many steps to run")
-      ->type_name("N")
-      ->required()
-      ->check(CLI::Range(int64_t{1}, INT64_MAX).description(""));
+  AddList(train, "--init", options.init_nodes, "NODE",
+          "A node to run first, unless --checkpoint is given; repeatable");
+  AddList(train, "--step", options.step_nodes, "NODE", "A node to run in each step; repeatable")->required();
+  AddCount(train, "--steps", options.steps, 1, INT64_MAX, "How many steps to run")->required();
   train.add_option("--save", options.save, "Where the model's Saver writes the result")->type_name("PREFIX");
   train.footer(
       Cat(kNameHelp, "Example:\n  runnel launch --ps 1 --workers 2 -- \\\n",
@@ -227,20 +209,16 @@ void AddLaunch(CLI::App& app, LaunchArguments& arguments, int& exit_status) {
   constexpr int kMostTasks = 256;
   CLI::App& launch =
       *app.add_subcommand("launch", "Start a cluster on this machine, run a command, and stop it");
-  launch.add_option("--ps", arguments.parameter_servers, "How many parameter servers (default: 0)")
-      ->type_name("N")
-      ->check(CLI::Range(0, kMostTasks).description(""));
-  launch.add_option("--workers", arguments.workers, "How many workers (default: 1)")
-      ->type_name("N")
-      ->check(CLI::Range(1, kMostTasks).description(""));
+  AddCount(launch, "--ps", arguments.parameter_servers, 0, kMostTasks,
+           "How many parameter servers (default: 0)");
+  AddCount(launch, "--workers", arguments.workers, 1, kMostTasks, "How many workers (default: 1)");
   launch.add_flag("--each-worker", arguments.each_worker, "Run one copy of the command for each worker");
   launch
       .add_flag("--chief", arguments.as_chief,
                 "Run the command as a task of its own, as ParameterServerStrategy wants")
       ->excludes("--each-worker");
   launch.add_option("--config", arguments.config, Cat(kConfigHelp, ", for every task"))->type_name("FILE");
-  AddAllowPath(launch, arguments.allowed_folders);
-  launch.get_option("--allow-path")->allow_extra_args(false);
+  AddAllowPath(launch, arguments.allowed_folders)->allow_extra_args(false);
   launch.add_option("COMMAND", arguments.command, "The client, after --")->type_name("")->required();
   launch.footer(Cat("The command gets its worker's TF_CONFIG, and that worker's grpc:// address in ",
                     kTargetVariable,

@@ -1,3 +1,4 @@
+#include <absl/strings/str_join.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -17,13 +18,6 @@ namespace {
 
 constexpr size_t kMostListed = 20;
 
-template <class Names>
-std::string Joined(const Names& names) {
-  std::string text;
-  for (const auto& name : names) text += Cat(text.empty() ? "" : ", ", name);
-  return text;
-}
-
 std::string Describe(const TensorSpec& spec) {
   return Cat(spec.dtype == DType::kInvalid ? "?" : ToString(spec.dtype), spec.shape.known_rank ? "" : " of ",
              spec.shape.known_rank ? ToString(spec.shape) : "any shape");
@@ -42,7 +36,7 @@ void PrintSummary(const ModelFile& file) {
   constexpr const char* kKinds[] = {"GraphDef", "MetaGraph", "SavedModel"};
   fmt::print("{}{}{}\n", kKinds[static_cast<int>(file.kind)],
              file.tensorflow_version.empty() ? "" : ", written by TensorFlow " + file.tensorflow_version,
-             file.tags.empty() ? "" : ", tagged " + Joined(file.tags));
+             file.tags.empty() ? "" : ", tagged " + absl::StrJoin(file.tags, ", "));
   size_t nodes = 0;
   double constant_bytes = 0;
   ForEachNode(file.graph, [&](const NodeSpec& node) {
@@ -80,10 +74,7 @@ void PrintSignature(const ModelFile& file, const std::string& key, const ModelSi
 void InferOutputShapes(const ModelFile& file, ModelInterface& interface) {
   MissingOps missing;
   const Graph graph = ImportComputation(file, interface, missing);
-  std::vector<PartialShape> arguments;
-  arguments.reserve(interface.inputs.size());
-  for (const ModelPort& input : interface.inputs) arguments.push_back(input.spec.shape);
-  const auto facts = InferShapes(graph, AllOps(), arguments);
+  const auto facts = InferShapes(graph, AllOps(), FedShapes(interface));
   for (size_t index = 0; index < interface.outputs.size(); ++index) {
     const Endpoint value = graph.targets[index]->inputs[0];
     const std::vector<TensorFacts>& known = facts[value.node->id];
@@ -129,8 +120,8 @@ void PrintOps(const GraphSpec& graph) {
   for (const auto& [op, count] : counts) {
     (AllOps().FindSignature(op) != nullptr ? present : missing).push_back(Cat(op, " (", count, ")"));
   }
-  fmt::print("\nOps that Runnel has\n  {}\n", present.empty() ? "none" : Joined(present));
-  fmt::print("\nOps that Runnel lacks\n  {}\n", missing.empty() ? "none" : Joined(missing));
+  fmt::print("\nOps that Runnel has\n  {}\n", present.empty() ? "none" : absl::StrJoin(present, ", "));
+  fmt::print("\nOps that Runnel lacks\n  {}\n", missing.empty() ? "none" : absl::StrJoin(missing, ", "));
   if (!missing.empty()) fmt::print("  They matter only if the outputs that you ask for need them.\n");
 }
 

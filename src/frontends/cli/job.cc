@@ -60,8 +60,7 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
   for (const std::string& file : output_files_) FileSystemFor(file);
   FileSystemFor(trace_file_);
   proto::ConfigProto message;
-  const SessionConfig config = arguments.config.empty() ? SessionConfigFromProto(message)
-                                                        : ReadSessionConfig(arguments.config, message);
+  const SessionConfig config = ReadSessionConfig(arguments.config, message);
   ConfigureThreads(config);
   if (config.use_numa_affinity) KeepThreadOnNumaNode(NumaNodes().front());
 

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "cluster/rpc/gate/tcp_listener.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/process.h"
 
@@ -27,19 +28,14 @@ constexpr std::chrono::seconds kStopTime(5);
 
 class Socket {
  public:
-  Socket() : descriptor_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {}
-  Socket(const Socket&) = delete;
-  Socket& operator=(const Socket&) = delete;
-  ~Socket() { close(descriptor_); }
-
   // While it is held, the system gives the port to nobody else, but a server may still listen on it.
   uint16_t ReservePort() const {
     const int yes = 1;
-    setsockopt(descriptor_, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+    setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     sockaddr_in address = Loopback(0);
     socklen_t size = sizeof address;
     auto* generic = reinterpret_cast<sockaddr*>(&address);
-    if (bind(descriptor_, generic, size) != 0 || getsockname(descriptor_, generic, &size) != 0) {
+    if (bind(socket_.get(), generic, size) != 0 || getsockname(socket_.get(), generic, &size) != 0) {
       ThrowFileError(errno, "find a free port on", "127.0.0.1");
     }
     return ntohs(address.sin_port);
@@ -47,13 +43,13 @@ class Socket {
 
   bool Reaches(uint16_t port) const {
     const sockaddr_in address = Loopback(port);
-    return connect(descriptor_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+    return connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
   }
 
  private:
   static sockaddr_in Loopback(uint16_t port) { return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}}; }
 
-  int descriptor_;
+  const OwnedSocket socket_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
 };
 
 struct Task {

@@ -33,12 +33,10 @@ void PrintReport(const StandaloneGraph& result, const PatchLimit& limit) {
 }  // namespace
 
 void OptimizeModel(const ModelArguments& arguments, const OptimizeArguments& optimize) {
-  const SessionConfig config =
-      arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config);
+  const SessionConfig config = ReadSessionConfig(arguments.config);
   ConfigureThreads(config);
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
-  const StandaloneOptions options{arguments.config.empty() ? RewriteConfig::Default() : config.rewrites,
-                                  arguments.checkpoint, !optimize.keep_variables};
+  const StandaloneOptions options{config.rewrites, arguments.checkpoint, !optimize.keep_variables};
   const PatchLimit limit(arguments.stop_after);
   const StandaloneGraph result = InContext(
       [&] {

@@ -23,7 +23,7 @@ constexpr int kCannotRun = 127;
 constexpr int kKilledBySignal = 128;
 
 // In the child. The launcher has no other thread, so anything may be called here.
-[[noreturn]] void Become(const std::vector<std::string>& command,
+[[noreturn]] void Become(std::vector<std::string> command,
                          const std::map<std::string, std::string>& variables, pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kCannotRun);
@@ -31,7 +31,9 @@ constexpr int kKilledBySignal = 128;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  execvp(command[0].c_str(), CStrings(command).data());
+  std::vector<char*> words(command.size() + 1);
+  for (size_t index = 0; index < command.size(); ++index) words[index] = command[index].data();
+  execvp(words[0], words.data());
   std::fputs(
       Cat("runnel: cannot run '", command[0], "': ", std::strerror(errno), "; check its name and PATH\n")
           .c_str(),
@@ -42,13 +44,6 @@ constexpr int kKilledBySignal = 128;
 }  // namespace
 
 std::string OwnProgram() { return std::filesystem::read_symlink("/proc/self/exe"); }
-
-std::vector<char*> CStrings(const std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (size_t index = 0; index < words.size(); ++index)
-    pointers[index] = const_cast<char*>(words[index].c_str());
-  return pointers;
-}
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command,
                            const std::map<std::string, std::string>& variables,

@@ -12,9 +12,6 @@ namespace runnel {
 
 std::string OwnProgram();
 
-// The null-terminated list that exec takes. It points into `words`.
-std::vector<char*> CStrings(const std::vector<std::string>& words);
-
 // A program that this one started. It is killed if this one dies, however that happens.
 class ChildProcess {
  public:

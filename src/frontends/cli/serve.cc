@@ -28,7 +28,7 @@ void Serve(ServeArguments arguments) {
   if (arguments.log_format == "json") LogAsJson();
   SetMemoryLimit(arguments.memory_limit);
   proto::ConfigProto config;
-  ConfigureThreads(arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config, config));
+  ConfigureThreads(ReadSessionConfig(arguments.config, config));
   AllowPolling(!config.experimental().disable_thread_spinning());
   KeepFreedMemory();
   // Blocked before any thread starts, so that they all leave these to sigwait.

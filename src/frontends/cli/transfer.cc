@@ -125,18 +125,14 @@ void PrintErrors(const Tables& tables, const std::vector<OutputError>& errors, s
 void Transfer(const ModelArguments& arguments, const TransferArguments& transfer) {
   Require(transfer.save.empty() || IsGtiPath(transfer.save),
           "Runnel knows tables by their ending; add .gti to '", transfer.save, "'");
-  const SessionConfig config =
-      arguments.config.empty() ? SessionConfig() : ReadSessionConfig(arguments.config);
+  const SessionConfig config = ReadSessionConfig(arguments.config);
   ConfigureThreads(config);
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
   Sample arrays;
   const ModelInterface interface = ChooseInputs(file, arguments, transfer, arrays);
   const auto in_model = [&](const auto& body) { return InContext(body, arguments.model); };
-  CheckedTables checked = in_model([&] {
-    return CheckedTables(
-        TransferModel(file, interface, arguments.checkpoint,
-                      arguments.config.empty() ? RewriteConfig::Default() : config.rewrites));
-  });
+  CheckedTables checked = in_model(
+      [&] { return CheckedTables(TransferModel(file, interface, arguments.checkpoint, config.rewrites)); });
   checked.tables.destination =
       transfer.destination == "hexagon" ? Tables::Destination::kHexagon : Tables::Destination::kNop;
 

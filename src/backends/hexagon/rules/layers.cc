@@ -2,6 +2,7 @@
 
 #include "backends/hexagon/rules/rules.h"
 #include "base/error.h"
+#include "kernels/broadcast.h"
 
 namespace runnel::rules {
 namespace {
@@ -9,15 +10,6 @@ namespace {
 using device::Kernel;
 
 constexpr std::array<int64_t, 2> kUndilated{1, 1};
-
-Shape Broadcast(const Shape& a, const Shape& b) {
-  Shape shape = a;
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    Require(a[axis] == b[axis] || a[axis] == 1 || b[axis] == 1, "cannot broadcast ", a, " with ", b);
-    if (a[axis] == 1) shape.Set(axis, b[axis]);
-  }
-  return shape;
-}
 
 int LargerRank(int a, int b) {
   return std::min(a, b) >= 0 || std::max(a, b) == 4 ? std::max(a, b) : TableValue::kUnknownRank;
@@ -65,7 +57,7 @@ void Unary(RuleCall& c, device::Unary function) {
 void Binary(RuleCall& c, device::Binary function) {
   c.Takes(2);
   c.Run(Kernel::kBinary, function);
-  c.Output(DType::kFloat, Broadcast(c.Floats(0).shape, c.Floats(1).shape),
+  c.Output(DType::kFloat, BroadcastShapes(c.Floats(0).shape, c.Floats(1).shape),
            LargerRank(c.In(0).rank, c.In(1).rank));
   c.result().works_in_place = true;
 }
@@ -164,7 +156,7 @@ void MatMul(RuleCall& c) {
   const Shape& a = c.Floats(0).shape;
   const Shape& b = c.Floats(1).shape;
   Require(a[3] == b[2], "cannot multiply ", a, " by ", b);
-  Shape shape = Broadcast(a.Sub(0, 2), b.Sub(0, 2));
+  Shape shape = BroadcastShapes(a.Sub(0, 2), b.Sub(0, 2));
   shape.Append({a[2], b[3]});
   c.Run(Kernel::kMatMul);
   const bool is_plain = c.node().type == "MatMul" && shape[0] == 1 && shape[1] == 1;

@@ -31,9 +31,7 @@ void Channel::OnStreamMessage(grpc::ByteBuffer& message) {
   }
   const Status status = Capture([&] {
     Require(!has_carrier_, "a message came outside the carrier");
-    channel::Greeting greeting;
-    DecodeMessage(message, greeting);
-    OnGreeting(greeting);
+    OnGreeting(Decoded<channel::Greeting>(message));
   });
   if (!status.ok()) Refuse(status);
 }
@@ -133,6 +131,13 @@ void Channel::Close(const Status& reason) {
   if (carrier != nullptr) carrier->Stop();
   stream_->Cancel();
   OnClosed(reason);
+}
+
+channel::Head HeadOf(channel::Head::Kind kind, uint64_t id) {
+  channel::Head head;
+  head.set_kind(kind);
+  head.set_id(id);
+  return head;
 }
 
 Tensor PlaceForMessage(uint64_t bytes) {

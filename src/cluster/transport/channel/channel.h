@@ -76,6 +76,8 @@ class Channel : public Carrier::Listener,
   std::optional<Timer> leisure_;
 };
 
+channel::Head HeadOf(channel::Head::Kind kind, uint64_t id);
+
 // For a body that is a serialised request or reply.
 Tensor PlaceForMessage(uint64_t bytes);
 

@@ -5,18 +5,8 @@
 #include "cluster/transport/channel/tensor_message.h"
 
 namespace runnel {
-namespace {
 
 using channel::Head;
-
-Head HeadOf(Head::Kind kind, uint64_t id) {
-  Head head;
-  head.set_kind(kind);
-  head.set_id(id);
-  return head;
-}
-
-}  // namespace
 
 Subscription::~Subscription() {
   channel_->Unsubscribe(id_);
