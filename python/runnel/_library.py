@@ -38,7 +38,7 @@ class Port(ctypes.Structure):
 _P = c_void_p
 # The result, and then the arguments.
 _PROTOTYPES: dict[str, list[Any]] = {
-    "Runnel_LoadModel": [_P, c_char_p, _P, c_int, _P],
+    "Runnel_LoadModel": [_P, c_char_p, _P, c_int, c_int, _P],
     "Runnel_ModelPort": [POINTER(Port), _P, c_size_t],
     "Runnel_InputType": [c_int, _P, c_char_p, c_char_p, _P],
     "Runnel_RunModel": [None, _P, c_char_p, _P, _P, c_int, _P, _P, c_int, c_int64, _P],

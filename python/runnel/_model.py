@@ -42,10 +42,19 @@ class Model:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, tags: Sequence[str] = (), signature: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        tags: Sequence[str] = (),
+        signature: str | None = None,
+        device: str = "cpu",
     ) -> None:
+        if device not in ("cpu", "hexagon"):
+            raise Error("INVALID_ARGUMENT", f"there is no device '{device}'; choose 'cpu' or 'hexagon'")
         tags = _listed(tags)
-        self._model = checked(c.Runnel_LoadModel, os.fsencode(path), _texts(tags), len(tags))
+        self._model = checked(
+            c.Runnel_LoadModel, os.fsencode(path), _texts(tags), len(tags), device == "hexagon"
+        )
         # At exit, a daemon thread may still be running the model.
         weakref.finalize(self, c.Runnel_DeleteModel, self._model).atexit = False
         self._input_types: dict[tuple[str, str], int] = {}

@@ -15,9 +15,9 @@ class OperationDeadline {
   OperationDeadline(std::chrono::milliseconds timeout, std::shared_ptr<Cancellation> cancellation) {
     if (timeout.count() <= 0) return;
     timer_.emplace(timeout, [timeout, cancellation = std::move(cancellation)] {
-      cancellation->Cancel(
-          DeadlineExceeded("the step took over ", timeout.count(), " ms; raise operation_timeout_in_ms")
-              .status());
+      cancellation->Cancel(DeadlineExceeded("the step took over ", timeout.count(),
+                                            " ms; raise its timeout, or operation_timeout_in_ms")
+                               .status());
     });
   }
 

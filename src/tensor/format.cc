@@ -37,27 +37,10 @@ std::string FormatElement(const T& value) {
   }
 }
 
-DType StorageType(DType dtype) {
-  switch (dtype) {
-    case DType::kQInt8:
-      return DType::kInt8;
-    case DType::kQUInt8:
-      return DType::kUInt8;
-    case DType::kQInt16:
-      return DType::kInt16;
-    case DType::kQUInt16:
-      return DType::kUInt16;
-    case DType::kQInt32:
-      return DType::kInt32;
-    default:
-      return dtype;
-  }
-}
-
 void AppendAxis(const Tensor& tensor, int axis, int64_t limit, int64_t& next, std::string& text) {
   if (axis == tensor.rank()) {
     using Printable = Join<Join<NumericTypes, ObjectTypes>, Types<bool>>;
-    const std::string element = Dispatch<Printable>(StorageType(tensor.dtype()), [&]<class T>() {
+    const std::string element = Dispatch<Printable>(CodeDType(tensor.dtype()), [&]<class T>() {
       return FormatElement(static_cast<const T*>(tensor.raw())[next++]);
     });
     return AppendWithinLimit(text, element);

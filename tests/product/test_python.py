@@ -2,7 +2,10 @@ import copy
 import gc
 import locale
 import os
+import shutil
+import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -104,6 +107,44 @@ def test_closing_cancels_a_run():
         time.sleep(0.05)
         model.close()
     assert waiting.exception().code == "CANCELLED"
+
+
+def test_ctrl_c_ends_a_run_and_no_later_one():
+    model = runnel.Model(ROOT / "tests/frontends/cpp/counter")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.run({}, signature="wait")
+    signal.signal(signal.SIGINT, before)
+    assert model.run({}, signature="get") == {"count": 1}
+
+
+def test_any_number_of_threads_and_a_forked_child_give_the_same_bits(digits):
+    def bits(model):
+        return model.run({"images": np.tile(IMAGES, (32, 1, 1, 1))})["probabilities"].tobytes()
+
+    default, expected = runnel.get_threads(), bits(digits)
+    for threads in [1, 3, 16]:
+        runnel.set_threads(threads)
+        assert (runnel.get_threads(), bits(digits)) == (threads, expected)
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        try:
+            os._exit(not bits(digits) == bits(runnel.Model(DIGITS / "model")) == expected)
+        finally:
+            os._exit(2)
+    runnel.set_threads(0)
+    assert (os.waitpid(child, 0)[1], runnel.get_threads()) == (0, default)
+
+
+@pytest.mark.skipif(not shutil.which("qemu-hexagon"), reason="it needs qemu-user")
+def test_a_model_offloads(digits):
+    offloaded = runnel.Model(DIGITS / "model", device="hexagon").run({"images": IMAGES})["probabilities"]
+    np.testing.assert_allclose(offloaded, np.load(DIGITS / "probabilities.npy"), atol=1e-4)
+    # The device's kernels round in their own way, which shows that they ran.
+    assert offloaded.tobytes() != digits.run({"images": IMAGES})["probabilities"].tobytes()
+    with pytest.raises(runnel.Error, match="no device 'gpu'"):
+        runnel.Model(DIGITS / "model", device="gpu")
 
 
 def test_threads_share_a_model(digits):

@@ -65,7 +65,7 @@ class Driver {
         const PassEntry& entry = kPasses[static_cast<size_t>(step.pass)];
         if (entry.rounds == Rounds::kEach ? !is_settled_ : round == config_.rounds) {
           RunPass(ToString(step.pass), round, [&](Editor& editor) {
-            entry.run(editor, {options_, step.is_aggressive, round == 1});
+            entry.run(editor, {options_, step.is_aggressive});
           });
         }
         if (budget_.is_out_of_time)

@@ -24,8 +24,6 @@ struct OptimizeOptions {
   std::vector<PartialShape> fed_shapes;
   bool feeds_are_checked = false;
   bool is_partial_run = false;
-  // The function pass has inlining and lowering to do.
-  bool needs_lowering = false;
 };
 
 struct PassReport {

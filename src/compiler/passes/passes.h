@@ -9,7 +9,6 @@ struct PassOptions {
   const OptimizeOptions& run;
   // It may change rounding in ways that matter, the sign of a zero, and where NaN and infinities arise.
   bool is_aggressive;
-  bool is_first_round;
 };
 
 // docs/optimizer.md lists what each does.

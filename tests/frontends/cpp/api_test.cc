@@ -184,6 +184,30 @@ TEST_F(Api, AStartedRunHoldsNoThreadAndEndsWhenItIsStoppedOrLate) {
   ExpectDigits(Start(*Model::Load(kModel), images, {}).get());
 }
 
+TEST_F(Api, ACancellerEndsItsThreadsStepsWhileItLives) {
+  const Result<Model> model = Model::Load(RUNNEL_COUNTER);
+  ASSERT_TRUE(model);
+  {
+    const Canceller canceller;
+    const std::jthread other([&] {
+      canceller.Cancel();
+      EXPECT_TRUE(model->Run({}, {.signature = "get"}));
+    });
+    for (const char* signature : {"wait", "get"})
+      EXPECT_EQ(model->Run({}, {.signature = signature}).status().code(), Code::kCancelled);
+  }
+  EXPECT_THAT(Elements<float>(model->Run({}, {.signature = "get"}), "count"), ElementsAre(1));
+}
+
+TEST_F(Api, TheNumberOfThreadsCanBeSetAndRestored) {
+  const int usual = Threads();
+  for (const int threads : {1, 5, 0}) {
+    SetThreads(threads);
+    ExpectDigits(Model::Load(kModel)->Run(images));
+    EXPECT_EQ(Threads(), threads > 0 ? threads : usual);
+  }
+}
+
 TEST_F(Api, AViewIsReadAnewAndNeverKept) {
   const std::string path = GraphFile(R"(
       node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }

@@ -78,9 +78,11 @@ ModelInterface WithLastFeeds(ModelInterface interface) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-Runnel_Model* Runnel_LoadModel(const char* path, const char* const* tags, int num_tags, TF_Status* status) {
+Runnel_Model* Runnel_LoadModel(const char* path, const char* const* tags, int num_tags, int uses_hexagon,
+                               TF_Status* status) {
   return Report(status, [&] {
-    const SessionConfig config = SessionConfigFromProto({});
+    SessionConfig config = SessionConfigFromProto({});
+    config.uses_hexagon = uses_hexagon != 0;
     ConfigureThreads(config);
     const BackgroundScope loading;
     ModelFile file = ReadModelFile(path, Texts(tags, num_tags, "tags", "a tag"));
