@@ -61,9 +61,9 @@ deb: runnel
 	cpack --config build/CPackConfig.cmake
 
 pages: all
-	build/list_signatures --page > docs/ops.md
+	build/list_signatures --page > docs/reference/ops.md
 	python3 tools/manual_page.py build/runnel > packaging/runnel.1
-	python3 benchmarks/chart.py > docs/speed.svg
+	python3 benchmarks/chart.py > docs/reference/speed.svg
 
 lint: all
 	tools/install_packages.sh lint

@@ -1,4 +1,4 @@
-"""Prints docs/speed.svg, from the tables of docs/performance.md."""
+"""Prints docs/reference/speed.svg, from the tables of docs/reference/performance.md."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ INK, FILL = "#768390", "#2f81f7"
 
 
 def speed_ups() -> dict[str, float]:
-    page = (Path(__file__).parents[1] / "docs/performance.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/performance.md").read_text()
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in page.splitlines()]
     return {
         label: next(float(cell[:-1]) for row in rows if row[0] == key for cell in row if cell.endswith("×"))

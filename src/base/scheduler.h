@@ -2,7 +2,8 @@
 
 // The one set of threads that computes: for requests, for the branches of a graph and for the pieces of a
 // kernel's loops. It keeps as many threads awake as the process has cores, callers included. Its workers
-// start when they are first needed, and again in a forked child. docs/threads.md explains the design.
+// start when they are first needed, and again in a forked child. docs/internals/threads.md explains the
+// design.
 
 #include <cstdint>
 #include <functional>

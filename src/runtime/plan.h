@@ -9,7 +9,7 @@
 namespace runnel {
 
 // A plan is a tree of blocks, one for each loop frame, over one array of tensor slots. An empty slot is a
-// dead tensor. docs/executor.md explains the design.
+// dead tensor. docs/internals/executor.md explains the design.
 
 enum class Opcode : uint8_t {
   kKernel,

@@ -31,7 +31,7 @@ void ExpectRows(const std::string& page, const Descriptor& message, const std::s
 }
 
 TEST(Reference, CoversTheConfiguration) {
-  const std::string page = ReadFile(RUNNEL_DOCS "/configuration.md");
+  const std::string page = ReadFile(RUNNEL_DOCS "/reference/configuration.md");
   for (const char* group : {"experimental", "graph_options", "graph_options.rewrite_options"})
     EXPECT_FALSE(HasRow(page, group));
   ExpectRows(page, *proto::ConfigProto::descriptor(), "");
@@ -39,7 +39,7 @@ TEST(Reference, CoversTheConfiguration) {
 }
 
 TEST(Reference, CoversTheWorkerProtocol) {
-  const std::string page = ReadFile(RUNNEL_DOCS "/protocol.md");
+  const std::string page = ReadFile(RUNNEL_DOCS "/reference/protocol.md");
   for (const auto* file :
        {proto::RunGraphRequest::descriptor()->file(), proto::RecvBufRequest::descriptor()->file()}) {
     for (int index = 0; index < file->message_type_count(); ++index) {

@@ -1,4 +1,5 @@
-// Prints each op's signature and a zero byte, for the interop tests; with --page, prints docs/ops.md.
+// Prints each op's signature and a zero byte, for the interop tests; with --page, prints
+// docs/reference/ops.md.
 #include <iostream>
 #include <map>
 

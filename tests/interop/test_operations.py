@@ -81,7 +81,7 @@ def test_health_metrics_and_json_logs(tmp_path):
         metrics = {name: float(value) for name, value in re.findall(r"^runnel_(\S+) (\S+)$", page, re.M)}
         assert metrics["sessions"] == metrics["steps_total"] == 1 and metrics["tensor_bytes"] >= 4 << 20
         assert metrics['calls_total{code="OK"}'] >= 3 and metrics["open_calls"] >= 1
-        documented = (ROOT / "docs/operating.md").read_text()
+        documented = (ROOT / "docs/guides/operating.md").read_text()
         assert all(f"`{name.partition('{')[0]}" in documented for name in metrics)
 
         cluster.processes["worker", 0].terminate()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RUNNEL", ROOT / "build/runnel")).resolve().parent
 DIGITS = ROOT / "examples/digits"
-PAGES = sorted(str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted(str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md")])
 
 
 class Block(NamedTuple):

@@ -1,4 +1,4 @@
-"""Runs the manual's commands; docs/checks.md says how a block is marked."""
+"""Runs the manual's commands; docs/internals/checks.md says how a block is marked."""
 
 import importlib.util
 import os
@@ -91,7 +91,7 @@ def test_links_lead_somewhere(page):
     ("page", "command"),
     [
         ("packaging/runnel.1", ["tools/manual_page.py", BUILD / "runnel"]),
-        ("docs/speed.svg", ["benchmarks/chart.py"]),
+        ("docs/reference/speed.svg", ["benchmarks/chart.py"]),
     ],
 )
 def test_generated_pages_are_current(page, command):
@@ -102,4 +102,4 @@ def test_every_function_that_is_left_out_is_listed():
     source = (ROOT / "src/frontends/c/run/left_out.cc").read_text()
     refused = re.findall(r"(TFE?_\w+)\([^)]*\) \{\s*(?:return )?LeftOut", source)
     assert refused
-    assert [name for name in refused if f"`{name}`" not in (ROOT / "docs/c-api.md").read_text()] == []
+    assert [name for name in refused if f"`{name}`" not in (ROOT / "docs/guides/c-api.md").read_text()] == []

@@ -77,8 +77,8 @@ def test_completion(line, offered):
 
 @pytest.mark.skipif("SLOW_TESTS" not in os.environ, reason="it builds all of Runnel again")
 def test_fetch_content(tmp_path):
-    save_files("docs/installing.md", tmp_path)
-    save_files("docs/cpp-api.md", tmp_path)
+    save_files("docs/guides/installing.md", tmp_path)
+    save_files("docs/guides/cpp-api.md", tmp_path)
     shutil.copy(tmp_path / "reader.cc", tmp_path / "fetch")
     commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
     where = [f"-DRUNNEL_REPOSITORY={ROOT.as_uri()}", f"-DRUNNEL_COMMIT={commit}"]

@@ -11,7 +11,7 @@ struct PassOptions {
   bool is_aggressive;
 };
 
-// docs/optimizer.md lists what each does.
+// docs/guides/optimizer.md lists what each does.
 void PruneModel(Editor& editor, const PassOptions& options);
 void OptimizeFunctions(Editor& editor, const PassOptions& options);
 void MergeCommonSubgraphs(Editor& editor, const PassOptions& options);

@@ -1,6 +1,6 @@
 #pragma once
 
-// TensorFlow 2.19's C API, as Runnel provides it. docs/c-api.md lists the differences.
+// TensorFlow 2.19's C API, as Runnel provides it. docs/guides/c-api.md lists the differences.
 //
 // What a TF_New function or an output argument gives is the caller's to delete. Deleting null does nothing.
 // Any threads may use a graph, a session or a server at once. Other objects are for one thread at a time.

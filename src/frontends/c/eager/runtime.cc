@@ -53,7 +53,8 @@ std::shared_ptr<const Signature> EagerRuntime::SignatureOf(std::string_view name
   // A copy, since an op may outlive its function.
   auto copy = std::make_shared<Signature>();
   if (functions_.Visit(name, [&](const FunctionSpec& function) { *copy = function.signature; })) return copy;
-  throw NotFound("Runnel has no op '", name, "', nor the context such a function; docs/ops.md lists the ops");
+  throw NotFound("Runnel has no op '", name,
+                 "', nor the context such a function; docs/reference/ops.md lists the ops");
 }
 
 std::shared_ptr<const Program> EagerRuntime::Compile(const FunctionAttr& callee) const {

@@ -226,7 +226,8 @@ const Signature* TF_Graph::FindSignature(std::string_view op) const {
 
 const Signature& TF_Graph::SignatureOf(std::string_view op) const {
   if (const Signature* signature = FindSignature(op)) return *signature;
-  throw NotFound("Runnel has no op '", op, "', nor the graph such a function; docs/ops.md lists the ops");
+  throw NotFound("Runnel has no op '", op,
+                 "', nor the graph such a function; docs/reference/ops.md lists the ops");
 }
 
 void TF_Graph::AddFunction(FunctionSpec function) {

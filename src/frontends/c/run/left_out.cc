@@ -9,7 +9,8 @@ using namespace runnel::c_api;
 namespace {
 
 constexpr char kGradients[] = "take the gradients in TensorFlow, before the graph is saved";
-constexpr char kPlugins[] = "Runnel loads no plug-ins, so use only the ops in docs/ops.md, on local files";
+constexpr char kPlugins[] =
+    "Runnel loads no plug-ins, so use only the ops in docs/reference/ops.md, on local files";
 constexpr char kGenerators[] = "generate a binding's code with TensorFlow's own library";
 constexpr char kPythonOnly[] = "it serves TensorFlow's Python package alone";
 

@@ -32,7 +32,8 @@ TF_Buffer* TF_GetAllOpList() {
 int TF_OpIsStateful(const char* op, TF_Status* status) {
   return Report(status, [&] {
     const Signature* signature = AllOps().FindSignature(Text(op, "the op's name"));
-    if (signature == nullptr) throw NotFound("Runnel has no op '", op, "'; docs/ops.md lists the ops");
+    if (signature == nullptr)
+      throw NotFound("Runnel has no op '", op, "'; docs/reference/ops.md lists the ops");
     return signature->is_stateful;
   });
 }
