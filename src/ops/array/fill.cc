@@ -32,7 +32,7 @@ void BroadcastTo(KernelContext& c) {
   const Shape shape = WithRank(c.input(1), 1, "shape").ToShape();
   Require(TryBroadcastShapes(x.shape(), shape) == shape, "Unable to broadcast tensor of shape ", x.shape(),
           " to tensor of shape ", shape);
-  c.SetOutput(0, ReadRegion(x, {shape, {0, BroadcastStrides(x.shape(), shape)}}));
+  c.SetOutput(0, Broadcasted(x, shape));
 }
 
 void Tile(KernelContext& c) {

@@ -10,29 +10,6 @@
 namespace runnel {
 namespace {
 
-Tensor GatherNdWith(BadIndices policy, const Tensor& params, const Tensor& indices) {
-  WithRankAtLeast(params, 1, "params");
-  const int64_t depth = WithRankAtLeast(indices, 1, "indices").shape().back();
-  Require(depth <= params.rank(), "index innermost dimension length must be <= params rank; saw: ", depth,
-          " vs. ", params.rank());
-  const Shape shape = JoinShapes(indices.shape().Sub(0, indices.rank() - 1), params.shape(), depth);
-  Tensor result(params.dtype(), shape);
-  if (shape.elements() == 0 && depth == 0) return result;
-  Require(params.elements() > 0 || shape.elements() == 0,
-          "Requested more than 0 entries, but params is empty, of shape ", params.shape());
-  const Dims rows = RowsAt(indices, params.shape(), "param shape", policy);
-  const int64_t length = params.shape().Product(depth, params.rank());
-  if (std::find(rows.begin(), rows.end(), -1) == rows.end()) {
-    GatherRows(params, 1, params.shape().Product(0, depth), length, rows, result);
-    return result;
-  }
-  result = Tensor::Zeros(params.dtype(), shape);
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (rows[i] >= 0) CopyElements(params, rows[i] * length, result, i * length, length);
-  }
-  return result;
-}
-
 class GatherV2 : public Kernel {
  public:
   explicit GatherV2(const KernelSetup& setup) : batch_dims_(setup.attrs.Int("batch_dims")) {}
@@ -49,7 +26,7 @@ class GatherNdKernel : public Kernel {
  public:
   explicit GatherNdKernel(const KernelSetup& setup) : policy_(ReadBadIndicesPolicy(setup.attrs)) {}
 
-  void Run(KernelContext& c) const override { c.SetOutput(0, GatherNdWith(policy_, c.input(0), c.input(1))); }
+  void Run(KernelContext& c) const override { c.SetOutput(0, GatherNd(c.input(0), c.input(1), policy_)); }
 
  private:
   BadIndices policy_;
@@ -121,8 +98,27 @@ Tensor Gather(const Tensor& params, const Tensor& indices, int64_t axis, int64_t
   return result;
 }
 
-Tensor GatherNd(const Tensor& params, const Tensor& indices) {
-  return GatherNdWith(BadIndices::kThrow, params, indices);
+Tensor GatherNd(const Tensor& params, const Tensor& indices, BadIndices policy) {
+  WithRankAtLeast(params, 1, "params");
+  const int64_t depth = WithRankAtLeast(indices, 1, "indices").shape().back();
+  Require(depth <= params.rank(), "index innermost dimension length must be <= params rank; saw: ", depth,
+          " vs. ", params.rank());
+  const Shape shape = JoinShapes(indices.shape().Sub(0, indices.rank() - 1), params.shape(), depth);
+  Tensor result(params.dtype(), shape);
+  if (shape.elements() == 0 && depth == 0) return result;
+  Require(params.elements() > 0 || shape.elements() == 0,
+          "Requested more than 0 entries, but params is empty, of shape ", params.shape());
+  const Dims rows = RowsAt(indices, params.shape(), "param shape", policy);
+  const int64_t length = params.shape().Product(depth, params.rank());
+  if (std::find(rows.begin(), rows.end(), -1) == rows.end()) {
+    GatherRows(params, 1, params.shape().Product(0, depth), length, rows, result);
+    return result;
+  }
+  result = Tensor::Zeros(params.dtype(), shape);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i] >= 0) CopyElements(params, rows[i] * length, result, i * length, length);
+  }
+  return result;
 }
 
 void AddGatherOps(OpRegistry& ops) {

@@ -6,12 +6,12 @@
 
 namespace runnel {
 
-// As the ops GatherV2 and GatherNd. The results never share elements with `params`.
-Tensor Gather(const Tensor& params, const Tensor& indices, int64_t axis, int64_t batch_dims);
-Tensor GatherNd(const Tensor& params, const Tensor& indices);
-
 enum class BadIndices : uint8_t { kThrow, kIgnore };
 BadIndices ReadBadIndicesPolicy(const Attrs& attrs);
+
+// As the ops GatherV2 and GatherNd. The results never share elements with `params`.
+Tensor Gather(const Tensor& params, const Tensor& indices, int64_t axis, int64_t batch_dims);
+Tensor GatherNd(const Tensor& params, const Tensor& indices, BadIndices policy = BadIndices::kThrow);
 
 // The last axis of `indices` holds positions in the first axes of `shape`. This numbers them in row-major
 // order, with -1 for one that is out of range and ignored.

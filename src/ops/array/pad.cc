@@ -46,27 +46,10 @@ class MirrorPad : public Kernel {
       : skipped_(setup.attrs.Choice("mode", {"SYMMETRIC", "REFLECT"})) {}
 
   void Run(KernelContext& c) const override {
-    c.SetOutput(0, Mirrored(c.input(0), Margins(c.input(1), c.input(0).rank())));
+    c.SetOutput(0, Mirrored(c.input(0), Margins(c.input(1), c.input(0).rank()), skipped_));
   }
 
  protected:
-  Tensor Mirrored(const Tensor& x, const Margins& margins) const {
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      const int64_t widest = std::max(margins.before[axis], margins.after[axis]);
-      Require(widest == 0 || widest <= x.dim(axis) - skipped_, "paddings must be ",
-              skipped_ == 0 ? "no greater" : "less", " than the dimension size: ", widest, " against ",
-              x.dim(axis));
-    }
-    return WithMargins(x, margins, [&](Tensor& result, const Region& margin, int axis, bool is_before) {
-      Layout source = margin.layout;
-      const int64_t distance = is_before ? 2 * margin.shape[axis] - 1 + skipped_ : -1 - skipped_;
-      source.offset += distance * source.strides[axis];
-      source.strides[axis] = -source.strides[axis];
-      CopyStrided(margin.shape.dims(), result, source, result, margin.layout);
-    });
-  }
-
- private:
   // Whether the edge itself is left out of its reflection.
   int64_t skipped_;
 };
@@ -82,7 +65,7 @@ class MirrorPadGrad : public MirrorPad {
     const Margins margins(c.input(1), gradient.rank());
     Tensor positions(DType::kInt64, margins.Within(gradient.shape()));
     std::iota(positions.mutable_span<int64_t>().begin(), positions.mutable_span<int64_t>().end(), 0);
-    const Tensor origins = Mirrored(positions, margins);
+    const Tensor origins = Mirrored(positions, margins, skipped_);
     ScatterRows(add_, gradient, {}, origins.span<int64_t>(), 1,
                 c.SetOutput(0, Tensor::Zeros(gradient.dtype(), positions.shape())));
   }
@@ -128,6 +111,22 @@ Shape Margins::Within(const Shape& outer) const {
 Tensor Padded(const Tensor& x, const Margins& margins, const Tensor& value) {
   return WithMargins(x, margins, [&](Tensor& result, const Region& margin, int /*axis*/, bool /*is_before*/) {
     WriteRegion(value, margin, result);
+  });
+}
+
+Tensor Mirrored(const Tensor& x, const Margins& margins, int64_t skipped) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t widest = std::max(margins.before[axis], margins.after[axis]);
+    Require(widest == 0 || widest <= x.dim(axis) - skipped, "paddings must be ",
+            skipped == 0 ? "no greater" : "less", " than the dimension size: ", widest, " against ",
+            x.dim(axis));
+  }
+  return WithMargins(x, margins, [&](Tensor& result, const Region& margin, int axis, bool is_before) {
+    Layout source = margin.layout;
+    const int64_t distance = is_before ? 2 * margin.shape[axis] - 1 + skipped : -1 - skipped;
+    source.offset += distance * source.strides[axis];
+    source.strides[axis] = -source.strides[axis];
+    CopyStrided(margin.shape.dims(), result, source, result, margin.layout);
   });
 }
 

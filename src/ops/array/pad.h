@@ -22,5 +22,7 @@ struct Margins {
 
 // `x` with margins of the scalar `value`.
 Tensor Padded(const Tensor& x, const Margins& margins, const Tensor& value);
+// `x` with margins that reflect it, but for the `skipped` elements at its edge.
+Tensor Mirrored(const Tensor& x, const Margins& margins, int64_t skipped);
 
 }  // namespace runnel

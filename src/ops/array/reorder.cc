@@ -1,9 +1,9 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
+#include "ops/math/conjugate.h"
 #include "ops/shapes/rules.h"
 #include "runtime/registry.h"
-#include "tensor/complex.h"
 
 namespace runnel {
 namespace {
@@ -29,14 +29,7 @@ Tensor TransposeInput(const KernelContext& c) {
   return Transposed(x, permutation);
 }
 
-void ConjugateTranspose(KernelContext& c) {
-  Tensor& y = c.SetOutput(0, TransposeInput(c));
-  if (y.dtype() != DType::kComplex64 && y.dtype() != DType::kComplex128) return;
-  if (!y.IsExclusive()) y = y.Clone();
-  Dispatch<ComplexTypes>(y.dtype(), [&]<class T>() {
-    for (T& value : y.mutable_span<T>()) value = std::conj(value);
-  });
-}
+void ConjugateTranspose(KernelContext& c) { c.SetOutput(0, Conjugated(TransposeInput(c))); }
 
 void Flip(Layout& layout, int axis, int64_t size) {
   layout.offset += (size - 1) * layout.strides[axis];

@@ -61,34 +61,23 @@ void ScatterNdInto(Tensor& target, const Tensor& indices, const Tensor& updates,
 
 namespace {
 
+// ScatterNd adds to zeros, and the others change a copy of their first input.
 class TensorScatter : public Kernel {
  public:
   explicit TensorScatter(const KernelSetup& setup)
-      : combine_(FindScatterLoop(setup.op, setup.output_types[0].dtype)),
+      : makes_zeros_(setup.op == "ScatterNd"),
+        combine_(FindScatterLoop(makes_zeros_ ? "Add" : setup.op, setup.output_types[0].dtype)),
         policy_(ReadBadIndicesPolicy(setup.attrs)) {}
 
   void Run(KernelContext& c) const override {
-    ScatterNdInto(WritableCopy(c, 0, 0), c.input(1), c.input(2), combine_, policy_);
-  }
-
- private:
-  BinaryLoop combine_;
-  BadIndices policy_;
-};
-
-class ScatterNd : public Kernel {
- public:
-  explicit ScatterNd(const KernelSetup& setup)
-      : combine_(FindScatterLoop("Add", setup.output_types[0].dtype)),
-        policy_(ReadBadIndicesPolicy(setup.attrs)) {}
-
-  void Run(KernelContext& c) const override {
+    if (!makes_zeros_) return ScatterNdInto(WritableCopy(c, 0, 0), c.input(1), c.input(2), combine_, policy_);
     const Shape shape = WithRank(c.input(2), 1, "shape").ToShape();
     Tensor& result = c.SetOutput(0, Tensor::Zeros(c.output_dtype(0), shape));
     ScatterNdInto(result, c.input(0), c.input(1), combine_, policy_);
   }
 
  private:
+  bool makes_zeros_;
   BinaryLoop combine_;
   BadIndices policy_;
 };
@@ -165,7 +154,7 @@ void DynamicStitch(KernelContext& c) {
 }  // namespace
 
 void AddScatterOps(OpRegistry& ops) {
-  ops.Add<ScatterNd>(
+  ops.Add<TensorScatter>(
       "ScatterNd(indices: Tindices, updates: T, shape: Tindices) -> (output: T) where T: type, "
       "Tindices: type, bad_indices_policy: string = '' => {*c}");
   for (const char* kind : {"Update", "Add", "Sub", "Max", "Min"}) {

@@ -98,6 +98,10 @@ Tensor ReadRegion(const Tensor& x, const Region& region) {
                     : ReadStrided(region.shape, x, region.layout);
 }
 
+Tensor Broadcasted(const Tensor& x, const Shape& shape) {
+  return ReadRegion(x, {shape, {0, BroadcastStrides(x.shape(), shape)}});
+}
+
 void WriteRegion(const Tensor& value, const Region& region, Tensor& to) {
   Shape shape = value.shape();
   while (shape.rank() > region.shape.rank() && shape[0] == 1) shape.Erase(0);

@@ -18,6 +18,8 @@ Region BoxIn(const Shape& whole, std::span<const int64_t> begin, std::span<const
 
 // Shares the elements of `x` where the region is one run of them.
 Tensor ReadRegion(const Tensor& x, const Region& region);
+// `x` repeated to fill `shape`, which the caller has checked that it broadcasts to.
+Tensor Broadcasted(const Tensor& x, const Shape& shape);
 // `value` is broadcast to the region's shape; if it cannot be, that is INVALID_ARGUMENT.
 void WriteRegion(const Tensor& value, const Region& region, Tensor& to);
 

@@ -118,9 +118,7 @@ Tensor Dataset::Of(Structure structure, std::vector<Element> elements) {
   dataset->structure = std::move(structure);
   dataset->cardinality = std::ssize(elements);
   for (const Element& element : elements) dataset->Inherit(element);
-  dataset->opener_ = [shared = std::make_shared<const std::vector<Element>>(std::move(elements))] {
-    return IterateOver(shared);
-  };
+  dataset->opener_ = Opens<ListIterator>(std::make_shared<const std::vector<Element>>(std::move(elements)));
   return Tensor::Scalar<Variant>(dataset);
 }
 

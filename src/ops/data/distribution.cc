@@ -5,6 +5,7 @@
 
 #include "ops/arguments.h"
 #include "ops/data/sequences.h"
+#include "ops/sparse/entries.h"
 #include "runtime/registry.h"
 
 namespace runnel::data {
@@ -42,8 +43,7 @@ class SplitIterator : public Iterator {
       const int64_t rows = whole.dim(0);
       const int64_t size = rows / pieces_ + (rows % pieces_ != 0 ? 1 : 0);
       const int64_t first = std::min(next_ * size, rows);
-      out.push_back(whole.View(first * whole.shape().Product(1, whole.rank()),
-                               JoinShapes({std::min(size, rows - first)}, whole.shape(), 1)));
+      out.push_back(SliceRows(whole, first, first + std::min(size, rows - first)));
     }
     next_ = (next_ + 1) % pieces_;
     return Pull::kElement;

@@ -1,4 +1,5 @@
 // Datasets that turn each element into a dataset, and yield the elements of those.
+#include "base/cores.h"
 #include "ops/data/function.h"
 #include "ops/data/read_ahead.h"
 #include "runtime/registry.h"
@@ -158,7 +159,7 @@ Interleaving InterleavingOf(const Dataset& dataset, int first, int64_t tuned_cyc
 }
 
 Opener Interleave(Dataset& dataset) {
-  return Opens<InterleaveIterator>(InterleavingOf(dataset, -2, AvailableCores()));
+  return Opens<InterleaveIterator>(InterleavingOf(dataset, -2, CoresInMask()));
 }
 
 // Reads buffer_output_elements and prefetch_input_elements.
@@ -175,8 +176,9 @@ Opener ParallelInterleave(Dataset& dataset) {
   const ReadAheadOptions calls = ReadAheadOptions::ForCalls(dataset, -1);
   const bool has_buffer_sizes = dataset.recipe.op.ends_with("V4");
   // The order depends on the cycle's length, so this is chosen as TensorFlow chooses it.
-  const int64_t tuned_length = calls.capacity == kAutotune ? std::max<int64_t>(AvailableCores() * 66 / 100, 1)
-                                                           : std::min(calls.parallel_jobs, AvailableCores());
+  const int64_t tuned_length = calls.capacity == kAutotune
+                                   ? std::max<int64_t>(CoresInMask() * 66 / 100, 1)
+                                   : std::min<int64_t>(calls.parallel_jobs, CoresInMask());
   Interleaving plan = InterleavingOf(dataset, has_buffer_sizes ? -5 : -3, tuned_length);
   Require(dataset.Int(-1, "num_parallel_calls") <= plan.cycle_length ||
               dataset.Int(has_buffer_sizes ? -5 : -3, "cycle_length") == kAutotune,
@@ -190,7 +192,7 @@ Opener ParallelInterleave(Dataset& dataset) {
 
 // What TFRecordDataset's num_parallel_reads makes.
 Opener LegacyParallelInterleave(Dataset& dataset) {
-  Interleaving plan = InterleavingOf(dataset, -4, AvailableCores());
+  Interleaving plan = InterleavingOf(dataset, -4, CoresInMask());
   plan.parallelism = std::min(plan.cycle_length, kMaxParallelCalls);
   plan.keeps_order = dataset.attrs().Choice("deterministic", {"false", "true", "default"}) != 0;
   ReadBufferSizes(dataset, -2, plan);

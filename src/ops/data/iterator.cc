@@ -32,11 +32,7 @@ Pull Outcome::HandOver(Element& out) {
 
 size_t ByteSize(const Element& element) {
   size_t bytes = sizeof(Element) + element.size() * sizeof(Tensor);
-  for (const Tensor& component : element) {
-    bytes += component.byte_size();
-    if (component.dtype() != DType::kString) continue;
-    for (const std::string& text : component.span<std::string>()) bytes += text.size();
-  }
+  for (const Tensor& component : element) bytes += component.byte_size() + TextBytes(component);
   return bytes;
 }
 

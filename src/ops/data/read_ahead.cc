@@ -4,6 +4,7 @@
 #include <chrono>
 #include <list>
 
+#include "base/cores.h"
 #include "base/scheduler.h"
 
 namespace runnel::data {
@@ -162,8 +163,8 @@ class ReadAhead::Producer : public Pump {
 ReadAheadOptions ReadAheadOptions::ForCalls(const Dataset& dataset, int parallelism_input) {
   const bool is_tuned = dataset.Int(parallelism_input, "num_parallel_calls") == kAutotune;
   const int64_t calls =
-      std::min(is_tuned ? AvailableCores() : dataset.Positive(parallelism_input, "num_parallel_calls"),
-               kMaxParallelCalls);
+      std::min<int64_t>(is_tuned ? CoresInMask() : dataset.Positive(parallelism_input, "num_parallel_calls"),
+                        kMaxParallelCalls);
   const Attrs& attrs = dataset.attrs();
   const bool is_sloppy = attrs.Has("deterministic")
                              ? attrs.Choice("deterministic", {"false", "true", "default"}) == 0
@@ -192,7 +193,5 @@ Pull ReadAhead::Advance(Pump& pump, Element& out) {
 std::shared_ptr<Lanes> LanesFor(int64_t parallel_calls) {
   return std::make_shared<Lanes>(std::min(parallel_calls, int64_t{2} * ThreadCount()));
 }
-
-int64_t AvailableCores() { return CoresInMask(); }
 
 }  // namespace runnel::data

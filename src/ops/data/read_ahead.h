@@ -46,7 +46,5 @@ class ReadAhead : public Iterator {
 
 // A call that waits holds no thread, so lanes beyond twice the cores would only crowd the pool.
 std::shared_ptr<Lanes> LanesFor(int64_t parallel_calls);
-// The cores that this process may use.
-int64_t AvailableCores();
 
 }  // namespace runnel::data

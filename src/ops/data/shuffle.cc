@@ -1,36 +1,13 @@
 // Datasets that draw random numbers, from the same streams as TensorFlow's.
-#include <array>
-#include <random>
 
-#include "kernels/philox.h"
 #include "ops/data/sequences.h"
+#include "ops/random/words.h"
 #include "ops/state/handles.h"
 #include "runtime/anonymous.h"
 #include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {
-
-class Words {
- public:
-  explicit Words(Philox stream) : stream_(stream) {}
-
-  uint32_t Next() {
-    if (used_ == words_.size()) {
-      stream_.Generate(kBlocks, words_.data());
-      stream_ = stream_.After(kBlocks);
-      used_ = 0;
-    }
-    return words_[used_++];
-  }
-
- private:
-  static constexpr size_t kBlocks = 16;
-
-  Philox stream_;
-  std::array<uint32_t, 4 * kBlocks> words_{};
-  size_t used_ = words_.size();
-};
 
 // Gives each pass over a dataset its stream. Thread-safe.
 class Seeds : public Resource {
@@ -52,26 +29,20 @@ class Seeds : public Resource {
 
   // The op's seeds are its inputs `first` and `first + 1`.
   Seeds(const Dataset& dataset, int first, bool differ_by_pass)
-      : stream_(StreamOf(dataset.Int(first, "seed"), dataset.Int(first + 1, "seed2"))),
+      : stream_(StreamOfSeeds(dataset.Int(first, "seed"), dataset.Int(first + 1, "seed2"))),
         words_(stream_),
         differ_by_pass_(differ_by_pass) {}
 
-  Words ForPass() {
-    if (!differ_by_pass_) return Words(stream_);
+  WordReader ForPass() {
+    if (!differ_by_pass_) return WordReader(stream_);
     const std::lock_guard lock(mutex_);
-    return Words(Philox{words_.Next(), 0, words_.Next()});
+    return WordReader(Philox{*words_.Take(1), 0, *words_.Take(1)});
   }
 
  private:
-  static Philox StreamOf(uint64_t seed, uint64_t seed2) {
-    if (seed != 0 || seed2 != 0) return {seed, 0, seed2};
-    std::random_device entropy;
-    return {uint64_t{entropy()} << 32 | entropy(), 0, entropy()};
-  }
-
   const Philox stream_;
   std::mutex mutex_;
-  Words words_;
+  WordReader words_;
   const bool differ_by_pass_;
 };
 
@@ -96,7 +67,7 @@ class ShuffleIterator : public Iterator {
       }
     }
     if (buffer_.empty()) return Pull::kEnd;
-    buffer_.front().swap(buffer_[words_.Next() % buffer_.size()]);
+    buffer_.front().swap(buffer_[*words_.Take(1) % buffer_.size()]);
     spare_ = std::exchange(out, std::move(buffer_.front()));
     spare_.clear();
     buffer_.pop_front();
@@ -104,7 +75,7 @@ class ShuffleIterator : public Iterator {
     return Pull::kElement;
   }
 
-  Words words_;
+  WordReader words_;
   IteratorPtr input_;
   int64_t capacity_;
   int64_t sure_to_hold_;
@@ -137,11 +108,11 @@ class RandomIterator : public Iterator {
 
  private:
   Pull Advance(Pump& /*pump*/, Element& out) override {
-    out = {Tensor::Scalar<int64_t>(words_.Next())};
+    out = {Tensor::Scalar<int64_t>(*words_.Take(1))};
     return Pull::kElement;
   }
 
-  Words words_;
+  WordReader words_;
 };
 
 Opener Random(Dataset& dataset) {

@@ -100,11 +100,6 @@ class FilterKernel : public Kernel {
   bool is_gradient_;
 };
 
-float StepOf(int64_t from, int64_t to, bool aligns_corners) {
-  const int64_t ends = aligns_corners && to > 1 ? 1 : 0;
-  return static_cast<float>(from - ends) / static_cast<float>(to - ends);
-}
-
 // Keys' cubic of 1981, at a distance x.
 float Cubic(float x, float a) {
   if (x >= 2) return 0;
@@ -113,35 +108,28 @@ float Cubic(float x, float a) {
 
 class ResizeBicubic : public FilterKernel {
  public:
-  explicit ResizeBicubic(const KernelSetup& setup)
-      : FilterKernel(setup),
-        aligns_corners_(setup.attrs.Bool("align_corners")),
-        centres_(setup.attrs.Bool("half_pixel_centers")) {
-    Require(!aligns_corners_ || !centres_, "If half_pixel_centers is True, align_corners must be False");
-  }
+  explicit ResizeBicubic(const KernelSetup& setup) : FilterKernel(setup), grid_(setup.attrs) {}
 
  private:
   void Fill(const KernelContext& /*c*/, int /*axis*/, int64_t from, Filter& filter) const override {
     // TensorFlow reads its weights from a table with this many steps to a pixel.
     constexpr float kSteps = 1024;
-    const float step = StepOf(from, std::ssize(filter), aligns_corners_);
-    const float centre = centres_ ? 0.5F : 0;
+    const bool centres = grid_.centre != 0;
     for (int64_t i = 0; i < std::ssize(filter); ++i) {
-      const float position = (static_cast<float>(i) + centre) * step - centre;
+      const float position = grid_.Position(i, from, std::ssize(filter)) - grid_.centre;
       const float below = std::floor(position);
       const float fraction = std::rint((position - below) * kSteps) / kSteps;
       for (int offset = -1; offset <= 2; ++offset) {
         const int64_t source = static_cast<int64_t>(below) + offset;
         const int64_t inside = std::clamp<int64_t>(source, 0, from - 1);
-        if (centres_ && source != inside) continue;
-        filter[i].push_back({inside, Cubic(std::abs(fraction - offset), centres_ ? -0.5F : -0.75F)});
+        if (centres && source != inside) continue;
+        filter[i].push_back({inside, Cubic(std::abs(fraction - offset), centres ? -0.5F : -0.75F)});
       }
-      if (centres_) Normalize(filter[i]);
+      if (centres) Normalize(filter[i]);
     }
   }
 
-  bool aligns_corners_;
-  bool centres_;
+  ResizeGrid grid_;
 };
 
 class ResizeArea : public FilterKernel {

@@ -15,24 +15,20 @@ namespace {
 
 class ResizeKernel : public Kernel {
  public:
-  explicit ResizeKernel(const KernelSetup& setup)
-      : aligns_corners_(setup.attrs.Bool("align_corners")),
-        centre_(setup.attrs.Bool("half_pixel_centers") ? 0.5F : 0) {
-    Require(!aligns_corners_ || centre_ == 0, "If half_pixel_centers is True, align_corners must be False");
-  }
+  explicit ResizeKernel(const KernelSetup& setup) : grid_(setup.attrs) {}
 
  protected:
   std::vector<Tap> LinearTaps(int64_t from, int64_t to) const {
     std::vector<Tap> taps(to);
-    for (int64_t i = 0; i < to; ++i) taps[i] = Tap::At(Position(i, from, to) - centre_, from);
+    for (int64_t i = 0; i < to; ++i) taps[i] = grid_.LinearTap(i, from, to);
     return taps;
   }
 
   // For each pixel of a resized image, the number of the nearest in the original.
   Dims NearestPixels(const Shape& original, const Shape& resized) const {
     const auto nearest = [&](int axis, int64_t i) {
-      const float position = Position(i, original[axis], resized[axis]);
-      return Tap::At(aligns_corners_ ? std::round(position) : position, original[axis]).lower;
+      const float position = grid_.Position(i, original[axis], resized[axis]);
+      return Tap::At(grid_.aligns_corners ? std::round(position) : position, original[axis]).lower;
     };
     Dims pixels(resized[1] * resized[2]);
     for (int64_t x = 0; x < resized[2]; ++x) pixels[x] = nearest(2, x);
@@ -44,14 +40,7 @@ class ResizeKernel : public Kernel {
   }
 
  private:
-  float Position(int64_t i, int64_t from, int64_t to) const {
-    const int64_t ends = aligns_corners_ && to > 1 ? 1 : 0;
-    return (static_cast<float>(i) + centre_) *
-           (static_cast<float>(from - ends) / static_cast<float>(to - ends));
-  }
-
-  bool aligns_corners_;
-  float centre_;
+  ResizeGrid grid_;
 };
 
 class ResizeBilinear : public ResizeKernel {

@@ -42,6 +42,11 @@ void InterpolatePixels(const T* image, int64_t width, int64_t channels, const Ta
 
 }  // namespace
 
+ResizeGrid::ResizeGrid(const Attrs& attrs)
+    : aligns_corners(attrs.Bool("align_corners")), centre(attrs.Bool("half_pixel_centers") ? 0.5F : 0) {
+  Require(!aligns_corners || centre == 0, "If half_pixel_centers is True, align_corners must be False");
+}
+
 void InterpolateRow(const Tensor& images, int64_t image, const Tap& row, std::span<const Tap> columns,
                     float outside, float* out) {
   Dispatch<RealTypes>(images.dtype(), [&]<class T>() {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <span>
 
+#include "graph/attrs.h"
 #include "tensor/tensor.h"
 
 namespace runnel {
@@ -19,6 +20,26 @@ struct Tap {
   int64_t lower = -1;  // Negative outside the image.
   int64_t upper = -1;
   float weight = 0;
+};
+
+inline float StepOf(int64_t from, int64_t to, bool aligns_corners) {
+  const int64_t ends = aligns_corners && to > 1 ? 1 : 0;
+  return static_cast<float>(from - ends) / static_cast<float>(to - ends);
+}
+
+// Where the pixels of an axis of `to` lie along the axis of `from` that it is resized from.
+struct ResizeGrid {
+  explicit ResizeGrid(const Attrs& attrs);
+
+  float Position(int64_t i, int64_t from, int64_t to) const {
+    return (static_cast<float>(i) + centre) * StepOf(from, to, aligns_corners);
+  }
+  Tap LinearTap(int64_t i, int64_t from, int64_t to) const {
+    return Tap::At(Position(i, from, to) - centre, from);
+  }
+
+  bool aligns_corners;
+  float centre;
 };
 
 // Samples one row from an image of a batch, of any real dtype.

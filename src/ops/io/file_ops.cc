@@ -2,23 +2,22 @@
 
 #include "base/files.h"
 #include "base/memory_limit.h"
+#include "ops/arguments.h"
 #include "runtime/registry.h"
 
 namespace runnel {
 namespace {
 
-const std::string& ScalarText(const Tensor& tensor, std::string_view what) {
-  Require(tensor.rank() == 0, what, " must be a scalar, not ", tensor.shape());
-  return tensor.scalar<std::string>();
-}
-
 void ReadWholeFile(KernelContext& c) {
-  c.SetOutput(0, Tensor::Scalar(ReadFile(c.device().files.Check(ScalarText(c.input(0), "the file name")))));
+  c.SetOutput(0, Tensor::Scalar(ReadFile(c.device().files.Check(
+                     WithRank(c.input(0), 0, "the file name").scalar<std::string>()))));
 }
 
 void WriteWholeFile(KernelContext& c) {
-  const std::string& contents = ScalarText(c.input(1), "the contents");
-  WriteFileAtomically(PrepareToWrite(ScalarText(c.input(0), "the file name"), c.device().files), contents);
+  const std::string& contents = WithRank(c.input(1), 0, "the contents").scalar<std::string>();
+  WriteFileAtomically(
+      PrepareToWrite(WithRank(c.input(0), 0, "the file name").scalar<std::string>(), c.device().files),
+      contents);
 }
 
 void MatchingFiles(KernelContext& c) {

@@ -4,7 +4,7 @@
 
 #include "kernels/broadcast.h"
 #include "kernels/dnn/channels.h"
-#include "kernels/plain_loops.h"
+#include "kernels/reduce.h"
 
 namespace runnel {
 namespace {
@@ -81,8 +81,7 @@ void FusedTail::Produce(KernelContext& c, const Shape& shape, int64_t columns, P
 }
 
 void FusedTail::Finish(KernelContext& c, Tensor product) const {
-  BinaryLoop add = FindVectorLoop(VectorBinary::kAdd, DType::kFloat);
-  if (add == nullptr) add = &PlainBinaryLoop<float, decltype(kPlus)>;
+  const BinaryLoop add = FindReducer(Reduction::kSum, DType::kFloat).combine;
   for (int index = kFirstAddend; index < kFirstAddend + addends_; ++index) {
     if (is_bias_add_[index - kFirstAddend]) CheckBias(product.shape(), product.rank() - 1, c.input(index));
     const Shape sum_shape = BroadcastShapes(product.shape(), c.input(index).shape());

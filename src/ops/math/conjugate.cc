@@ -5,13 +5,13 @@
 
 namespace runnel {
 
-Tensor Conjugated(const Tensor& x) {
+Tensor Conjugated(Tensor x) {
   if (x.dtype() != DType::kComplex64 && x.dtype() != DType::kComplex128) return x;
-  Tensor result = x.Clone();
+  if (!x.IsExclusive()) x = x.Clone();
   Dispatch<ComplexTypes>(x.dtype(), [&]<class T>() {
-    for (T& value : result.mutable_span<T>()) value = std::conj(value);
+    for (T& value : x.mutable_span<T>()) value = std::conj(value);
   });
-  return result;
+  return x;
 }
 
 }  // namespace runnel

@@ -5,6 +5,6 @@
 namespace runnel {
 
 // `x` itself unless it is complex.
-Tensor Conjugated(const Tensor& x);
+Tensor Conjugated(Tensor x);
 
 }  // namespace runnel

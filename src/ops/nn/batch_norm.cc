@@ -2,20 +2,14 @@
 
 #include "kernels/cast.h"
 #include "kernels/dnn/channels.h"
+#include "ops/nn/cell_matrices.h"
 #include "ops/nn/image_attrs.h"
+#include "ops/state/handles.h"
 #include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
 namespace {
-
-template <class Function>
-Tensor Tabulate(int64_t channels, const Function& function) {
-  Tensor result(DType::kFloat, {channels});
-  float* values = result.mutable_data<float>();
-  for (int64_t i = 0; i < channels; ++i) values[i] = function(i);
-  return result;
-}
 
 // An image as float rows of channels.
 struct Rows {
@@ -35,7 +29,7 @@ struct Rows {
   // NaN when there are no rows.
   Tensor Mean(const ChannelProduct& product) const {
     const Tensor sums = Sum(product);
-    return Tabulate(channels, [&](int64_t i) { return sums.data<float>()[i] / static_cast<float>(count); });
+    return Tabulate({channels}, [&](int64_t i) { return sums.data<float>()[i] / static_cast<float>(count); });
   }
 
   Tensor values;
@@ -84,12 +78,11 @@ class FusedBatchNorm : public BatchNormKernel {
       Parameter(c.input(4), "variance", x.channels);
     }
 
-    const Tensor mean = is_training_ ? x.Mean({.x = x.data()}) : Snapshot(c.input(3));
+    const Tensor mean = is_training_ ? x.Mean({.x = x.data()}) : Stable(c.input(3));
     const float* center = mean.data<float>();
-    const Tensor variance =
-        is_training_ ? x.Mean({x.data(), center, x.data(), center}) : Snapshot(c.input(4));
+    const Tensor variance = is_training_ ? x.Mean({x.data(), center, x.data(), center}) : Stable(c.input(4));
     const Tensor factor = Tabulate(
-        x.channels, [&](int64_t i) { return scale[i] * InverseDeviation(variance.data<float>()[i]); });
+        {x.channels}, [&](int64_t i) { return scale[i] * InverseDeviation(variance.data<float>()[i]); });
     Tensor y(DType::kFloat, x.values.shape());
     MapChannels(x.data(), x.count, x.channels, {center, {factor.data<float>(), offset}},
                 y.mutable_data<float>());
@@ -104,10 +97,8 @@ class FusedBatchNorm : public BatchNormKernel {
   }
 
  private:
-  static Tensor Snapshot(const Tensor& value) { return value.is_volatile() ? value.Clone() : value; }
-
   Tensor Running(const Tensor& old, const Tensor& batch, float correction) const {
-    return Tabulate(batch.elements(), [&](int64_t i) {
+    return Tabulate({batch.elements()}, [&](int64_t i) {
       const float fresh = batch.data<float>()[i] * correction;
       return new_share_ == 1 ? fresh : (1 - new_share_) * old.data<float>()[i] + new_share_ * fresh;
     });
@@ -132,18 +123,18 @@ class FusedBatchNormGrad : public BatchNormKernel {
     const Tensor offset_gradient = x.Sum({.x = dy.data()});
     const Tensor correlation = x.Sum({.x = x.data(), .x_center = mean, .y = dy.data()});
     const Tensor factor =
-        Tabulate(channels, [&](int64_t i) { return scale[i] * InverseDeviation(variance[i]); });
+        Tabulate({channels}, [&](int64_t i) { return scale[i] * InverseDeviation(variance[i]); });
 
     Tensor dx(DType::kFloat, x.values.shape());
     float* out = dx.mutable_data<float>();
     if (is_training_) {
       // The batch's own mean and variance depend on x too.
       const auto share = [&](int64_t i) { return -factor.data<float>()[i] / static_cast<float>(x.count); };
-      const Tensor through_variance = Tabulate(channels, [&](int64_t i) {
+      const Tensor through_variance = Tabulate({channels}, [&](int64_t i) {
         return share(i) * correlation.data<float>()[i] / (variance[i] + epsilon_);
       });
       const Tensor through_mean =
-          Tabulate(channels, [&](int64_t i) { return share(i) * offset_gradient.data<float>()[i]; });
+          Tabulate({channels}, [&](int64_t i) { return share(i) * offset_gradient.data<float>()[i]; });
       MapChannels(x.data(), x.count, channels,
                   {mean, {through_variance.data<float>(), through_mean.data<float>()}}, out);
     }
@@ -151,7 +142,7 @@ class FusedBatchNormGrad : public BatchNormKernel {
                 {.epilogue = {.scale = factor.data<float>(), .residual = is_training_ ? out : nullptr}}, out);
 
     SetImage(c, dx);
-    c.SetOutput(1, Tabulate(channels, [&](int64_t i) {
+    c.SetOutput(1, Tabulate({channels}, [&](int64_t i) {
                   return x.count == 0 ? 0 : correlation.data<float>()[i] * InverseDeviation(variance[i]);
                 }));
     c.SetOutput(2, offset_gradient);

@@ -1,6 +1,7 @@
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
 #include "kernels/reduce.h"
+#include "ops/arguments.h"
 #include "ops/linalg/fused_tail.h"
 #include "ops/nn/image_attrs.h"
 #include "ops/shapes/rules.h"
@@ -30,11 +31,8 @@ class BiasAdd : public BiasKernel {
     const Tensor& x = c.input(0);
     Tensor bias = c.input(1);
     CheckBias(x.shape(), ChannelAxis(x), bias);
-    for (int axis = ChannelAxis(x) + 1; axis < x.rank(); ++axis) {
-      Shape column = bias.shape();
-      column.Append(1);
-      bias.Reshape(column);
-    }
+    for (int axis = ChannelAxis(x) + 1; axis < x.rank(); ++axis)
+      bias.Reshape(JoinShapes(bias.shape(), {1}, 0));
     ApplyBinary(sum_.combine, kVectorElementNs, x, bias, c.AllocateInPlace(0, x.shape(), {0}));
   }
 };

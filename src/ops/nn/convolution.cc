@@ -1,6 +1,5 @@
 #include "kernels/dnn/convolution.h"
 
-#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/array/pad.h"
 #include "ops/linalg/fused_tail.h"
@@ -129,7 +128,7 @@ class AfterMirrorPad : public Forward {
       : Forward(setup), skipped_(setup.attrs.Choice("mode", {"SYMMETRIC", "REFLECT"})) {}
 
   void Run(KernelContext& c) const override {
-    Tensor images = WithRank(c.input(0), 4, "the input");
+    const Tensor& images = WithRank(c.input(0), 4, "the input");
     const Margins margins(c.input(1), 4);
     for (int axis = 0; axis < 4; ++axis) {
       const int64_t size = images.dim(axis);
@@ -138,17 +137,8 @@ class AfterMirrorPad : public Forward {
       Require((axis == 1 || axis == 2) && widest <= size - skipped_,
               "paddings must be no greater than the height and the width, and 0 elsewhere, but axis ", axis,
               " of ", images, " has ", widest);
-      Dims rows;
-      for (int64_t i = -margins.before[axis]; i < size + margins.after[axis]; ++i) {
-        rows.push_back(i < 0 ? skipped_ - 1 - i : i < size ? i : 2 * size - 1 - skipped_ - i);
-      }
-      Shape shape = images.shape();
-      shape.Set(axis, std::ssize(rows));
-      Tensor padded(images.dtype(), shape);
-      GatherRows(images, shape.Product(0, axis), size, shape.Product(axis + 1, 4), rows, padded);
-      images = std::move(padded);
     }
-    Convolve(c, images, c.input(2));
+    Convolve(c, Mirrored(images, margins, skipped_), c.input(2));
   }
 
  private:

@@ -4,12 +4,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
 
 #include "kernels/cast.h"
 #include "kernels/dnn/pooling.h"
-#include "kernels/philox.h"
 #include "ops/arguments.h"
+#include "ops/random/words.h"
 #include "runtime/node_state.h"
 #include "runtime/registry.h"
 #include "tensor/dispatch.h"
@@ -90,29 +89,21 @@ struct Cells {
   bool overlaps;
 };
 
-std::vector<uint32_t> Draw(Philox& stream, int64_t count) {
-  const int64_t blocks = (count + 3) / 4;
-  std::vector<uint32_t> words(4 * blocks);
-  stream.Generate(blocks, words.data());
-  stream = stream.After(blocks);
-  return words;
-}
-
 // Cells of the two possible sizes, shuffled.
 Dims ShuffledCuts(int64_t length, int64_t cells, Philox& stream) {
-  const std::vector<uint32_t> words = Draw(stream, cells);
+  WordReader words(std::exchange(stream, stream.After((cells + kBlockWords - 1) / kBlockWords)));
   Dims cuts(cells + 1);
   int64_t* sizes = cuts.data() + 1;
   for (int64_t i = 0; i < cells; ++i) sizes[i] = length / cells + (i < length % cells);
-  for (int64_t i = 0; i < cells; ++i) std::swap(sizes[i], sizes[i + words[i] % (cells - i)]);
+  for (int64_t i = 0; i < cells; ++i) std::swap(sizes[i], sizes[i + *words.Take(1) % (cells - i)]);
   std::partial_sum(cuts.begin(), cuts.end(), cuts.begin());
   return cuts;
 }
 
 // Even cuts with one random shift, which is small enough to leave the outer cells a usual size.
 Dims ShiftedCuts(int64_t length, int64_t cells, Philox& stream) {
-  const std::vector<uint32_t> words = Draw(stream, 2);
-  const double uniform = std::ldexp(uint64_t{words[0] & 0xfffff} << 32 | words[1], -52);
+  WordReader words(std::exchange(stream, stream.After(1)));
+  const double uniform = UnitInterval<double>(words.Take(2));
   const double step = static_cast<double>(length) / cells;
   const int64_t least = length / cells;
   const double shift = uniform * std::min((least + 2) / step - 1, (length + 1 - least) / step - (cells - 1));
@@ -123,13 +114,11 @@ Dims ShiftedCuts(int64_t length, int64_t cells, Philox& stream) {
   return cuts;
 }
 
-uint64_t FreshSeed() { return uint64_t{std::random_device()()} + 1; }
-
 // What a deterministic node with no seed draws from, in every call.
 struct ChosenSeed : Resource {
   static constexpr std::string_view kKind = "seed";
 
-  const uint64_t value = FreshSeed();
+  const uint64_t value = RandomId();
 };
 
 class FractionalPool : public Kernel {
@@ -159,7 +148,7 @@ class FractionalPool : public Kernel {
               "Pooling ratio is higher than input dimension size for dimension ", axis, " of ",
               images.shape());
     }
-    Philox stream = is_seeded() ? start_ : Philox{repeats_ ? chosen_seed_.In(c).value : FreshSeed()};
+    Philox stream = is_seeded() ? start_ : Philox{repeats_ ? chosen_seed_.In(c).value : RandomId()};
     const auto cuts = [&](int axis) {
       const int64_t length = images.dim(axis);
       return cut_(length, std::clamp<int64_t>(length / ratios_[axis], 1, length), stream);

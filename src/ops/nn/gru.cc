@@ -27,33 +27,25 @@ struct GruInputs {
   Tensor x, last, gate_weights, candidate_weights, gate_bias, candidate_bias;
 };
 
-// A matrix of the state's shape, with value(i) as element i.
-template <class Value>
-Tensor Tabulate(const GruInputs& in, const Value& value) {
-  Tensor result(DType::kFloat, in.last.shape());
-  const std::span<float> out = result.mutable_span<float>();
-  for (size_t i = 0; i < out.size(); ++i) out[i] = value(i);
-  return result;
-}
-
 float At(const Tensor& matrix, int64_t i) { return matrix.data<float>()[i]; }
 
 void GruCell(KernelContext& c) {
   const GruInputs in(c);
   const Tensor gates = Product(JoinColumns(in.x, in.last), in.gate_weights);
   for (int gate = 0; gate < 2; ++gate) {
-    c.SetOutput(gate, Tabulate(in, [&](int64_t i) {
+    c.SetOutput(gate, Tabulate(in.last.shape(), [&](int64_t i) {
                   const int64_t column = gate * in.cells + i % in.cells;
                   return 1 / (1 + std::exp(-At(gates, i / in.cells * 2 * in.cells + column) -
                                            At(in.gate_bias, column)));
                 }));
   }
-  const Tensor kept = Tabulate(in, [&](int64_t i) { return At(in.last, i) * At(c.output(0), i); });
+  const Tensor kept =
+      Tabulate(in.last.shape(), [&](int64_t i) { return At(in.last, i) * At(c.output(0), i); });
   const Tensor sums = Product(JoinColumns(in.x, kept), in.candidate_weights);
-  const Tensor& candidate = c.SetOutput(2, Tabulate(in, [&](int64_t i) {
+  const Tensor& candidate = c.SetOutput(2, Tabulate(in.last.shape(), [&](int64_t i) {
                                           return std::tanh(At(sums, i) + At(in.candidate_bias, i % in.cells));
                                         }));
-  c.SetOutput(3, Tabulate(in, [&](int64_t i) {
+  c.SetOutput(3, Tabulate(in.last.shape(), [&](int64_t i) {
                 return At(c.output(1), i) * (At(in.last, i) - At(candidate, i)) + At(candidate, i);
               }));
 }
@@ -68,14 +60,14 @@ void GruCellGrad(KernelContext& c) {
   const auto slope = [](float gate) { return gate * (1 - gate); };
 
   const Tensor& d_candidate =
-      c.SetOutput(2, Tabulate(in, [&](int64_t i) {
+      c.SetOutput(2, Tabulate(in.last.shape(), [&](int64_t i) {
                     return At(d_state, i) * (1 - At(update, i)) * (1 - At(candidate, i) * At(candidate, i));
                   }));
   const Tensor through_candidate = Product(d_candidate, in.candidate_weights, Flip::kRight);
   const Tensor d_kept = Columns(through_candidate, in.features, in.cells);
-  const Tensor d_reset =
-      Tabulate(in, [&](int64_t i) { return At(d_kept, i) * At(in.last, i) * slope(At(reset, i)); });
-  const Tensor d_update = Tabulate(in, [&](int64_t i) {
+  const Tensor d_reset = Tabulate(
+      in.last.shape(), [&](int64_t i) { return At(d_kept, i) * At(in.last, i) * slope(At(reset, i)); });
+  const Tensor d_update = Tabulate(in.last.shape(), [&](int64_t i) {
     return At(d_state, i) * (At(in.last, i) - At(candidate, i)) * slope(At(update, i));
   });
   const Tensor through_gates =
@@ -87,7 +79,7 @@ void GruCellGrad(KernelContext& c) {
     d_x[i] = At(through_gates, at) + At(through_candidate, at);
   }
   const Tensor d_last = Columns(through_gates, in.features, in.cells);
-  c.SetOutput(1, Tabulate(in, [&](int64_t i) {
+  c.SetOutput(1, Tabulate(in.last.shape(), [&](int64_t i) {
                 return At(d_last, i) + At(d_kept, i) * At(reset, i) + At(d_state, i) * At(update, i);
               }));
 }

@@ -2,8 +2,8 @@
 
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
-#include "kernels/copy.h"
 #include "kernels/dnn/softmax.h"
+#include "ops/array/slice.h"
 #include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
@@ -41,17 +41,13 @@ void CrossEntropy(KernelContext& c, const Tensor& logits, const RowLoss& row_los
   c.SetOutput(1, CastTo(c.output_dtype(1), gradient));
 }
 
-Tensor BroadcastTo(const Tensor& x, const Shape& shape) {
-  return x.shape() == shape ? x : ReadStrided(shape, x, {0, BroadcastStrides(x.shape(), shape)});
-}
-
 void DenseCrossEntropy(KernelContext& c) {
   const std::optional<Shape> shape = TryBroadcastShapes(c.input(0).shape(), c.input(1).shape());
   Require(shape && shape->rank() == 2, "logits and labels must broadcast to [batch, classes], but they are ",
           c.input(0), " and ", c.input(1));
   const int64_t classes = shape->back();
-  const Tensor labels = BroadcastTo(WidenFloat16(c.input(1)), *shape);
-  CrossEntropy(c, BroadcastTo(WidenFloat16(c.input(0)), *shape),
+  const Tensor labels = Broadcasted(WidenFloat16(c.input(1)), *shape);
+  CrossEntropy(c, Broadcasted(WidenFloat16(c.input(0)), *shape),
                [&]<class T>(int64_t row, const T* logs, T* gradient) {
                  const T* wanted = labels.data<T>() + row * classes;
                  double loss = 0;

@@ -7,6 +7,7 @@
 #include "kernels/cast.h"
 #include "kernels/dnn/matmul.h"
 #include "kernels/plain_loops.h"
+#include "kernels/reduce.h"
 #include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
@@ -17,12 +18,6 @@ template <class Plain>
 UnaryLoop FloatLoop(VectorUnary function, Plain /*plain*/) {
   const UnaryLoop loop = FindVectorLoop(function, DType::kFloat);
   return loop != nullptr ? loop : &PlainUnaryLoop<float, Plain>;
-}
-
-template <class Plain>
-BinaryLoop FloatLoop(VectorBinary function, Plain /*plain*/) {
-  const BinaryLoop loop = FindVectorLoop(function, DType::kFloat);
-  return loop != nullptr ? loop : &PlainBinaryLoop<float, Plain>;
 }
 
 enum Output { kInputGate, kState, kForgetGate, kOutputGate, kCandidate, kSquashedState, kHidden, kOutputs };
@@ -148,7 +143,7 @@ class Lstm : public Kernel {
   bool use_peephole_;
   UnaryLoop sigmoid_ = FloatLoop(VectorUnary::kSigmoid, [](float x) { return 1 / (1 + std::exp(-x)); });
   UnaryLoop tanh_ = FloatLoop(VectorUnary::kTanh, [](float x) { return std::tanh(x); });
-  BinaryLoop multiply_ = FloatLoop(VectorBinary::kMul, kTimes);
+  BinaryLoop multiply_ = FindReducer(Reduction::kProduct, DType::kFloat).combine;
   MatMul matmul_;
 };
 

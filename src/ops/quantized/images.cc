@@ -64,11 +64,7 @@ double InterpolateBytes(Neighbours top, Neighbours bottom, double across, double
 
 class QuantizedResize : public Kernel {
  public:
-  explicit QuantizedResize(const KernelSetup& setup)
-      : aligns_corners_(setup.attrs.Bool("align_corners")),
-        centre_(setup.attrs.Bool("half_pixel_centers") ? 0.5F : 0) {
-    Require(!aligns_corners_ || centre_ == 0, "If half_pixel_centers is True, align_corners must be False");
-  }
+  explicit QuantizedResize(const KernelSetup& setup) : grid_(setup.attrs) {}
 
   void Run(KernelContext& c) const override {
     const Tensor& given = CheckImages(c.input(0));
@@ -80,8 +76,8 @@ class QuantizedResize : public Kernel {
     double* out = resized.mutable_data<double>();
     for (int64_t pixel = 0; pixel * shape[3] < shape.elements(); ++pixel) {
       const int64_t top = pixel / shape[2] / shape[1] * images.dim(1);
-      const Tap y = Locate(pixel / shape[2] % shape[1], images.dim(1), shape[1]);
-      const Tap x = Locate(pixel % shape[2], images.dim(2), shape[2]);
+      const Tap y = grid_.LinearTap(pixel / shape[2] % shape[1], images.dim(1), shape[1]);
+      const Tap x = grid_.LinearTap(pixel % shape[2], images.dim(2), shape[2]);
       for (int64_t channel = 0; channel < shape[3]; ++channel) {
         const auto line = [&](int64_t row) {
           const double* start = images.data<double>() + (top + row) * images.dim(2) * shape[3] + channel;
@@ -97,13 +93,7 @@ class QuantizedResize : public Kernel {
   }
 
  private:
-  Tap Locate(int64_t i, int64_t from, int64_t to) const {
-    const int64_t ends = aligns_corners_ && to > 1;
-    return Tap::At((i + centre_) * (static_cast<float>(from - ends) / (to - ends)) - centre_, from);
-  }
-
-  bool aligns_corners_;
-  float centre_;
+  ResizeGrid grid_;
 };
 
 }  // namespace

@@ -9,9 +9,9 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "kernels/cast.h"
-#include "kernels/copy.h"
 #include "kernels/plain_loops.h"
 #include "ops/random/words.h"
+#include "ops/sparse/entries.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
@@ -148,9 +148,7 @@ Tensor Shuffled(const Philox& stream, const Tensor& x) {
   WordReader reader(stream);
   for (int64_t row = 0; row + 1 < rows; ++row)
     std::swap(order[row], order[row + *reader.Take(1) % (rows - row)]);
-  Tensor result(x.dtype(), x.shape());
-  GatherRows(x, 1, rows, x.elements() / rows, order, result);
-  return result;
+  return TakeRows(x, order);
 }
 
 // As in TensorFlow, a logit that is not finite is never drawn, and a row with no other gives the class count.

@@ -39,24 +39,6 @@ void DrawEach(KernelContext& c, const Shape& shape, int64_t members,
   c.SetOutput(0, CastTo(c.output_dtype(0), drawn));
 }
 
-class Gamma : public RandomKernel {
- public:
-  explicit Gamma(const KernelSetup& setup) : RandomKernel(setup), appends_batch_(setup.op == "RandomGamma") {}
-
-  void Run(KernelContext& c) const override {
-    const Tensor alpha = CastTo(DType::kDouble, Parameter(c, 0));
-    const Shape shape = appends_batch_ ? JoinShapes(AskedShape(c), alpha.shape(), 0) : AskedShape(c);
-    CheckEndsWith(shape, alpha.shape());
-    const Philox stream = Take(c, shape.elements() * kBlocksPerValue);
-    DrawEach(c, shape, alpha.elements(), [&](int64_t index, int64_t member) {
-      return DrawGamma(stream, index, alpha.data<double>()[member]);
-    });
-  }
-
- private:
-  bool appends_batch_;
-};
-
 // The largest double that converts to `dtype` without overflow.
 double Highest(DType dtype) {
   switch (dtype) {
@@ -73,26 +55,31 @@ double Highest(DType dtype) {
   }
 }
 
-class Poisson : public RandomKernel {
+// Gamma and Poisson, which have one parameter each. The oldest ops append its shape to the one asked for.
+class OneParameter : public RandomKernel {
  public:
-  explicit Poisson(const KernelSetup& setup)
-      : RandomKernel(setup), appends_batch_(setup.op.starts_with("Random")) {}
+  explicit OneParameter(const KernelSetup& setup)
+      : RandomKernel(setup),
+        is_gamma_(setup.op.find("Gamma") != std::string::npos),
+        appends_batch_(setup.op.starts_with("Random")) {}
 
   void Run(KernelContext& c) const override {
-    const Tensor rate = CastTo(DType::kDouble, Parameter(c, 0));
-    const Shape shape = appends_batch_ ? JoinShapes(AskedShape(c), rate.shape(), 0) : AskedShape(c);
-    CheckEndsWith(shape, rate.shape());
+    const Tensor parameter = CastTo(DType::kDouble, Parameter(c, 0));
+    const Shape shape = appends_batch_ ? JoinShapes(AskedShape(c), parameter.shape(), 0) : AskedShape(c);
+    CheckEndsWith(shape, parameter.shape());
     const Philox stream = Take(c, shape.elements() * kBlocksPerValue);
     const double highest = Highest(c.output_dtype(0));
     const bool is_integer = c.output_dtype(0) == DType::kInt32 || c.output_dtype(0) == DType::kInt64;
-    DrawEach(c, shape, rate.elements(), [&](int64_t index, int64_t member) {
-      const double count = DrawPoisson(stream, index, rate.data<double>()[member], highest);
+    DrawEach(c, shape, parameter.elements(), [&](int64_t index, int64_t member) {
+      if (is_gamma_) return DrawGamma(stream, index, parameter.data<double>()[member]);
+      const double count = DrawPoisson(stream, index, parameter.data<double>()[member], highest);
       Require(!is_integer || std::isfinite(count), "a rate is infinite or NaN, which no integer can show");
       return count;
     });
   }
 
  private:
+  bool is_gamma_;
   bool appends_batch_;
 };
 
@@ -188,16 +175,18 @@ void AddRejectionSamplingOps(OpRegistry& ops) {
   const auto stateless = [](std::string_view head, std::string_view attrs) {
     return Cat("Stateless", head, " -> (output: dtype) where Tseed: type = int64, ", attrs, " => {*a}");
   };
-  ops.Add<Gamma>(seeded("RandomGamma(shape: S, alpha: T) -> (output: T)", "S: type, T: type => {*a b}"));
-  ops.Add<Gamma>(stateless("RandomGammaV2(shape: T, seed: Tseed, alpha: dtype)", "dtype: type, T: type"));
-  ops.Add<Gamma>(
+  ops.Add<OneParameter>(
+      seeded("RandomGamma(shape: S, alpha: T) -> (output: T)", "S: type, T: type => {*a b}"));
+  ops.Add<OneParameter>(
+      stateless("RandomGammaV2(shape: T, seed: Tseed, alpha: dtype)", "dtype: type, T: type"));
+  ops.Add<OneParameter>(
       "StatelessRandomGammaV3(shape: shape_dtype, key: uint64, counter: uint64, alg: int32, alpha: dtype) "
       "-> (output: dtype) where dtype: type, shape_dtype: type = int32 => {*a}");
-  ops.Add<Poisson>(
+  ops.Add<OneParameter>(
       seeded("RandomPoisson(shape: S, rate: dtype) -> (output: dtype)", "S: type, dtype: type => {*a b}"));
-  ops.Add<Poisson>(seeded("RandomPoissonV2(shape: S, rate: R) -> (output: dtype)",
-                          "S: type, R: type = double, dtype: type = int64 => {*a b}"));
-  ops.Add<Poisson>(
+  ops.Add<OneParameter>(seeded("RandomPoissonV2(shape: S, rate: R) -> (output: dtype)",
+                               "S: type, R: type = double, dtype: type = int64 => {*a b}"));
+  ops.Add<OneParameter>(
       stateless("RandomPoisson(shape: T, seed: Tseed, lam: Rtype)", "Rtype: type, dtype: type, T: type"));
   constexpr std::string_view kBinomialTypes = "S: type, T: type = double, dtype: type = int64";
   ops.Add<Binomial>(stateless("RandomBinomial(shape: S, seed: Tseed, counts: T, probs: T)", kBinomialTypes));

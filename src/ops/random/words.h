@@ -6,6 +6,7 @@
 #include <numbers>
 #include <utility>
 
+#include "base/hash.h"
 #include "kernels/philox.h"
 #include "kernels/plain_loops.h"
 
@@ -52,5 +53,10 @@ class WordReader {
   uint32_t block_[kBlockWords] = {};
   int64_t used_ = 0;
 };
+
+// The stream of an op's `seed` and `seed2`. Two zeros ask for a fresh one.
+inline Philox StreamOfSeeds(uint64_t seed, uint64_t seed2) {
+  return seed != 0 || seed2 != 0 ? Philox{seed, 0, seed2} : Philox{RandomId(), 0, RandomId()};
+}
 
 }  // namespace runnel

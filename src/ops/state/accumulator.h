@@ -1,11 +1,9 @@
 #pragma once
 
-#include <functional>
-#include <list>
 #include <map>
+#include <optional>
 
-#include "base/cancellation.h"
-#include "runtime/resources.h"
+#include "ops/state/monitor.h"
 
 namespace runnel {
 
@@ -16,7 +14,7 @@ struct Gradient {
 };
 
 // Sums the gradients of the current global step, and drops stale ones. Thread-safe.
-class Accumulator : public Resource, public std::enable_shared_from_this<Accumulator> {
+class Accumulator : public Monitor {
  public:
   static constexpr std::string_view kKind = "accumulator";
 
@@ -28,31 +26,18 @@ class Accumulator : public Resource, public std::enable_shared_from_this<Accumul
 
     friend bool operator==(const Options&, const Options&) = default;
   };
-  // Called once, with no lock held.
-  using Callback = std::function<void(Status status, Gradient result)>;
 
-  explicit Accumulator(Options options) : options_(std::move(options)) {}
+  explicit Accumulator(Options options) : options_(std::move(options)) { is_first_come_first_served_ = true; }
 
   const Options& options() const { return options_; }
-  int32_t count() const;
+  int32_t count();
   void SetGlobalStep(int64_t step);
 
   void Apply(int64_t local_step, const Gradient& gradient);
-  // Waits, in order and on no thread, for `count` gradients; then empties the sum and advances the step.
-  // `cancellation` must live until `done` is called.
-  void Take(int32_t count, Cancellation& cancellation, Callback done);
-  void OnCleared() override;
+  // For an attempt: with `count` gradients or more, it empties the sum and advances the step.
+  std::optional<Gradient> TryToTake(int32_t count);
 
  private:
-  struct Taker {
-    int32_t count = 0;
-    Callback done;
-    Cancellation* cancellation = nullptr;
-    Cancellation::Token token = 0;
-    uint64_t id = 0;
-    Status status;
-    Gradient result;
-  };
   struct Row {
     Tensor sum;
     // How many gradients had it, which is what its mean divides by.
@@ -61,21 +46,13 @@ class Accumulator : public Resource, public std::enable_shared_from_this<Accumul
 
   void AddDense(const Tensor& values);
   void AddRows(const Gradient& gradient);
-  Gradient TakeSum();
-  // Ends the taker `id`, or with 0 all of them.
-  void Dismiss(uint64_t id, const Status& reason);
-  // Serves the takers that can be served, unlocks, and calls them back along with `ended`.
-  void Settle(std::unique_lock<std::mutex> lock, std::list<Taker> ended = {});
 
   const Options options_;
-  mutable std::mutex mutex_;
   int64_t global_step_ = 0;
   int32_t count_ = 0;
   // For a sparse sum: no rows, of the shape that all must have.
   Tensor sum_;
   std::map<int64_t, Row> rows_;
-  std::list<Taker> takers_;
-  uint64_t last_id_ = 0;
 };
 
 }  // namespace runnel

@@ -1,4 +1,5 @@
 // The ops of conditional accumulators, on which SyncReplicasOptimizer gathers its workers' gradients.
+#include "ops/arguments.h"
 #include "ops/state/accumulator.h"
 #include "ops/state/handles.h"
 #include "runtime/registry.h"
@@ -36,14 +37,8 @@ std::shared_ptr<Accumulator> Find(KernelContext& c, bool is_sparse) {
   return accumulator;
 }
 
-template <class T>
-T ScalarInput(const KernelContext& c, std::string_view name) {
-  Require(c.input(1).rank() == 0, name, " must be a scalar but is ", c.input(1));
-  return c.input(1).scalar<T>();
-}
-
 void ApplyDense(KernelContext& c) {
-  Find(c, false)->Apply(ScalarInput<int64_t>(c, "local_step"), {c.input(2)});
+  Find(c, false)->Apply(ReadScalarIndex(c.input(1), "local_step"), {c.input(2)});
 }
 
 class ApplySparse : public Kernel {
@@ -57,7 +52,7 @@ class ApplySparse : public Kernel {
             " must be a vector with one element for each row of the values ", values);
     const std::shared_ptr<Accumulator> accumulator = Find(c, true);
     if (has_known_shape_) CheckShape(accumulator->options().shape, c.input(4).ToInts());
-    accumulator->Apply(ScalarInput<int64_t>(c, "local_step"), {values, rows.ToInts()});
+    accumulator->Apply(ReadScalarIndex(c.input(1), "local_step"), {values, rows.ToInts()});
   }
 
  private:
@@ -81,12 +76,14 @@ class TakeGradient : public AsyncKernel {
     const std::shared_ptr<Accumulator> accumulator = Find(c, is_sparse_);
     Require(accumulator->options().dtype == dtype_, "the accumulator holds ", accumulator->options().dtype,
             ", not ", dtype_);
-    accumulator->Take(ScalarInput<int32_t>(c, "num_required"), c.step().cancellation,
-                      [&c, accumulator, done = std::move(done)](Status status, Gradient result) {
-                        if (status.ok())
-                          status = Capture([&] { SetOutputs(c, accumulator->options(), result); });
-                        done(std::move(status));
-                      });
+    const int32_t count = ReadScalarIndex(c.input(1), "num_required");
+    Require(count > 0, "num_required must be positive, but is ", count);
+    const auto attempt = [&c, accumulator, count] {
+      std::optional<Gradient> result = accumulator->TryToTake(count);
+      if (result) SetOutputs(c, accumulator->options(), *result);
+      return result.has_value();
+    };
+    accumulator->When(c.step().cancellation, attempt, std::move(done));
   }
 
  private:
@@ -105,7 +102,7 @@ class TakeGradient : public AsyncKernel {
 };
 
 void SetGlobalStep(KernelContext& c) {
-  c.Lookup<Accumulator>(0)->SetGlobalStep(ScalarInput<int64_t>(c, "new_global_step"));
+  c.Lookup<Accumulator>(0)->SetGlobalStep(ReadScalarIndex(c.input(1), "new_global_step"));
 }
 
 void NumAccumulated(KernelContext& c) { c.SetOutput(0, Tensor::Scalar(c.Lookup<Accumulator>(0)->count())); }

@@ -45,4 +45,15 @@ const T& VariantAs(const VariantValue* value) {
   return *typed;
 }
 
+// The first input as the first output, to be changed: it is copied if anything else can see it.
+template <class T>
+T& VariantToChange(KernelContext& c) {
+  Tensor handle = c.TakeInput(0);
+  const T& value = VariantAs<T>(handle.scalar<Variant>().get());
+  if (!handle.IsExclusive() || handle.scalar<Variant>().use_count() > 1) {
+    handle = Tensor::Scalar<Variant>(std::make_shared<T>(value));
+  }
+  return static_cast<T&>(*c.SetOutput(0, std::move(handle)).scalar<Variant>());
+}
+
 }  // namespace runnel

@@ -38,14 +38,9 @@ TensorList& NewList(KernelContext& c, DType dtype, PartialShape element_shape) {
   return *list;
 }
 
-// The first input as the first output, to be changed.
 TensorList& ListToChange(KernelContext& c, DType dtype) {
-  Tensor handle = c.TakeInput(0);
-  const TensorList& list = ListOf(handle.scalar<Variant>(), dtype);
-  if (!handle.IsExclusive() || handle.scalar<Variant>().use_count() > 1) {
-    handle = Tensor::Scalar<Variant>(std::make_shared<TensorList>(list));
-  }
-  return static_cast<TensorList&>(*c.SetOutput(0, std::move(handle)).scalar<Variant>());
+  InputList(c, dtype);
+  return VariantToChange<TensorList>(c);
 }
 
 void CheckFits(const TensorList& list, const Shape& shape, int64_t index) {

@@ -56,16 +56,6 @@ const TensorMap& InputMap(KernelContext& c) {
   return VariantAs<TensorMap>(c.input(0).scalar<Variant>().get());
 }
 
-// The first input as the output, to be changed.
-TensorMap& MapToChange(KernelContext& c) {
-  Tensor handle = c.TakeInput(0);
-  const auto& map = VariantAs<TensorMap>(handle.scalar<Variant>().get());
-  if (!handle.IsExclusive() || handle.scalar<Variant>().use_count() > 1) {
-    handle = Tensor::Scalar<Variant>(std::make_shared<TensorMap>(map));
-  }
-  return static_cast<TensorMap&>(*c.SetOutput(0, std::move(handle)).scalar<Variant>());
-}
-
 void MakeEmpty(KernelContext& c) { c.SetOutput(0, Tensor::Scalar<Variant>(std::make_shared<TensorMap>())); }
 void Size(KernelContext& c) {
   c.SetOutput(0, Tensor::Scalar(static_cast<int32_t>(InputMap(c).entries.size())));
@@ -77,12 +67,12 @@ void HasKey(KernelContext& c) {
 
 void Insert(KernelContext& c) {
   const TensorMap::Entry entry{Stable(c.input(1)), Stable(c.input(2))};
-  MapToChange(c).entries[SerializeTensor(entry.key)] = entry;
+  VariantToChange<TensorMap>(c).entries[SerializeTensor(entry.key)] = entry;
 }
 
 void Erase(KernelContext& c) {
   const Tensor key = c.input(1);
-  if (MapToChange(c).entries.erase(SerializeTensor(key)) == 0) {
+  if (VariantToChange<TensorMap>(c).entries.erase(SerializeTensor(key)) == 0) {
     throw InvalidArgument("Trying to erase non-existent item. The key is ", FormatElements(key, 10));
   }
 }

@@ -35,7 +35,8 @@ void Monitor::Settle(std::unique_lock<std::mutex> lock) {
   for (auto waiter = waiters_.begin(); waiter != waiters_.end();) {
     if (is_cleared_) waiter->status = Cancelled("the resource was deleted while this op waited").status();
     bool has_succeeded = false;
-    if (waiter->status.ok()) waiter->status = Capture([&] { has_succeeded = waiter->attempt(); });
+    const bool may_try = !is_first_come_first_served_ || waiter == waiters_.begin();
+    if (may_try && waiter->status.ok()) waiter->status = Capture([&] { has_succeeded = waiter->attempt(); });
     if (has_succeeded || !waiter->status.ok()) {
       ended.splice(ended.end(), waiters_, waiter);
       waiter = waiters_.begin();

@@ -19,6 +19,10 @@ class Monitor : public Resource, public std::enable_shared_from_this<Monitor> {
   void Now(const std::function<void()>& change);
   void OnCleared() override;
 
+ protected:
+  // Whether only the earliest waiter may try, so that none overtakes it.
+  bool is_first_come_first_served_ = false;
+
  private:
   struct Waiter {
     Attempt attempt;

@@ -39,7 +39,7 @@ void Queue::Dequeue(int64_t count, bool accepts_fewer, Cancellation& cancellatio
 void Queue::Close(bool cancels_enqueues, Cancellation& cancellation, Callback done) {
   if (cancels_enqueues) {
     std::unique_lock lock(mutex_);
-    Requests cancelled = CloseNow(Code::kCancelled, "was closed while this enqueue waited");
+    Requests cancelled = CloseNow("was closed while this enqueue waited");
     Settle(std::move(lock), std::move(cancelled));
     done({}, {});
     return;
@@ -53,14 +53,14 @@ void Queue::Close(bool cancels_enqueues, Cancellation& cancellation, Callback do
 void Queue::OnCleared() {
   std::unique_lock lock(mutex_);
   items_.clear();
-  Requests cancelled = CloseNow(Code::kCancelled, "was deleted while this enqueue waited");
+  Requests cancelled = CloseNow("was deleted while this enqueue waited");
   Settle(std::move(lock), std::move(cancelled));
 }
 
-Queue::Requests Queue::CloseNow(Code code, std::string_view cause) {
+Queue::Requests Queue::CloseNow(std::string_view cause) {
   is_closed_ = true;
   for (Request& request : enqueues_) {
-    if (!request.closes) request.status = Status(code, Cat("queue '", options_.name, "' ", cause));
+    if (!request.closes) request.status = Cancelled("queue '", options_.name, "' ", cause).status();
   }
   return std::exchange(enqueues_, {});
 }
@@ -159,14 +159,7 @@ Queue::Tuple Queue::TakeNext() {
     return first;
   }
   // As TensorFlow draws, so that the same seeds give the same order.
-  if (random_words_.empty()) {
-    random_words_.resize(4);
-    random_.Generate(1, random_words_.data());
-    random_ = random_.After(1);
-    std::reverse(random_words_.begin(), random_words_.end());
-  }
-  std::swap(items_[random_words_.back() % items_.size()], items_.back());
-  random_words_.pop_back();
+  std::swap(items_[*random_.Take(1) % items_.size()], items_.back());
   Tuple chosen = std::move(items_.back());
   items_.pop_back();
   return chosen;

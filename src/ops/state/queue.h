@@ -5,7 +5,7 @@
 #include <list>
 
 #include "base/cancellation.h"
-#include "kernels/philox.h"
+#include "ops/random/words.h"
 #include "runtime/resources.h"
 
 namespace runnel {
@@ -67,12 +67,11 @@ class Queue : public Resource, public std::enable_shared_from_this<Queue> {
   bool AdvanceDequeue(Request& request);
   Tuple TakeNext();
   void PutBack(Request& request);
-  Requests CloseNow(Code code, std::string_view cause);
+  Requests CloseNow(std::string_view cause);
 
   const Options options_;
   mutable std::mutex mutex_;
-  Philox random_;
-  std::vector<uint32_t> random_words_;
+  WordReader random_;
   // A heap, in a priority queue.
   std::deque<Tuple> items_;
   Requests enqueues_;

@@ -1,6 +1,5 @@
 // The ops of queues. Each also has an older form, whose handle is a ref string.
 #include <limits>
-#include <random>
 
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
@@ -47,9 +46,7 @@ class MakeQueue : public Kernel {
     Require(options_.min_after_dequeue >= 0 && options_.min_after_dequeue < options_.capacity,
             "min_after_dequeue must be at least 0 and less than capacity");
     options_.seeds = {attrs.Int("seed"), attrs.Int("seed2")};
-    random_.key = options_.seeds.first;
-    random_.high = options_.seeds.second;
-    if (random_.key == 0 && random_.high == 0) random_.key = std::random_device()();
+    random_ = StreamOfSeeds(options_.seeds.first, options_.seeds.second);
   }
 
   void Run(KernelContext& c) const override {

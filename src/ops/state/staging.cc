@@ -74,12 +74,7 @@ bool BoundedArea::HasRoomFor(int64_t more_bytes) const {
 }
 
 int64_t StagedBytes(const Tensor& value) {
-  if (!value.has_value()) return 0;
-  size_t bytes = value.byte_size();
-  if (value.dtype() == DType::kString) {
-    for (const std::string& text : value.span<std::string>()) bytes += text.size();
-  }
-  return static_cast<int64_t>(bytes);
+  return value.has_value() ? static_cast<int64_t>(value.byte_size() + TextBytes(value)) : 0;
 }
 
 void SetStagedOutput(KernelContext& c, int index, const Tensor& value) {

@@ -135,12 +135,7 @@ class StringNGrams : public Kernel {
     }
     Tensor& values = c.Allocate(0, {static_cast<int64_t>(grams.size())});
     std::move(grams.begin(), grams.end(), values.mutable_data<std::string>());
-    Tensor& out = c.Allocate(1, c.input(1).shape());
-    if (out.dtype() == DType::kInt32) {
-      std::copy(ends.begin(), ends.end(), out.mutable_data<int32_t>());
-    } else {
-      std::copy(ends.begin(), ends.end(), out.mutable_data<int64_t>());
-    }
+    SetIndexOutput(c, 1, c.input(1).shape(), ends);
   }
 
  private:

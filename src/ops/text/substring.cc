@@ -4,7 +4,7 @@
 #include "base/memory_limit.h"
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
-#include "kernels/copy.h"
+#include "ops/array/slice.h"
 #include "runtime/registry.h"
 
 namespace runnel {
@@ -19,11 +19,6 @@ std::string_view SkipCharacters(std::string_view text, int64_t count) {
   return {at, text.end()};
 }
 
-Tensor Stretched(const Tensor& value, const Shape& shape) {
-  return value.shape() == shape ? value
-                                : ReadStrided(shape, value, {0, BroadcastStrides(value.shape(), shape)});
-}
-
 class Substr : public Kernel {
  public:
   explicit Substr(const KernelSetup& setup) : utf8_(setup.attrs.Choice("unit", {"BYTE", "UTF8_CHAR"}) == 1) {}
@@ -36,9 +31,9 @@ class Substr : public Kernel {
     Tensor numbers(DType::kInt64, c.input(0).shape());
     std::iota(numbers.mutable_data<int64_t>(), numbers.mutable_data<int64_t>() + numbers.elements(),
               int64_t{0});
-    const Tensor sources = Stretched(numbers, shape);
-    const Tensor positions = Stretched(CastTo(DType::kInt64, c.input(1)), shape);
-    const Tensor lengths = Stretched(CastTo(DType::kInt64, c.input(2)), shape);
+    const Tensor sources = Broadcasted(numbers, shape);
+    const Tensor positions = Broadcasted(CastTo(DType::kInt64, c.input(1)), shape);
+    const Tensor lengths = Broadcasted(CastTo(DType::kInt64, c.input(2)), shape);
     std::string* out = c.Allocate(0, shape).mutable_data<std::string>();
     MemoryCharge charge;
     for (int64_t i = 0; i < shape.elements(); ++i) {

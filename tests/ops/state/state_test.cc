@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "compiler/program.h"
+#include "ops/state/accumulator.h"
 #include "ops/state/queue.h"
 #include "support/op_harness.h"
 #include "support/specs.h"
@@ -180,6 +181,32 @@ TEST(Maps, AreValuesThatCanBeSent) {
                     {},
                     "no TensorArray",
                     Code::kNotFound}});
+}
+
+TEST(Accumulators, ServeTakersInOrder) {
+  const auto sums = std::make_shared<Accumulator>(Accumulator::Options{.dtype = kFloat});
+  std::string log;
+  const auto take = [&](int32_t count, Cancellation& cancellation) {
+    const auto attempt = [&, count] {
+      const std::optional<Gradient> mean = sums->TryToTake(count);
+      if (mean) log += Cat(mean->values.scalar<float>(), " ");
+      return mean.has_value();
+    };
+    sums->When(cancellation, attempt, [&](const Status& status) { log += status.ok() ? "ok " : "failed "; });
+  };
+  Cancellation first, never;
+  take(3, first);
+  take(1, never);
+  take(1, never);
+  sums->Apply(0, {F32({}, {2})});
+  sums->Apply(0, {F32({}, {4})});
+  EXPECT_EQ(log, "");
+  first.Cancel(DeadlineExceeded("late").status());
+  EXPECT_EQ(std::exchange(log, ""), "3 failed ok ");
+  sums->Apply(0, {F32({}, {9})});
+  EXPECT_EQ(sums->count(), 0);
+  sums->OnCleared();
+  EXPECT_EQ(log, "failed ");
 }
 
 class QueueTest : public ::testing::Test {
