@@ -1,7 +1,7 @@
 #include "base/hash.h"
 
+#include <cstdlib>
 #include <cstring>
-#include <random>
 
 namespace runnel {
 
@@ -28,12 +28,10 @@ uint64_t WireHash(std::string_view bytes) {
 }
 
 uint64_t RandomId() {
-  thread_local std::mt19937_64 generator = [] {
-    std::random_device entropy;
-    std::seed_seq seed{entropy(), entropy(), entropy(), entropy()};
-    return std::mt19937_64(seed);
-  }();
-  return generator();
+  // A generator in this process would repeat its numbers in a forked child.
+  uint64_t id = 0;
+  arc4random_buf(&id, sizeof(id));
+  return id;
 }
 
 }  // namespace runnel

@@ -3,13 +3,14 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <mutex>
-#include <random>
+
+#include "base/hash.h"
 
 namespace runnel {
 namespace {
 
 struct Directory {
-  const uint64_t process = uint64_t{std::random_device()()} << 32 | std::random_device()();
+  const uint64_t process = RandomId();
   std::mutex mutex;
   uint64_t made = 0;
   absl::flat_hash_map<std::string, std::weak_ptr<ResourceSlot>> slots;

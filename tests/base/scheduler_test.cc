@@ -14,6 +14,7 @@
 
 #include "base/allocator.h"
 #include "base/cancellation.h"
+#include "base/hash.h"
 #include "base/parallel.h"
 #include "base/timer.h"
 #include "support/op_harness.h"
@@ -229,6 +230,21 @@ TEST(Scheduler, StartsAfreshInAForkedChild) {
   }
 }
 #endif
+
+TEST(RandomIds, DifferInAForkedChild) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  RandomId();
+  const pid_t child = fork();
+  const uint64_t own = RandomId();
+  if (child == 0) _exit(write(ends[1], &own, sizeof(own)) < 0 ? 1 : 0);
+  close(ends[1]);
+  uint64_t childs = own;
+  EXPECT_EQ(read(ends[0], &childs, sizeof(childs)), sizeof(childs));
+  EXPECT_NE(childs, own);
+  close(ends[0]);
+  waitpid(child, nullptr, 0);
+}
 
 TEST(Cores, FollowTheLeastQuotaOfEitherHierarchy) {
   using Files = std::vector<std::pair<std::string, std::string>>;

@@ -90,7 +90,9 @@ PlannedFunction::PlannedFunction(std::shared_ptr<const EagerHost> host,
                                  std::map<std::string, Subgraph> components, CompileOptions options)
     : host_(std::move(host)), view_(std::move(view)) {
   options.first = Stage::kFreeze;
-  for (auto& [device, component] : components) {
+  for (auto& entry : components) {
+    const std::string& device = entry.first;
+    Subgraph& component = entry.second;
     Part& part = parts_.emplace_back();
     for (const Endpoint input : component.inputs)
       part.arguments.push_back({input.node->attrs.Int("index"), input.node->attrs.Int(kMember)});
