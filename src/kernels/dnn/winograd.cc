@@ -116,23 +116,22 @@ class TileBlock {
   static constexpr int kSide = kSize + 2;
   static constexpr int kPoints = kSide * kSide;
 
-  // It has room for the products of `panels` panels, which take turns in it.
-  TileBlock(const ConvShape& shape, int64_t most_tiles, int64_t panels)
+  // It has room for the products of one panel.
+  TileBlock(const ConvShape& shape, int64_t most_tiles)
       : s_(shape),
         depth_(format_.Padded(shape.input_channels)),
-        panels_(panels),
         // The extra line keeps the matrices out of one another's cache sets.
         image_step_(most_tiles * depth_ + 16),
         product_step_(most_tiles * format_.width + 16),
-        memory_(kPoints * (image_step_ + panels * product_step_) + depth_) {
+        memory_(kPoints * (image_step_ + product_step_) + depth_) {
     std::fill_n(zeros_, depth_, 0.0F);
   }
 
-  void Select(std::span<const int64_t> tiles) { tiles_ = tiles; }
-
-  void TransformImage(const float* input, int64_t begin, int64_t end) const {
+  // The later stages work on these tiles.
+  void TransformImage(const float* input, std::span<const int64_t> tiles) {
+    tiles_ = tiles;
     const int64_t channels = s_.input_channels;
-    for (int64_t tile = begin; tile < end; ++tile) {
+    for (int64_t tile = 0; tile < std::ssize(tiles); ++tile) {
       const Corner corner = CornerOf(tile);
       const float* pixels[kSide][kSide];
       for (int row = 0; row < kSide; ++row) {
@@ -159,11 +158,11 @@ class TileBlock {
   }
 
   // The filter lies in the order of these calls, so each fetches what the next one reads.
-  void Multiply(const Tensor& filter, int64_t panel, int point) const {
+  void Multiply(const Tensor& filter, int64_t panel, int64_t point) const {
     const int64_t first = panel * format_.width;
     const int64_t width = format_.Padded(std::min(format_.width, s_.output_channels - first));
     const int64_t channels = s_.input_channels;
-    float* const products = ProductsOf(panel) + point * product_step_;
+    float* const products = products_ + point * product_step_;
     for (int64_t depth = 0; depth < channels; depth += kBlockDepth) {
       const int64_t floats = std::min(kBlockDepth, channels - depth) * width;
       const int64_t at = first * channels * kPoints + (point * channels + depth) * width;
@@ -189,17 +188,13 @@ class TileBlock {
     for (int64_t tile = begin; tile < end; ++tile) {
       const Corner corner = CornerOf(tile);
       for (int64_t lane = 0; lane < columns; lane += kLanes) {
-        StoreVector(ProductsOf(panel) + tile * format_.width + lane, corner, first + lane,
+        StoreVector(products_ + tile * format_.width + lane, corner, first + lane,
                     epilogue.From(first + lane), output);
       }
     }
   }
 
  private:
-  float* ProductsOf(int64_t panel) const {
-    return products_ + (panels_ > 1 ? panel : 0) * kPoints * product_step_;
-  }
-
   struct Corner {
     int64_t image;
     int64_t y;
@@ -242,94 +237,57 @@ class TileBlock {
   const WindowAxis& h_ = s_.window.axes[1];
   const WindowAxis& w_ = s_.window.axes[2];
   const int64_t depth_;
-  const int64_t panels_;
   const int64_t image_step_;
   const int64_t product_step_;
   const Scratch<float> memory_;
   float* const image_ = memory_.data();
   float* const products_ = image_ + kPoints * image_step_;
-  float* const zeros_ = products_ + kPoints * panels_ * product_step_;
+  float* const zeros_ = products_ + kPoints * product_step_;
   std::span<const int64_t> tiles_;
 };
 
-struct Pass {
-  const ConvShape& shape;
-  const float* input;
-  const Tensor& filter;
-  std::span<const int64_t> tiles;
-  const Epilogue& epilogue;
-  float* output;
-
-  int64_t panels() const { return CeilDiv(shape.output_channels, NativePanelFormat().width); }
-  double TransformNs(int points, int64_t channels) const {
-    return static_cast<double>(points * channels) / 8;
-  }
-  double MultiplyNs(int64_t rows) const {
-    return static_cast<double>(rows * shape.input_channels *
-                               std::min(shape.output_channels, NativePanelFormat().width)) /
-           80;
-  }
-};
-
-// For few tiles and a large filter. Each stage is a loop of its own, and each part of the filter is read
-// once.
+// Each job takes one panel of one block of tiles through all the stages, within one core's cache: handing a
+// stage's result to another core is slow. Where jobs are too few for many cores, idle ones share their
+// stages.
 template <int kSize>
-void RunStages(const Pass& pass) {
-  constexpr int kPoints = TileBlock<kSize>::kPoints;
-  const int64_t tiles = std::ssize(pass.tiles);
-  const int64_t panels = pass.panels();
-  TileBlock<kSize> block(pass.shape, tiles, panels);
-  block.Select(pass.tiles);
-  ParallelFor(tiles, pass.TransformNs(kPoints, pass.shape.input_channels),
-              [&](int64_t begin, int64_t end) { block.TransformImage(pass.input, begin, end); });
-  ParallelFor(panels * kPoints, pass.MultiplyNs(tiles), [&](int64_t begin, int64_t end) {
-    for (int64_t job = begin; job < end; ++job) block.Multiply(pass.filter, job / kPoints, job % kPoints);
-  });
-  ParallelFor(panels * tiles, pass.TransformNs(kPoints, pass.shape.output_channels / panels),
-              [&](int64_t begin, int64_t end) {
-                for (int64_t job = begin; job < end; ++job)
-                  block.Store(job / tiles, job % tiles, job % tiles + 1, pass.epilogue, pass.output);
-              });
-}
-
-// Each job takes one panel of one block of tiles through all the stages, within the second-level cache.
-template <int kSize>
-void RunBlocks(const Pass& pass) {
+void RunJobs(const ConvShape& shape, const float* input, const Tensor& filter, std::span<const int64_t> tiles,
+             const Epilogue& epilogue, float* output) {
   constexpr int kPoints = TileBlock<kSize>::kPoints;
   constexpr int64_t kMostBlockTiles = 30;
   constexpr int64_t kEnoughJobs = 64;
-  const int64_t panels = pass.panels();
-  const int64_t step = NativePanelFormat().tile_rows;
-  const int64_t block_tiles =
-      std::clamp(std::ssize(pass.tiles) * panels / kEnoughJobs, step, kMostBlockTiles) / step * step;
-  const double job_ns = kPoints * pass.MultiplyNs(block_tiles);
-  ParallelItems(CeilDiv(std::ssize(pass.tiles), block_tiles) * panels, job_ns, [&](Items& jobs) {
-    TileBlock<kSize> block(pass.shape, block_tiles, 1);
+  const PanelFormat& format = NativePanelFormat();
+  const int64_t panels = CeilDiv(shape.output_channels, format.width);
+  const int64_t width = std::min(shape.output_channels, format.width);
+  if (tiles.empty()) return;
+  int64_t blocks = CeilDiv(std::ssize(tiles), kMostBlockTiles);
+  // An odd job out would leave a core idle.
+  if (blocks > 1) blocks += blocks * panels % 2;
+  const int64_t most_tiles = CeilDiv(std::ssize(tiles), blocks);
+  const double point_ns = static_cast<double>(most_tiles * shape.input_channels * width) / 80;
+  const auto stage = [&](int64_t count, double ns_per_item, const auto& body) {
+    blocks* panels < kEnoughJobs ? ParallelFor(count, ns_per_item, body) : body(0, count);
+  };
+  ParallelItems(blocks * panels, kPoints * point_ns, [&](Items& jobs) {
+    TileBlock<kSize> block(shape, most_tiles);
     int64_t transformed = -1;
     while (const std::optional<int64_t> job = jobs.Next()) {
-      const int64_t first = *job / panels * block_tiles;
-      const int64_t count = std::min(block_tiles, std::ssize(pass.tiles) - first);
-      if (std::exchange(transformed, first) != first) {
-        block.Select(pass.tiles.subspan(first, count));
-        block.TransformImage(pass.input, 0, count);
-      }
-      for (int point = 0; point < kPoints; ++point) block.Multiply(pass.filter, *job % panels, point);
-      block.Store(*job % panels, 0, count, pass.epilogue, pass.output);
+      const int64_t panel = *job % panels;
+      const int64_t first = *job / panels * std::ssize(tiles) / blocks;
+      const int64_t count = (*job / panels + 1) * std::ssize(tiles) / blocks - first;
+      if (std::exchange(transformed, first) != first)
+        block.TransformImage(input, tiles.subspan(first, count));
+      stage(kPoints, point_ns, [&](int64_t begin, int64_t end) {
+        for (int64_t point = begin; point < end; ++point) block.Multiply(filter, panel, point);
+      });
+      stage(count, static_cast<double>(kPoints * width) / 8,
+            [&](int64_t begin, int64_t end) { block.Store(panel, begin, end, epilogue, output); });
     }
   });
 }
 
 }  // namespace
 
-void ConvolveTiles(int tile_size, const ConvShape& shape, const float* input, const Tensor& filter,
-                   std::span<const int64_t> tiles, const Epilogue& epilogue, float* output) {
-  constexpr size_t kMostStagedTiles = 128;
-  constexpr int64_t kLargestCachedFilter = 192 << 10;
-  const Pass pass{shape, input, filter, tiles, epilogue, output};
-  if (tiles.size() <= kMostStagedTiles && filter.elements() > kLargestCachedFilter)
-    return tile_size == 2 ? RunStages<2>(pass) : RunStages<4>(pass);
-  tile_size == 2 ? RunBlocks<2>(pass) : RunBlocks<4>(pass);
-}
+auto JobRunner(int tile_size) { return tile_size == 2 ? RunJobs<2> : RunJobs<4>; }
 
 // To the layout [panel, point, input channel, output channel in the panel].
 template <int kSize>
@@ -369,7 +327,7 @@ HWY_AFTER_NAMESPACE();
 namespace runnel {
 namespace {
 
-HWY_EXPORT(ConvolveTiles);
+HWY_EXPORT(JobRunner);
 HWY_EXPORT(FilterTransformer);
 
 constexpr double kFewestMultiplyAdds = 8e6;
@@ -428,7 +386,7 @@ Tensor Winograd::Transform(const Tensor& filter) const {
 
 void Winograd::Convolve(const float* input, const Tensor& transformed, std::span<const int64_t> tiles,
                         const Epilogue& epilogue, float* output) const {
-  HWY_DYNAMIC_DISPATCH(ConvolveTiles)(tile_size_, shape_, input, transformed, tiles, epilogue, output);
+  HWY_DYNAMIC_DISPATCH(JobRunner)(tile_size_)(shape_, input, transformed, tiles, epilogue, output);
 }
 
 }  // namespace runnel
