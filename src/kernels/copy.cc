@@ -109,8 +109,9 @@ void CopyNest(LoopNest& nest, const Tensor& from, int64_t from_offset, Tensor& t
   const char* source = static_cast<const char*>(from.raw()) + from_offset * size;
   char* target = static_cast<char*>(to.mutable_raw()) + to_offset * size;
   const double ns = NsPerElement(to.dtype()) * (inner.strides[kFrom] == 1 ? 1 : 3);
-  if (outer.size == 1) {
-    return ForEachRow(nest, inner, ns, [&](const LoopNest::Offsets& at, int64_t count) {
+  // A transpose is cut along its longer axis, so that its pieces stay wide enough for vectors.
+  if (outer.size == 1 || (inner.strides[kFrom] > 1 && inner.size > outer.size)) {
+    return ForEachRow(nest, inner, ns * outer.size, [&](const LoopNest::Offsets& at, int64_t count) {
       copy(source + at[kFrom] * size, target + at[kTo] * size, outer, {count, inner.strides});
     });
   }

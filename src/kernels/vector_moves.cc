@@ -95,12 +95,15 @@ void Transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
     to += done * kColours;
     columns -= done;
   }
-  constexpr int64_t kBand = 16;
+  // A band of rows stays in the first-level cache. The longer it is, the longer are the runs that are
+  // written.
+  const int64_t band_rows =
+      std::clamp<int64_t>(512 / std::max<int64_t>(std::abs(from_stride), 1), 1, 16) * 16;
   const int64_t block_rows = rows - rows % kBlock;
   const int64_t block_columns = columns - columns % kBlock;
-  for (int64_t band = 0; band < block_rows; band += kBand) {
+  for (int64_t band = 0; band < block_rows; band += band_rows) {
     for (int64_t column = 0; column < block_columns; column += kBlock) {
-      for (int64_t row = band; row < std::min(band + kBand, block_rows); row += kBlock) {
+      for (int64_t row = band; row < std::min(band + band_rows, block_rows); row += kBlock) {
         TransposeBlock(from + row * from_stride + column, from_stride, to + column * to_stride + row,
                        to_stride);
       }
