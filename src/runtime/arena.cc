@@ -34,7 +34,8 @@ class Arena::Ledger {
         : ledger_(std::move(ledger)) {
       const std::lock_guard lock(ledger_->mutex_);
       const bool fits = site.bytes == bytes && ledger_->IsFree(site);
-      data_ = fits ? ledger_->Occupy(site) : own_.emplace(bytes).data();
+      if (!fits) own_ = Tensor(DType::kUInt8, {static_cast<int64_t>(bytes)});
+      data_ = fits ? ledger_->Occupy(site) : static_cast<char*>(own_.mutable_raw());
       index_ = ledger_->entries_.size();
       ledger_->entries_.push_back({key, {bytes, ledger_->clock_++, kNever, site.offset}, fits});
     }
@@ -51,7 +52,8 @@ class Arena::Ledger {
 
    private:
     std::shared_ptr<Ledger> ledger_;
-    std::optional<Scratch<char>> own_;
+    // A tensor, so that it can reuse the blocks of the tensors that were made without the arena.
+    Tensor own_;
     char* data_;
     size_t index_;
   };

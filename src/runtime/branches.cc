@@ -25,7 +25,9 @@ constexpr double kInstructionNs = 150;
 constexpr double kTimingShare = 0.005;
 constexpr int kShortestPeriod = 16;
 constexpr int kPeriodWithoutHelp = 1024;
-// Work that runs ahead of the plan's order may take this part of the memory limit.
+// Work that runs ahead of the plan's order may take so much for each thread, within a part of the memory
+// limit.
+constexpr size_t kBytesAheadOfEachThread = size_t{8} << 20;
 constexpr size_t kMemoryShare = 64;
 
 int64_t BytesOf(const Operand* operands, uint32_t count, const Tensor* slots) {
@@ -93,8 +95,7 @@ class Branches::Job final : public SharedJob {
 
   bool MayStart() const {
     if (ready_.empty() || failure_) return false;
-    return running_ == 0 ||
-           (costly_running_ > 0 && std::cmp_less(bytes_ahead_, MemoryLimit() / kMemoryShare));
+    return running_ == 0 || (costly_running_ > 0 && std::cmp_less(bytes_ahead_, most_bytes_ahead_));
   }
 
   Task Start() {
@@ -160,6 +161,8 @@ class Branches::Job final : public SharedJob {
   const bool is_shared_;
   Interpreter& owner_;
   ReadyQueue* const beyond_;
+  const size_t most_bytes_ahead_ =
+      std::min<size_t>(kBytesAheadOfEachThread * IntraOpThreads(), MemoryLimit() / kMemoryShare);
 
   std::mutex mutex_;
   ReadyQueue ready_{plan_};

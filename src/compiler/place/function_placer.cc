@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "graph/check.h"
 #include "graph/device_name.h"
 

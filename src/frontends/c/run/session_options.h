@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cluster/transport/access.h"
 #include "frontends/c/values/boundary.h"
 #include "session/session.h"
 
