@@ -59,8 +59,7 @@ std::optional<ChannelAffine::Values> ChannelAffine::Read(Endpoint constant, bool
 
 bool ChannelAffine::Append(const Node& node, int input) {
   if (!HasChannelsLast(node)) return false;
-  const bool is_batch_norm =
-      node.op == "FusedBatchNorm" || node.op == "FusedBatchNormV2" || node.op == "FusedBatchNormV3";
+  const bool is_batch_norm = IsOneOf(node.op, {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"});
   return is_batch_norm ? input == 0 && AppendBatchNorm(node) : AppendArithmetic(node, input);
 }
 

@@ -34,10 +34,8 @@ class Expansion {
     return Add(std::move(op), std::move(inputs), std::move(attrs));
   }
 
-  Endpoint Constant(Tensor value) {
-    Attrs attrs = {{"dtype", value.dtype()}};
-    attrs.Set("value", std::move(value));
-    const Endpoint constant = Add("Const", {}, std::move(attrs));
+  Endpoint Constant(const Tensor& value) {
+    const Endpoint constant = Add("Const", {}, {{"dtype", value.dtype()}, {"value", value}});
     constant.node->controls = {node_.inputs.at(0).node};  // This puts it in the node's frame.
     return constant;
   }

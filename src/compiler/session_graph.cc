@@ -7,6 +7,7 @@
 #include "compiler/partition/transfers.h"
 #include "compiler/place/edge_types.h"
 #include "compiler/place/placement_log.h"
+#include "graph/edges.h"
 #include "graph/export.h"
 #include "graph/import.h"
 #include "graph/limits.h"
@@ -40,26 +41,15 @@ void Connect(Graph& graph, const StepRequest& request) {
   Prune(graph);
 }
 
-std::vector<size_t> FeedsOf(const Graph& graph, Node* fetch) {
-  std::vector<size_t> feeds;
-  std::vector<bool> seen(graph.size());
-  std::vector<Node*> unvisited{fetch};
-  while (!unvisited.empty()) {
-    const Node& node = *unvisited.back();
-    unvisited.pop_back();
-    if (seen[node.id]) continue;
-    seen[node.id] = true;
-    if (node.op == "_Arg") feeds.push_back(node.attrs.Int("index"));
-    for (const Endpoint input : node.inputs) unvisited.push_back(input.node);
-    unvisited.insert(unvisited.end(), node.controls.begin(), node.controls.end());
-  }
-  return feeds;
-}
-
 std::vector<std::vector<size_t>> FeedsOfFetches(const Graph& graph, const StepRequest& request) {
   std::vector<std::vector<size_t>> feeds;
-  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index)
-    feeds.push_back(FeedsOf(graph, graph.targets[index]));
+  for (size_t index = 0; request.is_partial && index < request.fetches.size(); ++index) {
+    feeds.emplace_back();
+    std::vector<bool> seen(graph.size());
+    for (const Node* node : FindAncestors({graph.targets[index]}, seen)) {
+      if (node->op == "_Arg") feeds.back().push_back(node->attrs.Int("index"));
+    }
+  }
   return feeds;
 }
 

@@ -9,49 +9,18 @@
 namespace runnel {
 namespace {
 
-class LibraryPicker {
- public:
-  explicit LibraryPicker(const FunctionLibrary& whole) : whole_(whole) {}
-
-  std::shared_ptr<const FunctionLibrary> Pick(const std::vector<NodeSpec>& nodes) {
-    for (const NodeSpec& node : nodes) Visit(node);
-    while (!unvisited_.empty()) {
-      const FunctionSpec& function = *unvisited_.back();
-      unvisited_.pop_back();
-      for (const NodeSpec& node : function.nodes) Visit(node);
-    }
-    return picked_;
+// Adds `name`, and the functions that `attrs` name at any depth.
+void ListNames(std::string_view name, const Attrs* attrs, std::vector<std::string_view>& names) {
+  names.push_back(name);
+  if (attrs == nullptr) return;
+  const auto add = [&](const FunctionAttr& function) {
+    ListNames(function.name, function.attrs.get(), names);
+  };
+  for (const auto& entry : attrs->entries()) {
+    if (const auto* function = std::get_if<FunctionAttr>(&entry.second)) add(*function);
+    if (const auto* list = std::get_if<AttrList>(&entry.second)) std::ranges::for_each(list->functions, add);
   }
-
- private:
-  void Need(const std::string& name) {
-    const auto found = whole_.find(name);
-    if (found != whole_.end() && picked_->insert(*found).second) unvisited_.push_back(&found->second);
-  }
-
-  void Visit(const NodeSpec& node) {
-    Need(node.op);
-    Visit(node.attrs);
-  }
-
-  void Visit(const FunctionAttr& function) {
-    Need(function.name);
-    if (function.attrs != nullptr) Visit(*function.attrs);
-  }
-
-  void Visit(const Attrs& attrs) {
-    for (const auto& entry : attrs.entries()) {
-      if (const auto* function = std::get_if<FunctionAttr>(&entry.second)) Visit(*function);
-      if (const auto* list = std::get_if<AttrList>(&entry.second)) {
-        for (const FunctionAttr& function : list->functions) Visit(function);
-      }
-    }
-  }
-
-  const FunctionLibrary& whole_;
-  std::shared_ptr<FunctionLibrary> picked_ = std::make_shared<FunctionLibrary>();
-  std::vector<const FunctionSpec*> unvisited_;
-};
+}
 
 // "node:output_name:0".
 std::string NameInFunction(Endpoint value, const SignatureSource& ops) {
@@ -117,7 +86,16 @@ NodeSpec TakeSpec(Node& node) {
 
 std::shared_ptr<const FunctionLibrary> PickFunctions(const FunctionLibrary* library,
                                                      const std::vector<NodeSpec>& nodes) {
-  return library != nullptr ? LibraryPicker(*library).Pick(nodes) : nullptr;
+  if (library == nullptr) return nullptr;
+  auto picked = std::make_shared<FunctionLibrary>();
+  std::vector<std::string_view> names;
+  for (const NodeSpec& node : nodes) ListNames(node.op, &node.attrs, names);
+  for (size_t index = 0; index < names.size(); ++index) {
+    const auto found = library->find(names[index]);
+    if (found == library->end() || !picked->insert(*found).second) continue;
+    for (const NodeSpec& node : found->second.nodes) ListNames(node.op, &node.attrs, names);
+  }
+  return picked;
 }
 
 }  // namespace runnel

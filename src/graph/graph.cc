@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/edges.h"
 
 namespace runnel {
 
@@ -79,19 +80,7 @@ void MakeConstant(Node& node, Tensor value) {
 
 void Prune(Graph& graph) {
   std::vector<bool> needed(graph.size());
-  std::vector<Node*> unvisited;
-  const auto need = [&](Node* node) {
-    if (needed[node->id]) return;
-    needed[node->id] = true;
-    unvisited.push_back(node);
-  };
-  for (Node* target : graph.targets) need(target);
-  while (!unvisited.empty()) {
-    const Node* node = unvisited.back();
-    unvisited.pop_back();
-    for (Endpoint input : node->inputs) need(input.node);
-    for (Node* control : node->controls) need(control);
-  }
+  FindAncestors(graph.targets, needed);
   graph.Keep(needed);
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "graph/edges.h"
 
 namespace runnel {
 namespace {
@@ -88,13 +89,11 @@ class InplaceWrites {
     std::vector<int> writes_before(passages_.size());
     for (const Node* node : order_) {
       int& writes = writes_before[node->id];
-      const auto follow = [&](const Node* earlier) {
-        const bool has_written =
-            passages_[earlier->id].source == buffer.source && ops_.TraitsOf(earlier->op).writes_input;
-        writes = std::max(writes, writes_before[earlier->id] + (has_written ? 1 : 0));
-      };
-      for (const Endpoint input : node->inputs) follow(input.node);
-      std::ranges::for_each(node->controls, follow);
+      ForEachEdge(*node, [&](Endpoint earlier) {
+        const bool has_written = passages_[earlier.node->id].source == buffer.source &&
+                                 ops_.TraitsOf(earlier.node->op).writes_input;
+        writes = std::max(writes, writes_before[earlier.node->id] + (has_written ? 1 : 0));
+      });
       if (node->op == "_Retval") writes = std::ssize(buffer.writers);
       for (const Endpoint input : node->inputs) {
         const Passage passage = PassageTo(input);

@@ -165,13 +165,9 @@ class SignatureParser {
   Attr ListValue(std::string_view kind) {
     AttrList list;
     Sequence("[", "]", [&] {
-      const Attr item = Value(kind);
-      if (kind == "int") list.ints.push_back(std::get<int64_t>(item));
-      if (kind == "float") list.floats.push_back(std::get<float>(item));
-      if (kind == "bool") list.bools.push_back(std::get<bool>(item));
-      if (kind == "string") list.strings.push_back(std::get<std::string>(item));
-      if (kind == "type") list.types.push_back(std::get<DType>(item));
-      if (kind == "shape") list.shapes.push_back(std::get<PartialShape>(item));
+      if (kind == "float") return list.floats.push_back(Real());
+      if (kind != "int") Fail("an empty list");
+      list.ints.push_back(Integer());
     });
     return list;
   }

@@ -3,17 +3,12 @@
 #include <map>
 
 #include "base/error.h"
+#include "graph/edges.h"
 
 namespace runnel {
 namespace {
 
 constexpr int kRoot = 0;
-
-template <class Visit>
-void ForEachProducer(const Node& node, const Visit& visit) {
-  for (Endpoint input : node.inputs) visit(*input.node, false);
-  for (const Node* control : node.controls) visit(*control, true);
-}
 
 std::string Describe(const Frames& frames, int frame) {
   return frame == kRoot ? "outside any loop" : Cat("in loop '", frames.list[frame].name, "'");
@@ -21,12 +16,13 @@ std::string Describe(const Frames& frames, int frame) {
 
 int FrameOfInputs(const Frames& frames, const Node& node) {
   int frame = -1;
-  ForEachProducer(node, [&](const Node& producer, bool /*is_control*/) {
-    if (IsOp(producer, "NextIteration")) return;
-    const int other = frames.of_outputs[producer.id];
+  ForEachEdge(node, [&](Endpoint edge) {
+    if (IsOp(*edge.node, "NextIteration")) return;
+    const int other = frames.of_outputs[edge.node->id];
     if (frame >= 0 && other != frame) {
-      throw InvalidArgument(node, " has one input ", Describe(frames, frame), " and another, from ", producer,
-                            ", ", Describe(frames, other), "; pass values through Enter and Exit");
+      throw InvalidArgument(node, " has one input ", Describe(frames, frame), " and another, from ",
+                            *edge.node, ", ", Describe(frames, other),
+                            "; pass values through Enter and Exit");
     }
     frame = other;
   });
@@ -34,25 +30,12 @@ int FrameOfInputs(const Frames& frames, const Node& node) {
 }
 
 void CheckBackEdges(const Frames& frames, const Node& node) {
-  ForEachProducer(node, [&](const Node& producer, bool is_control) {
-    if (!IsOp(producer, "NextIteration")) return;
-    Require(IsOp(node, "Merge") && !is_control && frames.of_inputs[node.id] == frames.of_inputs[producer.id],
-            node, " depends on ", producer, ", which may only feed a Merge of its own loop");
+  ForEachEdge(node, [&](Endpoint edge) {
+    if (!IsOp(*edge.node, "NextIteration")) return;
+    Require(IsOp(node, "Merge") && edge.port != kControlPort &&
+                frames.of_inputs[node.id] == frames.of_inputs[edge.node->id],
+            node, " depends on ", *edge.node, ", which may only feed a Merge of its own loop");
   });
-}
-
-void AddLoopNodes(Graph& graph, Frames& frames) {
-  const std::vector<Node*> nodes = graph.nodes();
-  for (int index = kRoot + 1; index < std::ssize(frames.list); ++index) {
-    Frame& frame = frames.list[index];
-    frame.loop = graph.Add(frame.name, std::string(kLoopOp));
-    frames.of_inputs.push_back(frame.parent);
-    frames.of_outputs.push_back(index);
-  }
-  for (Node* node : nodes) {
-    if (IsOp(*node, "Enter")) frames.list[frames.of_outputs[node->id]].loop->controls.push_back(node);
-    if (IsOp(*node, "Exit")) node->controls.push_back(frames.list[frames.of_inputs[node->id]].loop);
-  }
 }
 
 }  // namespace
@@ -80,10 +63,18 @@ Frames FindFrames(const Graph& graph) {
   return frames;
 }
 
-Frames AssignFrames(Graph& graph) {
-  Frames frames = FindFrames(graph);
-  AddLoopNodes(graph, frames);
-  return frames;
+void AddLoopNodes(Graph& graph, Frames& frames) {
+  const std::vector<Node*> nodes = graph.nodes();
+  for (int index = kRoot + 1; index < std::ssize(frames.list); ++index) {
+    Frame& frame = frames.list[index];
+    frame.loop = graph.Add(frame.name, std::string(kLoopOp));
+    frames.of_inputs.push_back(frame.parent);
+    frames.of_outputs.push_back(index);
+  }
+  for (Node* node : nodes) {
+    if (IsOp(*node, "Enter")) frames.list[frames.of_outputs[node->id]].loop->controls.push_back(node);
+    if (IsOp(*node, "Exit")) node->controls.push_back(frames.list[frames.of_inputs[node->id]].loop);
+  }
 }
 
 }  // namespace runnel

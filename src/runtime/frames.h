@@ -29,7 +29,7 @@ struct Frames {
 // The loop frame of every node. Throws an Error that names the node for an edge that crosses frames.
 Frames FindFrames(const Graph& graph);
 
-// The same, and adds a kLoopOp node for each loop.
-Frames AssignFrames(Graph& graph);
+// Adds a kLoopOp node for each loop, to both.
+void AddLoopNodes(Graph& graph, Frames& frames);
 
 }  // namespace runnel

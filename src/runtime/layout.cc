@@ -173,8 +173,7 @@ class Layout {
   void LinkSuccessors(int index) {
     plan_.predecessor_counts.resize(plan_.instructions.size());
     Block& block = plan_.blocks[index];
-    const std::vector<int>& instructions = draft_.blocks[index].instructions;
-    for (const int id : instructions) {
+    for (const int id : draft_.blocks[index].instructions) {
       const uint32_t region = plan_.instructions[positions_[id]].region;
       if (!block.counts_inputs && region == kNoRegion) continue;
       std::vector<int> predecessors = Predecessors(draft_, draft_.instructions[id]);

@@ -55,7 +55,8 @@ class Planner {
 
   void Run() {
     types_ = CheckGraph(graph_, ops_);
-    frames_ = AssignFrames(graph_);
+    frames_ = FindFrames(graph_);
+    AddLoopNodes(graph_, frames_);
     planned_.resize(graph_.size());
     for (const Frame& frame : frames_.list) {
       draft_.blocks.push_back({.name_hash = WireHash(frame.name), .parent = frame.parent});

@@ -44,10 +44,9 @@ void AbsorbPad(Editor& editor, Node& node) {
 }
 
 bool IsProduct(const Node& node) {
-  constexpr std::string_view kOps[] = {"MatMul", "BatchMatMulV2", "Einsum",
-                                       "Conv2D", "Conv3D",        "DepthwiseConv2dNative"};
-  return std::find(std::begin(kOps), std::end(kOps), node.op) != std::end(kOps) && node.inputs.size() == 2 &&
-         node.attrs.Type("T") == DType::kFloat && HasChannelsLast(node);
+  return IsOneOf(node.op,
+                 {"MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}) &&
+         node.inputs.size() == 2 && node.attrs.Type("T") == DType::kFloat && HasChannelsLast(node);
 }
 
 // A product and the run of nodes after it that one kernel can do. Each reads only the one before it.

@@ -13,18 +13,13 @@
 #include "compiler/partition/subgraph.h"
 #include "compiler/place/placement_log.h"
 #include "graph/device_name.h"
+#include "graph/edges.h"
 #include "graph/replace.h"
 #include "graph/shapes/infer.h"
 #include "ops/all_ops.h"
 
 namespace runnel {
 namespace {
-
-template <class Visit>
-void ForEachProducer(const Node& node, const Visit& visit) {
-  for (const Endpoint input : node.inputs) visit(input);
-  for (Node* control : node.controls) visit(Endpoint{control, -1});
-}
 
 // Numbers the conditions under which nodes run. Nodes with the same one are in one frame, are dead together,
 // and wait for the same things, so they may run as one. Zero is "in every step, at once".
@@ -37,7 +32,7 @@ class Conditions {
   // Producers come first.
   void Add(const Node& node) {
     std::set<int> parts;
-    ForEachProducer(node, [&](Endpoint producer) { parts.insert(OfOutput(producer)); });
+    ForEachEdge(node, [&](Endpoint producer) { parts.insert(OfOutput(producer)); });
     parts.erase(0);
     of_nodes_[node.id] = parts.size() > 1 ? AllOf(parts) : parts.empty() ? 0 : *parts.begin();
   }
@@ -154,7 +149,7 @@ class Offloader {
     for (const Node* node : order_) {
       conditions.Add(*node);
       int level = 0;
-      ForEachProducer(*node, [&](Endpoint producer) {
+      ForEachEdge(*node, [&](Endpoint producer) {
         const bool stays_inside = CanMove(node) && conditions.Of(*node) == conditions.Of(*producer.node);
         const int rise = CanMove(producer.node) && !stays_inside ? 1 : 0;
         level = std::max(level, keys[producer.node->id].first + rise);

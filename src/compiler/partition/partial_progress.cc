@@ -18,10 +18,6 @@ size_t ClaimName(const std::string& name, const std::vector<std::string>& names,
                         " or was not specified in partial_run_setup; set up a new partial run");
 }
 
-bool AllSet(const std::vector<bool>& flags) {
-  return std::find(flags.begin(), flags.end(), false) == flags.end();
-}
-
 }  // namespace
 
 PartialProgress::PartialProgress(StepRequest whole, std::vector<std::vector<size_t>> feeds_of_fetches)
@@ -45,7 +41,7 @@ PartialProgress::Call PartialProgress::Claim(const StepRequest& part,
               "' first");
     }
   }
-  call.is_last = AllSet(fed) && AllSet(fetched);
+  call.is_last = std::ranges::count(fed, false) + std::ranges::count(fetched, false) == 0;
   fed_ = std::move(fed);
   fetched_ = std::move(fetched);
   return call;

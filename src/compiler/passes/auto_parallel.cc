@@ -27,11 +27,16 @@ int InputNamed(const Signature& signature, std::initializer_list<std::string_vie
 
 class Replicator {
  public:
-  Replicator(Graph& graph, const OpRegistry& ops, const std::vector<bool>& is_shared, int replicas)
-      : graph_(graph), ops_(ops), is_shared_(is_shared), copies_(replicas) {}
+  Replicator(Graph& graph, const OpRegistry& ops, int replicas)
+      : graph_(graph), ops_(ops), copies_(replicas) {}
 
-  void Run(const std::vector<Update>& updates) {
-    std::vector<Node*> originals = FindReplicated(updates);
+  void Run(const std::vector<Update>& updates, std::vector<bool> is_shared) {
+    std::vector<Node*> roots;
+    for (const Update& update : updates) {
+      roots.push_back(graph_.node(update.node_id)->inputs[update.gradient].node);
+      if (update.indices >= 0) roots.push_back(graph_.node(update.node_id)->inputs[update.indices].node);
+    }
+    const std::vector<Node*> originals = FindAncestors(roots, is_shared);
     Require(std::ssize(originals) * std::ssize(copies_) <= kMostNodes, "the replicas would have over ",
             kMostNodes, " nodes; ask for fewer");
     for (int replica = std::ssize(copies_) - 1; replica >= 0; --replica) Copy(originals, replica);
@@ -39,22 +44,6 @@ class Replicator {
   }
 
  private:
-  std::vector<Node*> FindReplicated(const std::vector<Update>& updates) const {
-    std::vector<Node*> found;
-    std::vector<bool> seen = is_shared_;
-    const auto reach = [&](Endpoint edge) {
-      if (seen[edge.node->id]) return;
-      seen[edge.node->id] = true;
-      found.push_back(edge.node);
-    };
-    for (const Update& update : updates) {
-      reach(graph_.node(update.node_id)->inputs[update.gradient]);
-      if (update.indices >= 0) reach(graph_.node(update.node_id)->inputs[update.indices]);
-    }
-    for (size_t index = 0; index < found.size(); ++index) ForEachEdge(*found[index], reach);
-    return found;
-  }
-
   // Replica 0 is the nodes themselves, and is renamed last.
   void Copy(const std::vector<Node*>& originals, int replica) {
     const std::string prefix = Cat("AutoParallel-Replica-", replica, "/");
@@ -127,7 +116,6 @@ class Replicator {
 
   Graph& graph_;
   const OpRegistry& ops_;
-  const std::vector<bool>& is_shared_;
   std::vector<absl::flat_hash_map<const Node*, Node*>> copies_;  // By replica.
 };
 
@@ -156,7 +144,7 @@ void Parallelize(Editor& editor, const PassOptions& options) {
   });
   if (updates.empty()) return LogWarningOnce("auto_parallel leaves a step that applies no gradient as it is");
   editor.Rebuild("replicate the training step", [&](Graph& graph) {
-    Replicator(graph, editor.ops(), is_shared, options.run.config.replicas).Run(updates);
+    Replicator(graph, editor.ops(), options.run.config.replicas).Run(updates, is_shared);
   });
 }
 

@@ -1,3 +1,5 @@
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 #include "base/hash.h"
@@ -47,7 +49,7 @@ class Specializer {
 
     std::vector<Endpoint> inputs;
     AttrList types;
-    std::string key = AttrKey(callee.name);
+    std::string key;
     for (size_t index = 0; index < call.inputs.size(); ++index) {
       if (const Tensor* value = SmallConstant(call.inputs[index])) {
         key += Cat(index, "=", AttrKey(*value));
@@ -56,11 +58,10 @@ class Specializer {
         types.types.push_back(call.attrs.TypeList("Tin")[index]);
       }
     }
-    if (inputs.size() == call.inputs.size() ||
-        (names_.size() >= kMostSpecializations && !names_.contains(key)))
-      return;
-    std::string& name = names_[key];
-    if (name.empty()) name = Define(general, call);
+    // A stock worker keeps functions by name across a session's graphs, so the name must tell the constants.
+    const std::string name = Cat(callee.name, "_with_", WireHash(key));
+    if (key.empty() || (names_.size() >= kMostSpecializations && !names_.contains(name))) return;
+    if (names_.insert(name).second) Define(name, general, call);
     Attrs attrs = call.attrs;
     attrs.Set("f", FunctionAttr{name, callee.attrs});
     attrs.Set("Tin", std::move(types));
@@ -75,22 +76,16 @@ class Specializer {
     return value != nullptr && value->byte_size() <= kLargestPushedConstant ? value : nullptr;
   }
 
-  std::string Define(FunctionSpec function, const Node& call) {
-    std::string key;
+  void Define(const std::string& name, FunctionSpec function, const Node& call) {
     for (size_t index = call.inputs.size(); index-- > 0;) {
-      const Tensor* value = SmallConstant(call.inputs[index]);
-      if (value == nullptr) continue;
-      PushConstant(function, index, *value);
-      key += Cat(index, "=", AttrKey(*value));
+      if (const Tensor* value = SmallConstant(call.inputs[index])) PushConstant(function, index, *value);
     }
-    // A stock worker keeps functions by name across a session's graphs, so the name must tell the constants.
-    function.signature.name += Cat("_with_", WireHash(key));
+    function.signature.name = name;
     editor_.AddFunction(function);
-    return function.signature.name;
   }
 
   Editor& editor_;
-  absl::flat_hash_map<std::string, std::string> names_;
+  absl::flat_hash_set<std::string> names_;
 };
 
 }  // namespace

@@ -117,14 +117,13 @@ class Driver {
 
 }  // namespace
 
-OptimizeReport RunFixedPasses(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options,
-                              std::span<const FixedPass> passes) {
+void RunFixedPasses(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options,
+                    std::span<const FixedPass> passes) {
   OptimizeReport report;
   Driver driver(graph, ops, options, report);
   for (const FixedPass& pass : passes) driver.RunPass(pass.name, 1, pass.run);
   driver.Finish();
   Prune(graph);
-  return report;
 }
 
 OptimizeReport Optimize(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options) {

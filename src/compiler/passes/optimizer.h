@@ -51,7 +51,7 @@ struct FixedPass {
   void (*run)(Editor& editor);
 };
 // Runs each once, in the same way, and prunes.
-OptimizeReport RunFixedPasses(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options,
-                              std::span<const FixedPass> passes);
+void RunFixedPasses(Graph& graph, const OpRegistry& ops, const OptimizeOptions& options,
+                    std::span<const FixedPass> passes);
 
 }  // namespace runnel

@@ -6,11 +6,6 @@
 #include "compiler/patch/patch_limit.h"
 
 namespace runnel {
-namespace {
-
-bool IsCountedAsNode(const Node& node) { return node.op != "_Retval"; }
-
-}  // namespace
 
 Editor::Editor(Graph& graph, const OpRegistry& ops, ShapeAssumptions assumptions, bool has_late_feeds,
                PatchBudget& budget)
@@ -39,7 +34,7 @@ void Editor::Refresh() {
     graph_traits_.has_refs |=
         !traits.is_known || std::ranges::any_of(traits.types.outputs, &PortType::is_ref);
     ForEachEdge(*node, [&](Endpoint edge) { CountUse(edge, 1); });
-    needed_nodes_ += IsCountedAsNode(*node) ? 1 : 0;
+    needed_nodes_ += node->op != "_Retval" ? 1 : 0;
   }
   for (Node* node : order) Describe(*node, states_[node->id].traits);
   shapes_ = std::make_unique<ShapeInference>(graph_, ops_, assumptions_);

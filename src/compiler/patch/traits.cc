@@ -3,13 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/place/edge_types.h"
 
 namespace runnel {
-namespace {
-
-bool IsValue(PortType type) { return !type.is_ref && type.dtype != DType::kResource; }
-
-}  // namespace
 
 bool NeedsAllEdges(const Node& node) {
   return !IsOp(node, "Merge") && node.op != "ControlTrigger" && !IsTransfer(node);
@@ -33,8 +29,8 @@ void DescribeAlone(const Node& node, const SignatureSource& ops, Traits& traits)
     return;
   }
   traits.op = signature->traits;
-  const bool has_only_values =
-      std::ranges::all_of(traits.types.inputs, IsValue) && std::ranges::all_of(traits.types.outputs, IsValue);
+  const bool has_only_values = std::ranges::none_of(traits.types.inputs, LeadsToState) &&
+                               std::ranges::none_of(traits.types.outputs, LeadsToState);
   traits.is_pure = !signature->is_stateful && !traits.op.routes && !traits.op.hides_state &&
                    (has_only_values || node.op == "Identity") &&
                    (!traits.types.outputs.empty() || traits.op.identity);

@@ -7,17 +7,9 @@
 #include <absl/functional/function_ref.h>
 
 #include "graph/check.h"
+#include "graph/edges.h"
 
 namespace runnel {
-
-// An edge is an Endpoint. A control edge has this port.
-inline constexpr int kControlPort = -1;
-
-template <class Visit>
-void ForEachEdge(const Node& node, const Visit& visit) {
-  for (const Endpoint input : node.inputs) visit(input);
-  for (Node* control : node.controls) visit(Endpoint{control, kControlPort});
-}
 
 struct Traits {
   // These follow from the node alone. An unknown or malformed node has no types, and is left as it is.

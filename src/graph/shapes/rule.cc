@@ -9,8 +9,6 @@
 namespace runnel {
 namespace {
 
-constexpr int64_t kMaxSpelledRank = 254;
-
 int64_t ReadNumber(absl::string_view text, int64_t if_empty) {
   int64_t number = if_empty;
   if (!text.empty() && !absl::SimpleAtoi(text, &number))
@@ -101,7 +99,7 @@ int64_t ShapeContext::Int(int index) const { return Ints(index).at(0); }
 Sizes ShapeContext::Spelled(int index) const {
   if (!input(index).elements) {
     const int64_t rank = Product(Dims(index));
-    if (rank < 0 || rank > kMaxSpelledRank) throw NotKnown();
+    if (rank < 0 || rank > Shape::kMaxRank) throw NotKnown();
     Sizes unknown(rank, kUnknown);
     return unknown;
   }
