@@ -35,7 +35,7 @@ std::shared_ptr<Device> RestoreFor(const Graph& graph, const ModelFile& file, co
   std::vector<SetupStep> setup = ImportSetup(file, checkpoint, missing);
   FindMissingOps(graph, AllOps(), missing);
   InContext([&] { RefuseMissingOps(missing); }, "cannot freeze the variables (--keep-variables leaves them)");
-  const auto device = std::make_shared<Device>();
+  auto device = std::make_shared<Device>();
   RunSetup(std::move(setup), device);
   return device;
 }
