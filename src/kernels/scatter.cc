@@ -25,21 +25,28 @@ void ScatterRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t
   }
 }
 
-void ReduceRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t> sources, std::span<const int64_t> targets, int64_t length, Tensor& to) {
+void ReduceRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t> sources,
+                std::span<const int64_t> targets, int64_t length, Tensor& to) {
   constexpr size_t kBlock = 256;
   const auto is_block = [&](size_t first) {
-    return first + kBlock <= targets.size() && targets[first] >= 0 && std::ranges::all_of(targets.subspan(first, kBlock), [&](int64_t target) { return target == targets[first]; });
+    return first + kBlock <= targets.size() && targets[first] >= 0 &&
+           std::ranges::all_of(targets.subspan(first, kBlock),
+                               [&](int64_t target) { return target == targets[first]; });
   };
   const auto scatter = [&](size_t first, std::span<const int64_t> rows, Tensor& into) {
-    if (!sources.empty()) return ScatterRows(combine, from, sources.subspan(first, rows.size()), rows, length, into);
-    ScatterRows(combine, from.View(static_cast<int64_t>(first) * length, {std::ssize(rows), length}), {}, rows, length, into);
+    if (!sources.empty())
+      return ScatterRows(combine, from, sources.subspan(first, rows.size()), rows, length, into);
+    ScatterRows(combine, from.View(static_cast<int64_t>(first) * length, {std::ssize(rows), length}), {},
+                rows, length, into);
   };
   static constexpr std::array<int64_t, kBlock - 1> kFirstRow{};
   size_t done = 0;
   for (size_t first = 0; first < targets.size(); first += kBlock) {
     if (!is_block(first)) continue;
     scatter(done, targets.subspan(done, first - done), to);
-    Tensor block = from.View((sources.empty() ? static_cast<int64_t>(first) : sources[first]) * length, {length}).Clone();
+    Tensor block =
+        from.View((sources.empty() ? static_cast<int64_t>(first) : sources[first]) * length, {length})
+            .Clone();
     scatter(first + 1, kFirstRow, block);
     ScatterRows(combine, block, {}, targets.subspan(first, 1), length, to);
     done = first + kBlock;

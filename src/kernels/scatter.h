@@ -13,8 +13,9 @@ namespace runnel {
 void ScatterRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t> sources,
                  std::span<const int64_t> targets, int64_t length, Tensor& to);
 
-// The same for a `combine` that may be regrouped. A long run of one target is combined in blocks, and those then
-// with one another, so that a sum keeps its digits.
-void ReduceRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t> sources, std::span<const int64_t> targets, int64_t length, Tensor& to);
+// The same for a `combine` that may be regrouped. A long run of one target is combined in blocks, and those
+// then with one another, so that a sum keeps its digits.
+void ReduceRows(BinaryLoop combine, const Tensor& from, std::span<const int64_t> sources,
+                std::span<const int64_t> targets, int64_t length, Tensor& to);
 
 }  // namespace runnel

@@ -95,7 +95,9 @@ class GeneratorIterator : public Iterator {
   ~GeneratorIterator() override {
     if (!state_ || has_ended_) return;
     RunSoon([finalizer = finalizer_, state = std::move(*state_)] {
-      finalizer->Start({std::make_shared<Step>()}, std::make_shared<Step>(), state,
+      const Pump::Caller caller{.step = std::make_shared<Step>(),
+                                .pipeline = std::make_shared<Pipeline>(DataOptions())};
+      finalizer->Start(caller, std::make_shared<Step>(), state,
                        [](const Status& /*status*/, const std::vector<Tensor>& /*results*/) {});
     });
   }

@@ -124,7 +124,10 @@ class SparseReduceSum : public Kernel {
     }
     // One running sum of floats would lose digits.
     const DType dtype = WidenedDType(x.values.dtype());
-    const Tensor values = CastTo(dtype == DType::kFloat ? DType::kDouble : dtype == DType::kComplex64 ? DType::kComplex128 : dtype, x.values);
+    const Tensor values = CastTo(dtype == DType::kFloat       ? DType::kDouble
+                                 : dtype == DType::kComplex64 ? DType::kComplex128
+                                                              : dtype,
+                                 x.values);
     Tensor sums = Tensor::Zeros(values.dtype(), shape);
     ScatterRows(FindAdd(values.dtype()), values, {}, x.OffsetsIn(kept), 1, sums);
     c.SetOutput(0, CastTo(c.output_dtype(0), sums));

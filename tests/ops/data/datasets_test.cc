@@ -1,5 +1,6 @@
 #include "base/files.h"
 #include "base/memory_limit.h"
+#include "base/scheduler.h"
 #include "compiler/program.h"
 #include "formats/record_file.h"
 #include "ops/data/dataset.h"
@@ -13,6 +14,13 @@ constexpr int64_t kHuge = INT64_MAX;
 const Tensor kNo = Tensor::Scalar(false);
 
 Tensor Endless() { return Range(0, kHuge); }
+
+TEST(Datasets, AGeneratorMayBeDroppedHalfWay) {
+  // Its finaliser then runs on this thread, before Values returns.
+  SetInterOpThreads(-1);
+  EXPECT_EQ(Values(SquaresOfSeven(), 2), (std::vector<int64_t>{49, 49}));
+  SetInterOpThreads(0);
+}
 
 TEST(Datasets, YieldTheirElements) {
   struct Case {

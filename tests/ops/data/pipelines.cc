@@ -29,6 +29,7 @@ std::vector<FunctionSpec> Library() {
     return Op("range", "RangeDataset", {"zero:output:0", stop, "one:output:0"}, Typed());
   };
   return {
+      Function("seven", {}, {Const("y", Number(7))}, {"y:output:0"}, DType::kInt64),
       OfNumber("square", {Op("y", "Mul", {"n", "n"}, wide)}, "y:z:0", DType::kInt64),
       OfNumber("never", {Op("y", "Less", {"n", "zero:output:0"}, wide)}, "y:z:0", DType::kBool),
       OfNumber("count", {range("n")}, "range:handle:0", DType::kVariant),
@@ -73,6 +74,17 @@ Tensor Calling(const std::string& op, const std::string& function, Tensor input,
   nodes.push_back(Op("dataset", op, inputs, WithFunction(function, std::move(attrs))));
   const Program program(Lowered(nodes, {"dataset"}, Library()), std::make_shared<Device>(), {});
   return program.Run(std::make_shared<Step>(), {std::move(input)})[0];
+}
+
+Tensor SquaresOfSeven() {
+  Attrs attrs = Typed();
+  for (const std::string name : {"init_func", "next_func", "finalize_func"}) {
+    attrs.Set(name, FunctionAttr{name == "init_func" ? "seven" : "square"});
+    attrs.Set(Cat("T", name, "_args"), AttrList());
+  }
+  const Program program(Lowered({Op("dataset", "GeneratorDataset", {}, attrs)}, {"dataset"}, Library()),
+                        std::make_shared<Device>(), {});
+  return program.Run(std::make_shared<Step>(), {})[0];
 }
 
 std::vector<int64_t> Values(const Tensor& dataset, int limit) {

@@ -21,6 +21,8 @@ Tensor Range(int64_t start, int64_t stop, int64_t step = 1);
 // nested).
 Tensor Calling(const std::string& op, const std::string& function, Tensor input,
                const std::vector<int64_t>& numbers = {}, Attrs attrs = {});
+// An endless generator.
+Tensor SquaresOfSeven();
 
 // The values of the first `limit` elements, in a row.
 std::vector<int64_t> Values(const Tensor& dataset, int limit = 100);

@@ -122,7 +122,10 @@ TEST(Segments, LongOnesKeepTheirDigits) {
   const Tensor places = Tensor::Zeros(DType::kInt64, {kLong, 1});
   CheckOps({{"SegmentSum", {tenths, ids}, {}, {sums}},
             {"SparseSegmentSum", {F32({3}, {0.1F, 0.1F, 0.1F}), ids, ids}, {}, {sums}},
-            {"SparseReduceSum", {places, tenths.View(0, {kLong}), I64({1}, {1}), I32({}, {0})}, {}, {F32({}, {kLong / 10.0F})}}});
+            {"SparseReduceSum",
+             {places, tenths.View(0, {kLong}), I64({1}, {1}), I32({}, {0})},
+             {},
+             {F32({}, {kLong / 10.0F})}}});
 }
 
 }  // namespace
