@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/vector_moves.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/vector_math-inl.h"
+#include "kernels/dnn/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::HWY_NAMESPACE {
@@ -17,7 +17,6 @@ void Select(const bool* flags, const float* a, bool a_repeats, const float* b, b
   constexpr FloatTag d;
   constexpr hn::RebindToSigned<FloatTag> integers;
   constexpr hn::Rebind<uint8_t, FloatTag> bytes;
-  constexpr int64_t kLanes = hn::MaxLanes(d);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
     const auto wide = hn::PromoteTo(integers, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(flags + i)));
@@ -26,32 +25,6 @@ void Select(const bool* flags, const float* a, bool a_repeats, const float* b, b
     hn::StoreU(hn::IfThenElse(hn::RebindMask(d, hn::Eq(wide, hn::Zero(integers))), no, yes), d, out + i);
   }
   for (; i < count; ++i) out[i] = flags[i] ? a[a_repeats ? 0 : i] : b[b_repeats ? 0 : i];
-}
-
-constexpr int64_t kBlock = 4;
-
-HWY_INLINE void TransposeBlock(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-#if HWY_TARGET == HWY_SCALAR
-  for (int64_t row = 0; row < kBlock; ++row) {
-    for (int64_t column = 0; column < kBlock; ++column) {
-      to[column * to_stride + row] = from[row * from_stride + column];
-    }
-  }
-#else
-  constexpr hn::FixedTag<float, kBlock> d;
-  const auto row0 = hn::LoadU(d, from);
-  const auto row1 = hn::LoadU(d, from + from_stride);
-  const auto row2 = hn::LoadU(d, from + 2 * from_stride);
-  const auto row3 = hn::LoadU(d, from + 3 * from_stride);
-  const auto left02 = hn::InterleaveLower(d, row0, row2);
-  const auto left13 = hn::InterleaveLower(d, row1, row3);
-  const auto right02 = hn::InterleaveUpper(d, row0, row2);
-  const auto right13 = hn::InterleaveUpper(d, row1, row3);
-  hn::StoreU(hn::InterleaveLower(d, left02, left13), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, left02, left13), d, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(d, right02, right13), d, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(d, right02, right13), d, to + 3 * to_stride);
-#endif
 }
 
 // Between the pixels and the planes of a colour image. These return how many pixels they have done.
@@ -99,13 +72,14 @@ void Transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
   // written.
   const int64_t band_rows =
       std::clamp<int64_t>(512 / std::max<int64_t>(std::abs(from_stride), 1), 1, 16) * 16;
+  constexpr int64_t kBlock = 4;
   const int64_t block_rows = rows - rows % kBlock;
   const int64_t block_columns = columns - columns % kBlock;
   for (int64_t band = 0; band < block_rows; band += band_rows) {
     for (int64_t column = 0; column < block_columns; column += kBlock) {
       for (int64_t row = band; row < std::min(band + band_rows, block_rows); row += kBlock) {
-        TransposeBlock(from + row * from_stride + column, from_stride, to + column * to_stride + row,
-                       to_stride);
+        Transpose4x4(from + row * from_stride + column, from_stride, to + column * to_stride + row,
+                     to_stride);
       }
     }
   }
