@@ -33,6 +33,13 @@ enum class DType : uint8_t {
   kVariant,
   kUInt32,
   kUInt64,
+  kFloat8E5M2,
+  kFloat8E4M3FN,
+  kFloat8E4M3FNUZ,
+  kFloat8E4M3B11FNUZ,
+  kFloat8E5M2FNUZ,
+  kInt4,
+  kUInt4,
 };
 
 // TensorFlow's name, such as "float" or "int32".

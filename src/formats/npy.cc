@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "kernels/copy.h"
+#include "tensor/narrow.h"
 
 namespace runnel {
 namespace {
@@ -224,6 +225,7 @@ Tensor ReadNpy(const std::string& path) {
 }
 
 void WriteNpy(const std::string& path, const Tensor& tensor) {
+  if (IsNarrow(tensor.dtype())) return WriteNpy(path, FromNarrow(tensor));
   Require(IsPlain(tensor.dtype()) || tensor.dtype() == DType::kString, "cannot write '", path,
           "': .npy files have no ", tensor.dtype(), " type; fetch the tensor's contents instead");
   if (tensor.dtype() == DType::kString) RefuseTrailingZeros(tensor, path);

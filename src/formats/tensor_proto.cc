@@ -195,7 +195,8 @@ void FillFromLists(Tensor& tensor, const proto::TensorProto& message, Decoding d
       return FillFromObjects<Variant>(tensor, message.variant_val(), decoding, [&](const auto& value) {
         return DecodeVariantMessage(value, decoding);
       });
-    default:  // Every narrower or quantised integer.
+    default:  // Every narrower or quantised integer, and the 8-bit floats.
+      if (!message.float8_val().empty()) return FillFromList<uint8_t>(tensor, message.float8_val());
       if (PlainSize(tensor.dtype()) == 1) return FillFromList<uint8_t>(tensor, message.int_val());
       if (PlainSize(tensor.dtype()) == 2) return FillFromList<uint16_t>(tensor, message.int_val());
       return FillFromList<int32_t>(tensor, message.int_val());
@@ -205,7 +206,7 @@ void FillFromLists(Tensor& tensor, const proto::TensorProto& message, Decoding d
 Tensor DecodeTensor(const proto::TensorProto& message, Decoding decoding) {
   const DType dtype = DTypeFromProto(message.dtype());
   Require(dtype != DType::kInvalid, "a tensor has no dtype");
-  if (dtype > DType::kUInt64) {
+  if (dtype > DType::kUInt4) {
     throw Unimplemented("tensors of type ", proto::DataType_Name(message.dtype()), " are not supported");
   }
   const Shape shape = ShapeFromProto(message.tensor_shape());

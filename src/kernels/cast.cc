@@ -5,6 +5,7 @@
 #include "kernels/plain_loops.h"
 #include "kernels/vector_moves.h"
 #include "tensor/complex.h"
+#include "tensor/narrow.h"
 
 namespace runnel {
 namespace {
@@ -61,6 +62,8 @@ UnaryLoop FindCastLoop(DType from, DType to) {
 
 Tensor CastTo(DType dtype, const Tensor& x) {
   if (x.dtype() == dtype) return x;
+  if (IsNarrow(x.dtype())) return CastTo(dtype, FromNarrow(x));
+  if (IsNarrow(dtype)) return ToNarrow(dtype, CastTo(IsFloat8(dtype) ? DType::kDouble : DType::kInt8, x));
   const UnaryLoop loop = FindCastLoop(x.dtype(), dtype);
   Tensor result(dtype, x.shape());
   ApplyUnary(loop, 2 * kVectorElementNs, x, result);

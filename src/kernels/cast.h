@@ -8,7 +8,7 @@ namespace runnel {
 // Converts between bool and the numeric dtypes, and throws UNIMPLEMENTED for any other.
 UnaryLoop FindCastLoop(DType from, DType to);
 
-// `x` itself if it has that dtype already.
+// `x` itself if it has that dtype already. It also takes and gives the narrow dtypes, which have no loops.
 Tensor CastTo(DType dtype, const Tensor& x);
 
 // Half and bfloat16 as float, in which long sums keep their accuracy; any other dtype as it is.

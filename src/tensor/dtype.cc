@@ -8,10 +8,37 @@
 namespace runnel {
 namespace {
 
-constexpr std::array<std::string_view, 24> kNames = {
-    "invalid",   "float",  "double",     "int32", "uint8",    "int16",   "int8",     "string",
-    "complex64", "int64",  "bool",       "qint8", "quint8",   "qint32",  "bfloat16", "qint16",
-    "quint16",   "uint16", "complex128", "half",  "resource", "variant", "uint32",   "uint64"};
+constexpr std::array<std::string_view, 31> kNames = {"invalid",
+                                                     "float",
+                                                     "double",
+                                                     "int32",
+                                                     "uint8",
+                                                     "int16",
+                                                     "int8",
+                                                     "string",
+                                                     "complex64",
+                                                     "int64",
+                                                     "bool",
+                                                     "qint8",
+                                                     "quint8",
+                                                     "qint32",
+                                                     "bfloat16",
+                                                     "qint16",
+                                                     "quint16",
+                                                     "uint16",
+                                                     "complex128",
+                                                     "half",
+                                                     "resource",
+                                                     "variant",
+                                                     "uint32",
+                                                     "uint64",
+                                                     "float8_e5m2",
+                                                     "float8_e4m3fn",
+                                                     "float8_e4m3fnuz",
+                                                     "float8_e4m3b11fnuz",
+                                                     "float8_e5m2fnuz",
+                                                     "int4",
+                                                     "uint4"};
 
 }  // namespace
 

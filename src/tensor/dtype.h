@@ -37,6 +37,13 @@ enum class DType : uint8_t {
   kVariant = 21,
   kUInt32 = 22,
   kUInt64 = 23,
+  kFloat8E5M2 = 24,
+  kFloat8E4M3FN = 25,
+  kFloat8E4M3FNUZ = 26,
+  kFloat8E4M3B11FNUZ = 27,
+  kFloat8E5M2FNUZ = 28,
+  kInt4 = 29,
+  kUInt4 = 30,
 };
 
 // TensorFlow's names: "float", "int32", "half", "string".
@@ -45,11 +52,15 @@ std::optional<DType> ParseDType(std::string_view name);
 
 // Bytes of an element that memcpy can move; 0 for string, resource, variant and unknown types.
 constexpr size_t PlainSize(DType dtype) {
-  constexpr uint8_t kSizes[] = {0, 4, 8, 4, 1, 2, 1, 0, 8, 8, 1, 1, 1, 4, 2, 2, 2, 2, 16, 2, 0, 0, 4, 8};
+  constexpr uint8_t kSizes[] = {0, 4, 8,  4, 1, 2, 1, 0, 8, 8, 1, 1, 1, 4, 2, 2,
+                                2, 2, 16, 2, 0, 0, 4, 8, 1, 1, 1, 1, 1, 1, 1};
   const auto index = static_cast<size_t>(dtype);
   return index < sizeof(kSizes) ? kSizes[index] : 0;
 }
 constexpr bool IsPlain(DType dtype) { return PlainSize(dtype) != 0; }
+
+// The 8-bit floats and the 4-bit integers, which are only moved and cast; see narrow.h.
+constexpr bool IsNarrow(DType dtype) { return dtype >= DType::kFloat8E5M2 && dtype <= DType::kUInt4; }
 
 // The integer dtype in which a quantised one is stored. Any other dtype is its own.
 constexpr DType CodeDType(DType dtype) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "tensor/complex.h"
 #include "tensor/handles.h"
+#include "tensor/narrow.h"
 #include "tensor/tensor.h"
 
 namespace runnel {
@@ -38,6 +39,10 @@ std::string FormatElement(const T& value) {
 }
 
 void AppendAxis(const Tensor& tensor, int axis, int64_t limit, int64_t& next, std::string& text) {
+  if (axis == tensor.rank() && IsNarrow(tensor.dtype())) {
+    const uint8_t bits = static_cast<const uint8_t*>(tensor.raw())[next++];
+    return AppendWithinLimit(text, FormatNumber(NarrowToFloat(tensor.dtype(), bits)));
+  }
   if (axis == tensor.rank()) {
     using Printable = Join<Join<NumericTypes, ObjectTypes>, Types<bool>>;
     const std::string element = Dispatch<Printable>(CodeDType(tensor.dtype()), [&]<class T>() {

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "samples.h"
+#include "tensor/narrow.h"
 
 namespace runnel::test {
 namespace {
@@ -31,7 +32,8 @@ TEST_F(Npy, RoundTrips) {
     WriteNpy(path, tensor);
     const Tensor back = ReadNpy(path);
     const bool is_quantised = ToString(tensor.dtype()).starts_with("q");
-    EXPECT_TRUE(Identical(is_quantised ? back.Bitcast(tensor.dtype(), back.shape()) : back, tensor));
+    EXPECT_TRUE(Identical(is_quantised ? back.Bitcast(tensor.dtype(), back.shape()) : back,
+                          IsNarrow(tensor.dtype()) ? FromNarrow(tensor) : tensor));
   }
 }
 

@@ -11,7 +11,7 @@ std::vector<Tensor> SampleTensors() {
   std::mt19937 random(1);
   std::vector<Tensor> tensors = {Strings({}, {"one"}), Strings({0}, {}),
                                  Strings({2, 2}, {"", {"a\0b", 3}, "\xff", std::string(300, 'x')})};
-  for (int number = 1; number <= static_cast<int>(DType::kUInt64); ++number) {
+  for (int number = 1; number <= static_cast<int>(DType::kUInt4); ++number) {
     const auto dtype = static_cast<DType>(number);
     if (!IsPlain(dtype)) continue;
     for (const Shape& shape : {Shape{}, Shape{3, 7}, Shape{2, 0}}) {

@@ -66,6 +66,9 @@ class Cast : public Kernel {
 };
 
 std::unique_ptr<Kernel> MakeCast(const KernelSetup& setup) {
+  if (IsNarrow(setup.input_types[0].dtype) || IsNarrow(setup.output_types[0].dtype))
+    return MakeFunctionKernel(
+        [](KernelContext& c) { c.SetOutput(0, CastTo(c.output_dtype(0), c.input(0))); });
   if (setup.input_types[0].dtype != setup.output_types[0].dtype) return std::make_unique<Cast>(setup);
   return MakeFunctionKernel([](KernelContext& c) { c.SetOutput(0, c.TakeInput(0)); });
 }

@@ -2,8 +2,7 @@
 
 #include "tensorflow/c/c_api_macros.h"
 
-// An output that is a reference to a variable has its type's number plus 100. Runnel has no tensors of the
-// types from 24 on.
+// An output that is a reference to a variable has its type's number plus 100.
 #ifdef __cplusplus
 typedef enum TF_DataType : unsigned {
 #else

@@ -111,7 +111,7 @@ using namespace runnel::c_api;
 
 size_t TF_DataTypeSize(TF_DataType type) {
   if (type > TF_UINT4) return 0;
-  return type >= TF_FLOAT8_E5M2 ? 1 : PlainSize(static_cast<DType>(type));
+  return PlainSize(static_cast<DType>(type));
 }
 
 TF_Tensor* TF_NewTensor(TF_DataType type, const int64_t* dims, int num_dims, void* data, size_t length,
