@@ -7,6 +7,7 @@ case ${1:-} in
     packages=(g++ cmake ninja-build ccache mold pkg-config
       libabsl-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libnuma-dev
       libprotobuf-dev protobuf-compiler libgrpc++-dev libucx-dev prometheus-cpp-dev
+      libboost1.81-dev libssl-dev libsimdjson-dev
       libhwy-dev libeigen3-dev
       libisal-dev libsnappy-dev zlib1g-dev libleveldb-dev libfarmhash-dev libre2-dev libutf8proc-dev
       libicu-dev libjpeg62-turbo-dev libpng-dev libgif-dev

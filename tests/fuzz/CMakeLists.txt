@@ -11,7 +11,8 @@ endif()
 # The parsers' own layers also hold kernels and services, which would take most of the build's time.
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB parsers CONFIGURE_DEPENDS
-  ${src}/formats/checkpoint_*.cc ${src}/formats/tensor_*.cc ${src}/backends/hexagon/rules/*.cc)
+  ${src}/formats/checkpoint_*.cc ${src}/formats/tensor_*.cc ${src}/formats/json/*.cc
+  ${src}/backends/hexagon/rules/*.cc)
 foreach(file
     formats/graph_proto formats/gti formats/message_file formats/model_file formats/npy formats/record_file
     formats/sorted_table formats/varint runtime/offsets runtime/mailbox runtime/rendezvous_key backends/hexagon/check
@@ -24,7 +25,7 @@ add_library(fuzzed_parsers STATIC ${parsers})
 pkg_check_modules(FUZZED_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal zlib)
 target_include_directories(fuzzed_parsers PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fuzzed_parsers PUBLIC runnel_graph runnel_device runnel_proto runnel_proto_channel
-  PkgConfig::FUZZED_LIBRARIES ${LEVELDB} ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization)
+  PkgConfig::FUZZED_LIBRARIES ${LEVELDB} ${SIMDJSON} ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization)
 
 # The harness replaces the allocator, which must therefore be an object of its own.
 set_target_properties(runnel_base PROPERTIES UNITY_BUILD OFF)
