@@ -46,6 +46,7 @@ struct Settings {
   std::atomic<int> intra_op{0};
   std::atomic<int> inter_op{0};
   std::atomic<bool> may_spin{true};
+  std::atomic<bool> may_spin_between_steps{true};
 };
 constinit Settings settings;
 
@@ -154,6 +155,7 @@ class Scheduler {
     board.enclosing_jobs.store(context.enclosing_jobs, std::memory_order_relaxed);
     board.numa_node.store(context.numa_node, std::memory_order_relaxed);
     board.is_background.store(context.is_background, std::memory_order_relaxed);
+    board.budget.store(context.budget, std::memory_order_relaxed);
     job.scheduler_ = this;
     job.board_ = index;
     Announce(index);
@@ -201,6 +203,7 @@ class Scheduler {
     std::atomic<int> numa_node{-1};
     std::atomic<uint64_t> enclosing_jobs{0};
     std::atomic<bool> is_background{false};
+    std::atomic<ThreadBudget*> budget{nullptr};
     // Only for a helper that has counted itself in `state` and found the job open.
     SharedJob* job = nullptr;
     const Cancellation* cancellation = nullptr;
@@ -225,6 +228,11 @@ class Scheduler {
     return board.is_background.load(std::memory_order_relaxed) && steps_.load(std::memory_order_relaxed) > 0;
   }
 
+  static int SpareThreads(const Board& board) {
+    const ThreadBudget* const budget = board.budget.load(std::memory_order_relaxed);
+    return budget != nullptr ? budget->limit - budget->in_use : kMostThreads;
+  }
+
   int TakeBoard() {
     uint64_t taken = taken_.load(std::memory_order_relaxed);
     int index = std::countr_one(taken);
@@ -238,7 +246,7 @@ class Scheduler {
     if ((board.enclosing_jobs.load(std::memory_order_relaxed) & within) != within) return false;
     if (within != 0) return !GivesWay(board);
     const int node = board.numa_node.load(std::memory_order_relaxed);
-    return !GivesWay(board) &&
+    return !GivesWay(board) && SpareThreads(board) > 0 &&
            (node < 0 || node == NumaNodes()[this_thread.worker_number % NumaNodes().size()]);
   }
 
@@ -257,12 +265,14 @@ class Scheduler {
     if (index == kNoBoard || IsOverfull()) return false;
     Board& board = boards_[index];
     if ((board.state++ & Board::kOpen) != 0 && Suits(board, within)) {
+      const BudgetScope counted(board.budget);
       const WorkContext inherited{board.cancellation, board.numa_node, board.is_background,
-                                  board.enclosing_jobs};
+                                  board.enclosing_jobs, board.budget};
       if (within == 0 && inherited.numa_node >= 0) KeepThreadOnNumaNode(inherited.numa_node);
       const WorkContext outer = std::exchange(this_thread.context, inherited);
       const FloatMode mode(board.float_mode);
-      board.job->Work(this_thread.seat);
+      // Several workers may have seen the last spare place.
+      if (within != 0 || SpareThreads(board) >= 0) board.job->Work(this_thread.seat);
       this_thread.context = outer;
     }
     if ((--board.state & ~Board::kOpen) == Board::kOwnerSleeps) WakeSleepers(board.state);
@@ -288,6 +298,7 @@ class Scheduler {
   }
 
   void WakeHelpers(const Board& board, int wanted) {
+    wanted = std::min(wanted, SpareThreads(board));
     if (wanted <= 0 || awake_ >= job_threads() || GivesWay(board)) return;
     const std::lock_guard lock(mutex_);
     for (int left = std::min(wanted, kWakesAtOnce); left > 0 && awake_ < job_threads(); --left)
@@ -429,6 +440,7 @@ class Scheduler {
 
   void SpinWhileItPays(Worker& self, SteadyClock::time_point idle_since) {
     for (SteadyClock::time_point now = idle_since; !IsOverfull(); now = SteadyClock::now()) {
+      if (!settings.may_spin_between_steps && steps_ + background_ == 0) return;
       if (now >= self.next_yield) {
         sched_yield();
         self.next_yield = SteadyClock::now() + kYieldPeriod;
@@ -490,6 +502,7 @@ void SetThreadCount(int threads) { settings.threads = std::clamp(threads, 0, kMo
 void SetIntraOpThreads(int threads) { settings.intra_op = std::clamp(threads, 0, kMostThreads); }
 void SetInterOpThreads(int threads) { settings.inter_op = std::min(threads, kMostThreads); }
 void AllowSpinning(bool may_spin) { settings.may_spin = may_spin; }
+void AllowSpinningBetweenSteps(bool may_spin) { settings.may_spin_between_steps = may_spin; }
 
 int ThreadCount() { return Scheduler::Get().threads(); }
 int IntraOpThreads() { return Scheduler::Get().job_threads(); }
@@ -500,6 +513,18 @@ void RunSoon(std::function<void()> request) {
 }
 
 const WorkContext& CurrentWork() { return this_thread.context; }
+
+BudgetScope::BudgetScope(ThreadBudget* budget)
+    : outer_(this_thread.context.budget), entered_(budget != outer_ ? budget : nullptr) {
+  if (entered_ == nullptr) return;
+  ++entered_->in_use;
+  this_thread.context.budget = entered_;
+}
+
+BudgetScope::~BudgetScope() {
+  if (entered_ != nullptr) --entered_->in_use;
+  this_thread.context.budget = outer_;
+}
 
 StepScope::StepScope(const Cancellation* cancellation, int numa_node)
     : outer_(this_thread.context), is_outermost_(!this_thread.is_counted) {

@@ -5,6 +5,7 @@
 // start when they are first needed, and again in a forked child. docs/internals/threads.md explains the
 // design.
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -25,6 +26,8 @@ void SetIntraOpThreads(int threads);
 void SetInterOpThreads(int threads);
 // Whether an idle worker may look out for work for a moment before it sleeps. By default it may.
 void AllowSpinning(bool may_spin);
+// The same while no step runs. A server whose requests come from afar would spin in vain after each.
+void AllowSpinningBetweenSteps(bool may_spin);
 
 int ThreadCount();
 int IntraOpThreads();
@@ -34,6 +37,27 @@ int IntraOpThreads();
 inline constexpr int kMostRequestThreads = 64;
 void RunSoon(std::function<void()> request);
 
+// How many threads may compute for one user of the scheduler, such as a served model. Idle workers may look
+// at it at any time, so it must never be destroyed.
+struct ThreadBudget {
+  std::atomic<int> limit{1};
+  std::atomic<int> in_use{0};
+};
+
+// While one lives, the calling thread counts against `budget`, and workers help it only with what is left.
+// Null, or the budget that it is under already, changes nothing.
+class BudgetScope {
+ public:
+  explicit BudgetScope(ThreadBudget* budget);
+  BudgetScope(const BudgetScope&) = delete;
+  BudgetScope& operator=(const BudgetScope&) = delete;
+  ~BudgetScope();
+
+ private:
+  ThreadBudget* const outer_;
+  ThreadBudget* const entered_;
+};
+
 // What a piece of work inherits from the thread that shares it out.
 struct WorkContext {
   const Cancellation* cancellation = nullptr;
@@ -41,6 +65,7 @@ struct WorkContext {
   bool is_background = false;
   // One bit for each shared job that the work is part of.
   uint64_t enclosing_jobs = 0;
+  ThreadBudget* budget = nullptr;
 };
 const WorkContext& CurrentWork();
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "base/file_access.h"
 #include "formats/rewrite_config.h"
 
 namespace runnel {
@@ -24,6 +25,8 @@ struct SessionConfig {
   // `device_count` allows a HEXAGON device.
   bool uses_hexagon = false;
   RewriteConfig rewrites;
+  // Which files a model or a local session may touch. No ConfigProto says this.
+  FileAccess files;
 };
 
 // Refuses values that mean nothing, and logs once each field that has no effect in Runnel.

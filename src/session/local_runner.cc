@@ -11,11 +11,23 @@
 #include "compiler/freeze.h"
 #include "compiler/place/placement_log.h"
 #include "formats/trace/step_stats.h"
+#include "graph/lower.h"
 #include "ops/all_ops.h"
 #include "runtime/shared_functions.h"
 #include "session/needed_variables.h"
 
 namespace runnel {
+namespace {
+
+bool MayRepeatWork(const Node* node) {
+  const auto is_function = [](const Attrs::Entry& attr) {
+    return std::holds_alternative<FunctionAttr>(attr.second);
+  };
+  return IsOp(*node, "NextIteration") || RunsFunctions(*node) ||
+         std::ranges::any_of(node->attrs.entries(), is_function);
+}
+
+}  // namespace
 
 // What a call holds from its start to its end.
 class LocalRunner::RunningCall {
@@ -41,6 +53,7 @@ class LocalRunner::RunningCall {
 LocalRunner::LocalRunner(SessionConfig config)
     : config_(std::move(config)),
       freezing_(config_.rewrites.Has(Pass::kConstantFolding) ? Freezing::kShare : Freezing::kNothing) {
+  device_->files = config_.files;
   device_->destination = OpenDestination(config_);
 }
 
@@ -86,6 +99,7 @@ std::shared_ptr<const PlannedStep> LocalRunner::CompileStep(LocalPlan plan) {
   // A fed handle may lead to any variable.
   const bool may_change_state =
       MayChangeState(plan.graph, AllOps()) || std::ranges::count(plan.feed_types, DType::kResource) > 0;
+  const bool is_straight = std::ranges::none_of(plan.graph.nodes(), MayRepeatWork);
   CompileOptions options{.rewrites = config_.rewrites,
                          .fuse = config_.rewrites.Has(Pass::kRemap),
                          .argument_shapes = plan.feed_shapes};
@@ -116,7 +130,7 @@ std::shared_ptr<const PlannedStep> LocalRunner::CompileStep(LocalPlan plan) {
   options.last = Stage::kPlan;
   return std::make_shared<PlannedStep>(
       PlannedStep{std::move(plan.feed_types), std::move(plan.feed_shapes), may_change_state, is_frozen,
-                  std::make_unique<Program>(std::move(plan.graph), device_, options)});
+                  std::make_unique<Program>(std::move(plan.graph), device_, options), is_straight});
 }
 
 std::shared_ptr<void> LocalRunner::BeginWriting() {

@@ -36,6 +36,8 @@ struct PlannedStep {
   // It holds copies of variables, which a write would leave stale.
   bool is_frozen = false;
   std::unique_ptr<const Program> program;
+  // It has no loop and calls no function, so its time follows from the sizes of its tensors.
+  bool is_straight = false;
 };
 
 // One run of a planned step.

@@ -28,7 +28,10 @@ void RefuseDataflowOnlyOps(const ModelFile& file, const Graph& graph) {
 std::string KeyOf(const ModelInterface& interface) {
   std::string key;
   for (const ModelPort& input : interface.inputs) {
-    if (!input.is_superseded) AppendToKey(key, input.tensor);
+    if (input.is_superseded) continue;
+    AppendToKey(key, input.tensor);
+    // A server drops the declared shape of an input that departs from it.
+    if (!input.spec.shape.known_rank) key += '?';
   }
   key += ';';
   for (const ModelPort& output : interface.outputs) AppendToKey(key, output.tensor);

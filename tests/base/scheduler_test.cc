@@ -37,6 +37,24 @@ bool OnThreads(
   return met;
 }
 
+TEST(Loops, KeepToTheirThreadBudget) {
+  const ScopedThreads scope(8);
+  static ThreadBudget budget;
+  for (const int limit : {1, 3}) {
+    budget.limit = limit;
+    const BudgetScope counted(&budget);
+    EXPECT_TRUE(OnThreads(limit));
+    std::atomic<int> working = 0;
+    ParallelFor(64, kCostly, [&](int64_t /*begin*/, int64_t /*end*/) {
+      EXPECT_LE(++working, limit);
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      --working;
+    });
+  }
+  EXPECT_EQ(budget.in_use, 0);
+  EXPECT_TRUE(OnThreads(8));
+}
+
 TEST(Loops, CoverEachItemOnceInTheSamePiecesOnAnyNumberOfThreads) {
   for (const auto& [count, ns] : {std::pair<int64_t, double>(0, kCostly),
                                   {1, kCostly},

@@ -1,5 +1,6 @@
 #include "cluster/rpc/rpc_server.h"
 
+#include <absl/strings/numbers.h>
 #include <grpc/support/log.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/security/server_credentials.h>
@@ -99,10 +100,11 @@ void ServerCall::ReplyAndStayOpen(const grpc::ByteBuffer& bytes) {
     exchange->stream->Write(bytes, EventLoop::Tag([exchange](bool) { exchange->server.Park(exchange); }));
 }
 
-RpcServer::RpcServer(const std::string& address, Access access, int64_t most_open_calls)
+RpcServer::RpcServer(const std::string& address, Access access, int64_t most_open_calls,
+                     const RpcTuning& tuning)
     : gate_(std::make_shared<Gate>(std::move(access))),
       callers_(kMostStrangers + 2 * gate_->access().known_addresses.size()),
-      listener_(address),
+      listener_(address.empty() ? nullptr : std::make_unique<TcpListener>(address)),
       most_open_calls_(most_open_calls),
       service_(std::make_unique<grpc::AsyncGenericService>()) {
   const Status credentials =
@@ -114,14 +116,24 @@ RpcServer::RpcServer(const std::string& address, Access access, int64_t most_ope
   acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
       gate_->access().ServerCredentials());
-  builder.SetMaxReceiveMessageSize(INT_MAX);
+  builder.SetMaxReceiveMessageSize(tuning.most_request_bytes);
   // gRPC's pings would hang up on a client that is only paused. TCP's find the ones that have vanished.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  for (const auto& [name, value] : tuning.arguments) {
+    int number = 0;
+    absl::SimpleAtoi(value, &number) ? builder.AddChannelArgument(name, number)
+                                     : builder.AddChannelArgument(name, value);
+  }
+  if (!tuning.socket_path.empty())
+    builder.AddListeningPort("unix:" + tuning.socket_path, gate_->access().ServerCredentials());
   builder.RegisterAsyncGenericService(service_.get());
   loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue());
   server_ = builder.BuildAndStart();
-  if (server_ == nullptr) throw Internal("gRPC cannot start a server");
+  if (server_ != nullptr) return;
+  if (tuning.socket_path.empty()) throw Internal("gRPC cannot start a server");
+  throw Unavailable("cannot listen on '", tuning.socket_path,
+                    "'; check that its folder exists and is writable");
 }
 
 RpcServer::~RpcServer() { Stop(); }
@@ -135,7 +147,8 @@ void RpcServer::Serve(Methods methods, StreamMethods stream_methods, Methods seq
   stream_methods_ = std::move(stream_methods);
   methods_ = std::move(methods);
   for (int i = 0; i < kAcceptBacklog; ++i) Accept();
-  listener_.Start([this](AcceptedConnection connection) { TakeConnection(std::move(connection)); });
+  if (listener_ == nullptr) return;
+  listener_->Start([this](AcceptedConnection connection) { TakeConnection(std::move(connection)); });
 }
 
 // A refused connection goes to gRPC too, so that its calls can be told the reason.
@@ -167,7 +180,9 @@ void RpcServer::Accept() {
 }
 
 void RpcServer::Admit(const std::shared_ptr<Exchange>& exchange) {
-  const std::optional<SocketAddress> peer = SocketAddress::FromGrpcPeer(exchange->context->peer());
+  const std::string origin = exchange->context->peer();
+  if (origin.starts_with("unix:")) return Route(exchange);
+  const std::optional<SocketAddress> peer = SocketAddress::FromGrpcPeer(origin);
   const std::shared_ptr<Caller> caller = peer ? callers_.Find(*peer) : nullptr;
   if (caller == nullptr) return Refuse(exchange, absl::UnavailableError("the connection was lost"));
   exchange->call->caller = caller;
@@ -326,7 +341,7 @@ void RpcServer::Stop() {
     seen = refused;
     std::this_thread::sleep_for(kQuietBeforeShutdown);
   }
-  listener_.Stop();
+  if (listener_ != nullptr) listener_->Stop();
   server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   lock.lock();
   idle_.wait(lock, [&] { return exchanges_ == 0; });

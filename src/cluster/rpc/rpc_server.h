@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <climits>
 #include <condition_variable>
 #include <functional>
 #include <map>
@@ -12,6 +13,7 @@
 #include <mutex>
 #include <string>
 #include <unordered_set>
+#include <vector>
 
 #include "base/cancellation.h"
 #include "cluster/rpc/gate/callers.h"
@@ -64,6 +66,15 @@ class ServerCall {
   LocalDone local_done_;
 };
 
+// What a model server's flags ask of gRPC.
+struct RpcTuning {
+  int most_request_bytes = INT_MAX;
+  // Channel arguments by name. A value that reads as an integer is one.
+  std::vector<std::pair<std::string, std::string>> arguments;
+  // A Unix socket to listen on too. Its permissions decide who may call, and its calls have no `caller`.
+  std::string socket_path;
+};
+
 // An asynchronous gRPC server of raw bytes, to which each service adds its methods.
 class RpcServer {
  public:
@@ -78,15 +89,15 @@ class RpcServer {
 
   static constexpr int64_t kMostOpenCalls = 100'000;
 
-  // Binds "HOST:PORT" as TcpListener does, or throws.
-  explicit RpcServer(const std::string& address, Access access = {},
-                     int64_t most_open_calls = kMostOpenCalls);
+  // Binds "HOST:PORT" as TcpListener does, or throws. With no address there is no port.
+  explicit RpcServer(const std::string& address, Access access = {}, int64_t most_open_calls = kMostOpenCalls,
+                     const RpcTuning& tuning = {});
   ~RpcServer();
 
   int64_t CountOpenCalls() const { return open_count_; }
   // How many calls have ended with each code.
   std::map<Code, int64_t> CountAnswers() const;
-  int port() const { return listener_.port(); }
+  int port() const { return listener_ != nullptr ? listener_->port() : 0; }
   const std::shared_ptr<const Gate>& gate() const { return gate_; }
   EventLoop& loop() const { return *loop_; }
 
@@ -118,7 +129,7 @@ class RpcServer {
 
   const std::shared_ptr<const Gate> gate_;
   Callers callers_;
-  TcpListener listener_;
+  const std::unique_ptr<TcpListener> listener_;
   const int64_t most_open_calls_;
   std::array<std::atomic<int64_t>, static_cast<int>(Code::kUnauthenticated) + 1> answers_{};
   std::atomic<int64_t> open_count_{0};

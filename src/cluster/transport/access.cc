@@ -10,7 +10,6 @@
 #include "base/files.h"
 
 namespace runnel {
-namespace {
 
 std::string ReadPem(const std::string& path, std::string_view kind) {
   std::string text = ReadFile(path);
@@ -20,8 +19,6 @@ std::string ReadPem(const std::string& path, std::string_view kind) {
           "' needs a passphrase; remove that with `openssl pkey`");
   return text;
 }
-
-}  // namespace
 
 AddressRanges::AddressRanges(const std::vector<std::string>& ranges) {
   for (const std::string& text : ranges) {
@@ -72,7 +69,9 @@ void Access::AllowFrom(std::vector<std::string> words) {
 
 std::shared_ptr<grpc::ServerCredentials> Access::ServerCredentials() const {
   if (!tls) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  grpc::SslServerCredentialsOptions options(tls->is_mutual
+                                                ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                                                : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
   options.pem_root_certs = tls->authority;
   options.pem_key_cert_pairs.push_back({tls->key, tls->certificate});
   return grpc::SslServerCredentials(options);

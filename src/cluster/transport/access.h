@@ -34,6 +34,9 @@ class AddressRanges {
   std::vector<Range> ranges_;
 };
 
+// A file that holds a `kind`, such as "CERTIFICATE". Errors name the file.
+std::string ReadPem(const std::string& path, std::string_view kind);
+
 // A certificate with its key, and the authority that the other side's must come from, all in PEM.
 struct TlsIdentity {
   // Errors name the file.
@@ -46,6 +49,8 @@ struct TlsIdentity {
   std::string certificate_path = {};
   std::string key_path = {};
   std::string authority_path = {};
+  // Whether a server asks its callers for certificates.
+  bool is_mutual = true;
 };
 
 // Whom a task lets in, and whom it may call. As it is constructed, it lets in its cluster and may call

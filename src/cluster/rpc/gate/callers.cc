@@ -7,6 +7,7 @@ namespace runnel {
 Caller::Caller(const AcceptedConnection& connection, const std::optional<Status>& verdict)
     : descriptor_(connection.socket.get()),
       peer_(connection.peer),
+      own_(connection.own),
       refusal_(verdict.value_or(Status())),
       is_admitted_(verdict && verdict->ok()) {}
 

@@ -19,6 +19,7 @@ class Caller {
   Caller(const AcceptedConnection& connection, const std::optional<Status>& verdict);
 
   const SocketAddress& peer() const { return peer_; }
+  const SocketAddress& own() const { return own_; }
   bool is_admitted() const { return is_admitted_; }
   void Admit() { is_admitted_ = true; }
   // OK unless it is refused for good.
@@ -33,6 +34,7 @@ class Caller {
   // gRPC owns it and does not report closing it, so the number may by now stand for another file.
   const int descriptor_;
   const SocketAddress peer_;
+  const SocketAddress own_;
   const Status refusal_;
   std::atomic<bool> is_admitted_;
 };
