@@ -32,6 +32,11 @@ struct ModelOptions {
   std::optional<std::string> config = {};
   // "cpu" or "hexagon".
   std::string device = "cpu";
+  // "float32", "bfloat16" or "int8": the numbers in which products with constant weights are computed. By
+  // default float32, unless `config` asks for bfloat16. Inputs and outputs keep their dtypes.
+  std::string precision = {};
+  // For int8: inputs of the default signature, from which the ranges of activations are learnt.
+  std::vector<Tensors> calibration = {};
 };
 
 struct RunOptions {

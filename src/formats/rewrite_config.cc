@@ -24,22 +24,29 @@ constexpr const char* kPassNames[] = {"pruning",        "function",   "common_su
                                       "loop",           "dependency", "memory",
                                       "autoparallel"};
 
-struct IdlePass {
+struct NamedToggle {
   std::string_view name;
   Rewriter::Toggle (Rewriter::*toggle)() const;
 };
-constexpr IdlePass kIdlePasses[] = {
+constexpr NamedToggle kIdlePasses[] = {
     {"pin_to_host", &Rewriter::pin_to_host_optimization},
     {"scoped_allocator", &Rewriter::scoped_allocator_optimization},
     {"auto_mixed_precision", &Rewriter::auto_mixed_precision},
     {"auto_mixed_precision_cpu", &Rewriter::auto_mixed_precision_cpu},
-    {"auto_mixed_precision_mkl", &Rewriter::auto_mixed_precision_mkl},
+};
+// The second is the first's old name.
+constexpr NamedToggle kBFloat16Passes[] = {
     {"auto_mixed_precision_onednn_bfloat16", &Rewriter::auto_mixed_precision_onednn_bfloat16},
+    {"auto_mixed_precision_mkl", &Rewriter::auto_mixed_precision_mkl},
 };
 
-void LogIdle(const IdlePass& pass) {
-  LogWarningOnce(
-      Cat("the pass ", pass.name, " has no effect: Runnel computes on CPUs, in the graph's dtypes"));
+bool IsAskedFor(const Rewriter& rewriter, const NamedToggle& pass) {
+  const Rewriter::Toggle toggle = (rewriter.*pass.toggle)();
+  return toggle == Rewriter::ON || toggle == Rewriter::AGGRESSIVE;
+}
+
+void LogIdle(const NamedToggle& pass) {
+  LogWarningOnce(Cat("the pass ", pass.name, " has no effect: it serves a GPU, and Runnel computes on CPUs"));
 }
 
 Rewriter::Toggle ToggleOf(const Rewriter& rewriter, Pass pass) {
@@ -83,15 +90,18 @@ bool IsOn(const Rewriter& rewriter, Pass pass) {
   return toggle != Rewriter::OFF && (!is_mlir || pass == Pass::kRemap);
 }
 
-std::vector<RewriteConfig::Step> ListSteps(const Rewriter& rewriter) {
-  std::vector<RewriteConfig::Step> steps;
+void ReadPasses(const Rewriter& rewriter, RewriteConfig& config) {
   const auto add = [&](Pass pass) {
-    steps.push_back({pass, ToggleOf(rewriter, pass) == Rewriter::AGGRESSIVE});
+    config.steps.push_back({pass, ToggleOf(rewriter, pass) == Rewriter::AGGRESSIVE});
   };
   const auto add_named = [&](std::string_view name) {
     const auto* known = std::find(std::begin(kPassNames), std::end(kPassNames), name);
     if (known != std::end(kPassNames)) return add(static_cast<Pass>(known - kPassNames));
-    const auto* idle = std::ranges::find(kIdlePasses, name, &IdlePass::name);
+    if (std::ranges::count(kBFloat16Passes, name, &NamedToggle::name) > 0) {
+      config.precision = Precision::kBFloat16;
+      return;
+    }
+    const auto* idle = std::ranges::find(kIdlePasses, name, &NamedToggle::name);
     if (idle != std::end(kIdlePasses)) return LogIdle(*idle);
     LogWarningOnce(Cat("there is no pass '", name.substr(0, 100), "', so it is skipped; the passes are ",
                        absl::StrJoin(kPassNames, ", ")));
@@ -104,11 +114,12 @@ std::vector<RewriteConfig::Step> ListSteps(const Rewriter& rewriter) {
           "rewrite_options lists more than ", kMostListedPasses, " passes; list fewer");
   for (const std::string& name : rewriter.optimizers()) add_named(name);
   for (const auto& custom : rewriter.custom_optimizers()) add_named(custom.name());
-  for (const IdlePass& idle : kIdlePasses) {
-    const Rewriter::Toggle toggle = (rewriter.*idle.toggle)();
-    if (toggle == Rewriter::ON || toggle == Rewriter::AGGRESSIVE) LogIdle(idle);
+  for (const NamedToggle& idle : kIdlePasses) {
+    if (IsAskedFor(rewriter, idle)) LogIdle(idle);
   }
-  return steps;
+  for (const NamedToggle& pass : kBFloat16Passes) {
+    if (IsAskedFor(rewriter, pass)) add_named(pass.name);
+  }
 }
 
 void ReadMemoryOptions(const Rewriter& rewriter, RewriteConfig& config) {
@@ -150,7 +161,7 @@ RewriteConfig RewriteConfigFromProto(const proto::GraphOptions& options) {
   const Rewriter& rewriter = options.rewrite_options();
   RewriteConfig config;
   if (rewriter.disable_meta_optimizer() || IsSwitchedOff()) return config;
-  config.steps = ListSteps(rewriter);
+  ReadPasses(rewriter, config);
   if (rewriter.meta_optimizer_iterations() == Rewriter::ONE) config.rounds = 1;
   if (rewriter.min_graph_nodes() != 0) config.min_graph_nodes = rewriter.min_graph_nodes();
   config.timeout =

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tensor/precision.h"
+
 namespace runnel {
 
 namespace proto {
@@ -64,6 +66,8 @@ struct RewriteConfig {
   SplittingSums splitting_sums = SplittingSums::kNever;
   std::string gradient_scope = "gradients/";
   int replicas = 0;
+  // Fusion applies it, so no saved graph or partition shows it.
+  Precision precision = Precision::kFloat32;
 };
 
 // Warns of unknown names and of passes that have no effect. RUNNEL_OPTIMIZE=0 leaves no step.

@@ -19,12 +19,14 @@ struct ModelArguments {
   std::string target;
   std::string trace;
   std::string device;
+  std::string precision;
   int64_t stop_after = INT64_MAX;
   v1::TlsFiles tls;
   std::vector<std::string> inputs;
   std::vector<std::string> byte_inputs;
   std::vector<std::string> outputs;
   std::vector<std::string> byte_outputs;
+  std::vector<std::string> calibration;
 };
 
 struct BenchArguments {
@@ -52,7 +54,6 @@ struct TransferArguments {
   std::vector<std::string> shapes;
   std::string destination = "hexagon";
   bool quantizes = false;
-  std::vector<std::string> calibration;
   std::string save;
   std::string image;
 };

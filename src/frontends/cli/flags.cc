@@ -100,6 +100,15 @@ void AddDevice(CLI::App& command, ModelArguments& arguments) {
       ->check(CLI::IsMember({"cpu", "hexagon", "nop"}));
 }
 
+void AddPrecision(CLI::App& command, ModelArguments& arguments) {
+  command
+      .add_option("--precision", arguments.precision,
+                  "The numbers in which products are computed (default: float32)")
+      ->check(CLI::IsMember({"float32", "bfloat16", "int8"}));
+  AddList(command, "--calibrate", arguments.calibration, "NAME=FILE.npy",
+          "For int8: samples of an input, joined or stacked along the first axis (default: its --input)");
+}
+
 void AddStopAfter(CLI::App& command, ModelArguments& arguments) {
   AddCount(command, "--stop-after", arguments.stop_after, 0, INT64_MAX,
            "Accept only the first N patches, and name the last");
@@ -109,6 +118,7 @@ void AddRun(CLI::App& app, ModelArguments& arguments) {
   CLI::App& run = *app.add_subcommand("run", "Run a model once, and print or save its outputs");
   AddStepFlags(run, arguments);
   AddDevice(run, arguments);
+  AddPrecision(run, arguments);
   AddStopAfter(run, arguments);
   run.footer(Cat(kNameHelp, "Example:\n  runnel run my_model --input x=x.npy --output y=y.npy"));
   run.callback([&] { Run(arguments); });
@@ -118,6 +128,7 @@ void AddBench(CLI::App& app, ModelArguments& arguments, BenchArguments& options)
   CLI::App& bench = *app.add_subcommand("bench", "Time a model's warm steps");
   AddStepFlags(bench, arguments);
   AddDevice(bench, arguments);
+  AddPrecision(bench, arguments);
   bench.add_option("--seconds", options.seconds, "How long to keep running steps (default: 2)")
       ->type_name("S")
       ->check(CLI::Range(0.0, 86400.0).description(""));
@@ -178,7 +189,7 @@ void AddTransfer(CLI::App& app, ModelArguments& arguments, TransferArguments& op
       ->check(CLI::IsMember({"nop", "hexagon"}));
   CLI::Option* quantize = transfer.add_flag("--quantize", options.quantizes,
                                             "Run convolutions and matmuls in 8 bits, and report the error");
-  AddList(transfer, "--calibrate", options.calibration, "NAME=FILE.npy",
+  AddList(transfer, "--calibrate", arguments.calibration, "NAME=FILE.npy",
           "Samples of an input, along the first axis; repeatable (default: --input's)")
       ->needs(quantize);
   transfer.add_option("--save", options.save, "Write the GraphTransferInfo")->type_name("FILE.gti");

@@ -109,7 +109,8 @@ void Job::Load(const ModelArguments& arguments, const std::optional<std::string>
                                    .outputs = output_names_,
                                    .checkpoint = arguments.checkpoint,
                                    .config = config,
-                                   .device = offloads ? arguments.device : "cpu"};
+                                   .device = offloads ? arguments.device : "cpu",
+                                   .precision = arguments.precision};
     model_ = std::make_unique<v1::Model>(ValueOf(v1::Model::Load(arguments.model, options)));
     signature = model_->signature();
   } else {

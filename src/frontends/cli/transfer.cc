@@ -9,6 +9,7 @@
 #include "formats/npy.h"
 #include "frontends/cli/arguments.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/samples.h"
 #include "frontends/cli/tables.h"
 #include "session/standalone_graph.h"
 #include "session/threads.h"
@@ -58,51 +59,6 @@ ModelInterface ChooseInputs(const ModelFile& file, const ModelArguments& argumen
   return interface;
 }
 
-// An array holds whole inputs one after another: along the input's first axis, or along a new one.
-std::vector<Tensor> CutIntoInputs(const Tensor& array, const ModelPort& input) {
-  const Shape shape = input.spec.shape.ToShape();
-  const bool is_stacked = array.rank() == shape.rank() + 1 && array.shape().Sub(1, array.rank()) == shape;
-  const bool is_joined = array.rank() == shape.rank() && array.rank() > 0 &&
-                         array.shape().Sub(1, array.rank()) == shape.Sub(1, shape.rank());
-  Require(array.dtype() == input.spec.dtype && (is_stacked || is_joined) && shape.elements() > 0 &&
-              array.elements() >= shape.elements(),
-          array, " does not hold samples of the input '", input.name, "', which is ", input.spec.dtype, shape,
-          "; join or stack them along the first axis");
-  std::vector<Tensor> parts;
-  for (int64_t first = 0; first + shape.elements() <= array.elements(); first += shape.elements())
-    parts.push_back(array.View(first, shape));
-  return parts;
-}
-
-// An input that --calibrate does not name keeps its value from --input.
-std::vector<Sample> ReadSamples(const ModelInterface& interface, Sample arrays,
-                                const TransferArguments& transfer) {
-  arrays.resize(interface.inputs.size());
-  std::vector<Sample> samples{arrays};
-  const NamedFiles given = SplitAssignments(transfer.calibration, "--calibrate", true);
-  for (size_t index = 0; index < given.names.size(); ++index) {
-    const std::string& name = given.names[index];
-    const auto input = std::ranges::find_if(interface.inputs, [&](const ModelPort& port) {
-      return port.name == name || port.tensor == name || port.tensor == name + ":0";
-    });
-    Require(input != interface.inputs.end(), "--calibrate names '", name,
-            "', which is not an input; use the name that --input takes");
-    const Tensor array = ReadNpy(given.files[index]);
-    const std::vector<Tensor> parts =
-        InContext([&] { return CutIntoInputs(array, *input); }, given.files[index]);
-    Require(index == 0 || parts.size() == samples.size(), given.files[index], " holds ", parts.size(),
-            " samples and ", given.files[0], " holds ", samples.size(), "; give each input as many");
-    samples.resize(parts.size(), arrays);
-    for (size_t sample = 0; sample < parts.size(); ++sample)
-      samples[sample][input - interface.inputs.begin()] = parts[sample];
-  }
-  for (size_t index = 0; index < arrays.size(); ++index) {
-    Require(samples[0][index].has_value(), "--quantize needs samples of the input '",
-            interface.inputs[index].name, "'; add --calibrate ", interface.inputs[index].name, "=FILE.npy");
-  }
-  return samples;
-}
-
 void PrintErrors(const Tables& tables, const std::vector<OutputError>& errors, size_t samples) {
   fmt::print("\nError against float, on the calibration samples ({})\n", samples);
   for (size_t index = 0; index < errors.size(); ++index) {
@@ -139,7 +95,7 @@ void Transfer(const ModelArguments& arguments, const TransferArguments& transfer
   std::vector<Sample> samples;
   std::vector<OutputError> errors;
   if (transfer.quantizes) {
-    samples = ReadSamples(interface, arrays, transfer);
+    samples = ReadSamples(interface.inputs, arrays, arguments.calibration);
     in_model([&] {
       CheckedTables quantized(Quantize(checked, samples));
       errors = CompareOutputs(quantized, checked, samples);

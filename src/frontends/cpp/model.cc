@@ -53,6 +53,7 @@ SessionConfig ConfigOf(const ModelOptions& options) {
   Require(options.device == "cpu" || options.device == "hexagon", "there is no device '", options.device,
           "'; use cpu or hexagon");
   config.uses_hexagon |= options.device == "hexagon";
+  if (!options.precision.empty()) config.rewrites.precision = ParsePrecision(options.precision);
   return config;
 }
 
