@@ -42,6 +42,9 @@ static OpRegistry MakeAllOps() {
   RUNNEL_ADD(AddSearchOps);
   RUNNEL_ADD(AddShapeOps);
   RUNNEL_ADD(AddSliceOps);
+  // batching/
+  RUNNEL_ADD(AddBatchOps);
+  RUNNEL_ADD(AddUnbatchOps);
   // collective/
   RUNNEL_ADD(AddCollectiveOps);
   // control/

@@ -27,7 +27,17 @@ from op_cases import NO_KERNEL, NUMBERS
 TRIES, ACCEPTED, REFUSED = 250, 16, 8
 DTYPES = [tf.as_dtype(dtype) for dtype in [*NUMBERS, np.bool_, np.object_]]
 # They need files, or other nodes around them.
-NOT_ALONE = {"ReadFile", "MatchingFiles", "Enter", "Exit", "NextIteration", "Switch"}
+NOT_ALONE = {
+    "ReadFile",
+    "MatchingFiles",
+    "Enter",
+    "Exit",
+    "NextIteration",
+    "Switch",
+    "Batch",
+    "Unbatch",
+    "UnbatchGrad",
+}
 WORDS = [b"", b"a", b"12", b"-3.5", b"a b  c", b"Ab,c", "é€".encode()]
 SPECIAL = [np.nan, np.inf, -np.inf, -0.0, 0.0, 1.0]
 # Inputs and attributes whose name tells their form.

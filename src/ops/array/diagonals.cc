@@ -183,9 +183,17 @@ void DiagPart(KernelContext& c) {
 }  // namespace
 
 void AddDiagonalOps(OpRegistry& ops) {
-  ops.Add<MatrixDiag>("MatrixDiag(diagonal: T) -> (output: T) where T: type => {a a[-1]}");
-  ops.Add<MatrixDiagPart>("MatrixDiagPart(input: T) -> (diagonal: T) where T: type", shapes::MatrixDiagPart);
-  ops.Add<MatrixSetDiag>("MatrixSetDiag(input: T, diagonal: T) -> (output: T) where T: type => {a}");
+  // Graphs from before TensorFlow 0.11 have the names that begin with Batch.
+  for (const char* age : {"", "Batch"}) {
+    ops.Add<MatrixDiag>(Cat(age, "MatrixDiag(diagonal: T) -> (output: T) where T: type => {a a[-1]}"));
+    ops.Add<MatrixDiagPart>(Cat(age, "MatrixDiagPart(input: T) -> (diagonal: T) where T: type"),
+                            shapes::MatrixDiagPart);
+    ops.Add<MatrixSetDiag>(
+        Cat(age, "MatrixSetDiag(input: T, diagonal: T) -> (output: T) where T: type => {a}"));
+  }
+  ops.Add(
+      "BatchMatrixBandPart(input: T, num_lower: int64, num_upper: int64) -> (band: T) where T: type => {a}",
+      MatrixBandPart);
   for (const auto& [version, align] : {std::pair("V2", ""), {"V3", ", align: string = 'RIGHT_LEFT'"}}) {
     ops.Add<MatrixDiag>(
         Cat("MatrixDiag", version, "(diagonal: T, k: int32, num_rows: int32, num_cols: int32, ",

@@ -85,6 +85,15 @@ void Svd(KernelContext& c, const MatrixOptions& options) {
 }
 
 template <bool kIsHermitian>
+Matrices Eigenpairs(const MatrixBatch& batch, const Tensor& a, bool with_vectors) {
+  Matrices parts = kIsHermitian ? batch.algebra().HermitianEigen(a, with_vectors)
+                                : batch.algebra().GeneralEigen(a, with_vectors);
+  Require(!parts.empty(), kIsHermitian ? "Self-adjoint eigen" : "Eigen",
+          " decomposition was not successful; check that the input is finite");
+  return parts;
+}
+
+template <bool kIsHermitian>
 void Eigenvalues(KernelContext& c, const MatrixOptions& options) {
   const MatrixBatch batch(c, 1);
   if (!kIsHermitian) Dispatch<ComplexTypes>(c.output_dtype(0), []<class T>() {});
@@ -92,11 +101,21 @@ void Eigenvalues(KernelContext& c, const MatrixOptions& options) {
   std::vector<Shape> shapes = {{n}};
   if (options.with_vectors) shapes.push_back({n, n});
   batch.Produce(shapes, [&](const Matrices& in) {
-    Matrices parts = kIsHermitian ? batch.algebra().HermitianEigen(in[0], options.with_vectors)
-                                  : batch.algebra().GeneralEigen(in[0], options.with_vectors);
-    Require(!parts.empty(), kIsHermitian ? "Self-adjoint eigen" : "Eigen",
-            " decomposition was not successful; check that the input is finite");
-    return parts;
+    return Eigenpairs<kIsHermitian>(batch, in[0], options.with_vectors);
+  });
+}
+
+// The first row holds the eigenvalues, and the others the matrix of eigenvectors.
+void PackedEigenvalues(KernelContext& c, const MatrixOptions& /*options*/) {
+  const MatrixBatch batch(c, 1);
+  if (batch.is_complex()) ThrowUnsupportedDType(c.input(0).dtype());
+  const int64_t n = batch.SquareSize();
+  batch.Produce({{n + 1, n}}, [&](const Matrices& in) -> Matrices {
+    const Matrices parts = Eigenpairs<true>(batch, in[0], true);
+    Tensor packed = batch.Zeros({n + 1, n});
+    CopyElements(parts[0], 0, packed, 0, n);
+    CopyElements(parts[1], 0, packed, n, n * n);
+    return {packed};
   });
 }
 
@@ -138,6 +157,8 @@ void AddDecompositionOps(OpRegistry& ops) {
   for (const char* text : {CHOLESKY_GRAD, "Batch" CHOLESKY_GRAD}) ops.Add<MatrixKernel<CholeskyGrad>>(text);
   for (const char* text : {HERMITIAN_EIG, "Batch" HERMITIAN_EIG})
     ops.Add<MatrixKernel<Eigenvalues<true>>>(text, shapes::Eigenvalues);
+  for (const char* age : {"", "Batch"})
+    ops.Add<MatrixKernel<PackedEigenvalues>>(Cat(age, "SelfAdjointEig" SAME_SHAPE " => {a[:-2] ? a[-1]}"));
   for (const char* text : {SVD, "Batch" SVD}) ops.Add<MatrixKernel<Svd>>(text, shapes::Factors);
   ops.Add<MatrixKernel<Determinant>>("MatrixDeterminant" SAME_SHAPE " => {a[:-2]}");
   ops.Add<MatrixKernel<Determinant>>("BatchMatrixDeterminant" SAME_SHAPE " => {a[:-2]}");

@@ -1,0 +1,1 @@
+runnel_test(ops_batching)
