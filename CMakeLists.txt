@@ -13,7 +13,7 @@ find_package(absl REQUIRED)
 
 # Each layer may include only the layers that it links, which all stand above it here.
 foreach(layer proto device src/base src/tensor src/kernels src/graph src/runtime src/formats src/ops src/compiler
-              src/backends src/session src/cluster src/frontends)
+              src/backends src/session src/cluster src/serving src/frontends)
   add_subdirectory(${layer})
 endforeach()
 

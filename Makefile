@@ -4,7 +4,7 @@ WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 .PHONY: runnel all demo test interop bench bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
-	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework
+	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework tensorflow_model_server
 
 all: configure
 	cmake --build build

@@ -1,7 +1,8 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# The stand-ins lie in folders of Runnel's own, so that installing can never replace or hide a real libtensorflow.
+# The stand-ins lie in folders of Runnel's own, so that installing can never replace or hide a real libtensorflow
+# or tensorflow_model_server.
 set(compat_libraries ${CMAKE_INSTALL_LIBDIR}/runnel/tf-compat)
 set(compat_headers ${CMAKE_INSTALL_INCLUDEDIR}/runnel/tf-compat)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Runnel)
@@ -9,13 +10,14 @@ set(RUNNEL_PYTHON_DIR lib/python3/dist-packages CACHE STRING "Where the Python p
 
 file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(runnel PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
-set_target_properties(runnel_tensorflow runnel_tensorflow_framework PROPERTIES INSTALL_RPATH $ORIGIN/../..)
+set_target_properties(runnel_tensorflow runnel_tensorflow_framework tensorflow_model_server
+  PROPERTIES INSTALL_RPATH $ORIGIN/../..)
 
 install(TARGETS runnel)
 install(TARGETS runnel_library EXPORT RunnelTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS runnel_tensorflow EXPORT RunnelTargets DESTINATION ${compat_libraries}
         INCLUDES DESTINATION ${compat_headers})
-install(TARGETS runnel_tensorflow_framework DESTINATION ${compat_libraries})
+install(TARGETS runnel_tensorflow_framework tensorflow_model_server DESTINATION ${compat_libraries})
 install(DIRECTORY ../include/runnel TYPE INCLUDE)
 install(DIRECTORY ../include/tf-compat/ DESTINATION ${compat_headers})
 install(DIRECTORY ../python/runnel DESTINATION ${RUNNEL_PYTHON_DIR} PATTERN __pycache__ EXCLUDE)

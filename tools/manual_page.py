@@ -16,7 +16,7 @@ runnel \- run and serve TensorFlow graphs without TensorFlow
 .B runnel \-\-version
 .SH DESCRIPTION
 Runnel runs, times, optimises and lowers SavedModels and graphs,
-and serves as any task of a TensorFlow cluster.
+serves models over REST and gRPC, and serves as any task of a TensorFlow cluster.
 .B \-\-version
 shows the version and the vector instructions in use.
 .SH COMMANDS"""
@@ -59,7 +59,9 @@ def describe_command(name: str, text: str) -> Iterator[str]:
     yield from [f".SS {name}", f".B {escaped(usage.removeprefix('Usage: '))}", ".PP", escaped(summary + ".")]
     for part in parts:
         title, _, body = part.partition("\n")
-        if title in ("Positionals:", "Options:"):
+        if title in ("Positionals:", "Options:") or body.startswith("  --"):
+            if title.startswith("For "):
+                yield from [".PP", escaped(title)]
             for entry in re.split(r"\n(?=  \S)", body):
                 yield from describe_option(entry)
         elif title == "Example:":

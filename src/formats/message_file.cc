@@ -74,8 +74,9 @@ struct FirstError : pb::io::ErrorCollector {
 struct AnyTypeFinder : pb::TextFormat::Finder {
   const pb::Descriptor* FindAnyType(const pb::Message& /*message*/, const std::string& /*prefix*/,
                                     const std::string& name) const override {
+    const char* package = name.starts_with("tensorflow.serving.") ? "runnel.serving.wire." : "runnel.proto.";
     return pb::DescriptorPool::generated_pool()->FindMessageTypeByName(
-        Cat("runnel.proto.", name.substr(name.rfind('.') + 1)));
+        Cat(package, name.substr(name.rfind('.') + 1)));
   }
 };
 

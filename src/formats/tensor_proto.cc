@@ -7,6 +7,7 @@
 #include "base/memory_limit.h"
 #include "formats/tensor_bytes.h"
 #include "formats/varint.h"
+#include "tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -203,6 +204,13 @@ void FillFromLists(Tensor& tensor, const proto::TensorProto& message, Decoding d
   }
 }
 
+// Each element is one or two values of type T.
+template <class T, class List>
+void ListElements(const Tensor& tensor, List* list) {
+  const T* const values = static_cast<const T*>(tensor.raw());
+  list->Add(values, values + tensor.byte_size() / sizeof(T));
+}
+
 Tensor DecodeTensor(const proto::TensorProto& message, Decoding decoding) {
   const DType dtype = DTypeFromProto(message.dtype());
   Require(dtype != DType::kInvalid, "a tensor has no dtype");
@@ -304,6 +312,39 @@ void TensorToStoredProto(const Tensor& tensor, proto::TensorProto& message) {
   message.set_dtype(DTypeToProto(tensor.dtype()));
   ShapeToProto(tensor.shape(), *message.mutable_tensor_shape());
   for (const std::string& text : tensor.span<std::string>()) message.add_string_val(text);
+}
+
+void TensorToListedProto(const Tensor& tensor, proto::TensorProto& message) {
+  const DType dtype = CodeDType(tensor.dtype());
+  if (!IsPlain(dtype) || IsNarrow(dtype)) return TensorToStoredProto(tensor, message);
+  if (tensor.byte_size() > INT_MAX)
+    throw ResourceExhausted(tensor, " is over protobuf's limit of 2 GiB; split it");
+  message.set_dtype(DTypeToProto(tensor.dtype()));
+  ShapeToProto(tensor.shape(), *message.mutable_tensor_shape());
+  switch (dtype) {
+    case DType::kFloat:
+      return ListElements<float>(tensor, message.mutable_float_val());
+    case DType::kDouble:
+      return ListElements<double>(tensor, message.mutable_double_val());
+    case DType::kHalf:
+    case DType::kBFloat16:
+      return ListElements<uint16_t>(tensor, message.mutable_half_val());
+    case DType::kComplex64:
+      return ListElements<float>(tensor, message.mutable_scomplex_val());
+    case DType::kComplex128:
+      return ListElements<double>(tensor, message.mutable_dcomplex_val());
+    case DType::kInt64:
+      return ListElements<int64_t>(tensor, message.mutable_int64_val());
+    case DType::kUInt32:
+      return ListElements<uint32_t>(tensor, message.mutable_uint32_val());
+    case DType::kUInt64:
+      return ListElements<uint64_t>(tensor, message.mutable_uint64_val());
+    case DType::kBool:
+      return ListElements<bool>(tensor, message.mutable_bool_val());
+    default:
+      Dispatch<Types<int8_t, uint8_t, int16_t, uint16_t, int32_t>>(
+          dtype, [&]<class T>() { ListElements<T>(tensor, message.mutable_int_val()); });
+  }
 }
 
 std::string SerializeTensor(const Tensor& tensor) {

@@ -25,5 +25,8 @@ Tensor TakeTensorFromProto(proto::TensorProto& message);
 void TensorToProto(const Tensor& tensor, proto::TensorProto& message);
 // The same, but strings go in string_val, which is where TensorFlow's Python tools look for them.
 void TensorToStoredProto(const Tensor& tensor, proto::TensorProto& message);
+// The elements go in the dtype's own list, such as float_val, which is where TensorFlow Serving's clients
+// look.
+void TensorToListedProto(const Tensor& tensor, proto::TensorProto& message);
 
 }  // namespace runnel

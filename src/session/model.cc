@@ -79,13 +79,17 @@ LocalPlan Model::Import(const ModelInterface& interface, MissingOps missing) con
   return plan;
 }
 
+std::shared_ptr<const PlannedStep> Model::Plan(const ModelInterface& interface) {
+  if (sole_plan_ != nullptr) return sole_plan_;
+  return runner_.Plan(KeyOf(interface), [&] { return Import(interface, {}); });
+}
+
 LocalCall Model::Prepare(const ModelInterface& interface, std::vector<Tensor> inputs) {
   for (size_t index = inputs.size(); index-- > 0;) {
     CheckInput(interface.inputs[index], inputs[index]);
     if (interface.inputs[index].is_superseded) inputs.erase(inputs.begin() + static_cast<ptrdiff_t>(index));
   }
-  if (sole_plan_ != nullptr) return {sole_plan_, std::move(inputs)};
-  return {runner_.Plan(KeyOf(interface), [&] { return Import(interface, {}); }), std::move(inputs)};
+  return {Plan(interface), std::move(inputs)};
 }
 
 Error ModelClosed() { return Cancelled("the model has been closed; load it again"); }

@@ -25,6 +25,8 @@ class Model {
   const ModelFile& file() const { return file_; }
   LocalRunner& runner() { return runner_; }
 
+  // Compiles the step if need be.
+  std::shared_ptr<const PlannedStep> Plan(const ModelInterface& interface);
   // Checks the inputs, which are in the order of the interface, and compiles the step if need be.
   LocalCall Prepare(const ModelInterface& interface, std::vector<Tensor> inputs);
 

@@ -84,7 +84,8 @@ Server::Server(ServerOptions options) {
     std::make_shared<ChannelServer>(std::move(stream), host)->Start();
   };
   if (!options.metrics_address.empty())
-    metrics_ = ServeMetrics(options.metrics_address, rpc_server_->gate(), [this] { return Describe(); });
+    metrics_ = ServeMetrics(options.metrics_address, rpc_server_->gate(),
+                            [this] { return MetricsText(Describe()); });
   housekeeper_ = std::make_unique<Housekeeper>(
       std::vector<Housekeeper::Chore>{
           {options.idle_timeout, [this](auto limit) { master_->ExpireIdle(limit); }},

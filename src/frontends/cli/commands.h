@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "runnel/server.h"
+#include "serving/settings.h"
 
 namespace runnel {
 
-// What each command does with its parsed flags. Only flags.cc sees CLI11, which is slow to compile.
+// What each command does with its parsed flags.
 
 struct ModelArguments {
   std::string model;
@@ -70,6 +71,8 @@ struct LaunchArguments {
 
 struct ServeArguments {
   v1::ServerOptions server{.allowed_folders = {}};
+  // For a model server, which also takes the TLS, access and metrics of `server`.
+  serving::ServerSettings models;
   std::string config;
   uint64_t memory_limit = 0;
   std::string log_format = "text";
@@ -84,6 +87,7 @@ void OptimizeModel(const ModelArguments& arguments, const OptimizeArguments& opt
 void Transfer(const ModelArguments& arguments, const TransferArguments& transfer);
 void Train(const ModelArguments& arguments, const TrainArguments& train);
 [[noreturn]] void Serve(ServeArguments arguments);
+[[noreturn]] void ServeModels(ServeArguments arguments, bool shows_example);
 // Returns the command's exit status.
 int Launch(const LaunchArguments& arguments);
 void ShowStatus(const std::string& target, const v1::TlsFiles& tls);

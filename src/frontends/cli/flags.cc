@@ -1,12 +1,12 @@
+#include "frontends/cli/flags.h"
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
 #include "base/error.h"
 #include "base/fixed_locale.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cpp/options.h"
 #include "runnel/command_line.h"
-#include "runnel/threads.h"
 #include "runnel/version.h"
 
 namespace runnel {
@@ -15,24 +15,9 @@ namespace {
 constexpr char kModelHelp[] =
     "A SavedModel folder, a GraphDef (.pb, .pbtxt) or a MetaGraph (.meta); for run, bench and inspect also a "
     ".gti file";
-constexpr char kConfigHelp[] = "A ConfigProto, in text or binary form";
 constexpr char kNameHelp[] =
     "NAME is a key of the signature, or a tensor name such as dense/BiasAdd:0. Strings are NumPy `S` "
     "arrays.\n\n";
-
-// A flag that takes one value, and may be repeated.
-CLI::Option* AddList(CLI::App& command, const char* flag, std::vector<std::string>& values, const char* form,
-                     const char* help) {
-  return command.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
-}
-
-template <class Count>
-CLI::Option* AddCount(CLI::App& command, const char* flag, Count& count, int64_t least, int64_t most,
-                      const char* help) {
-  return command.add_option(flag, count, help)
-      ->type_name("N")
-      ->check(CLI::Range(least, most).description(""));
-}
 
 void AddModelFlags(CLI::App& command, ModelArguments& arguments) {
   command.add_option("MODEL", arguments.model, kModelHelp)->required()->type_name("");
@@ -42,24 +27,6 @@ void AddModelFlags(CLI::App& command, ModelArguments& arguments) {
   command
       .add_option("--checkpoint", arguments.checkpoint, "Variables to restore (default: a SavedModel's own)")
       ->type_name("PREFIX");
-}
-
-void AddTlsFlags(CLI::App& command, v1::TlsFiles& tls) {
-  command.add_option("--tls-cert", tls.certificate, "For mutual TLS: this side's certificate")
-      ->type_name("FILE")
-      ->envname("RUNNEL_TLS_CERT");
-  command.add_option("--tls-key", tls.key, "Its private key")->type_name("FILE")->envname("RUNNEL_TLS_KEY");
-  command.add_option("--tls-ca", tls.authority, "The authority that signs the other side's")
-      ->type_name("FILE")
-      ->envname("RUNNEL_TLS_CA");
-}
-
-void AddThreads(CLI::App& command) {
-  command
-      .add_option_function<int>("--threads", v1::SetThreads,
-                                "How many threads compute at once (default: one for each core)")
-      ->type_name("N")
-      ->check(CLI::Range(1, 1024).description(""));
 }
 
 void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
@@ -83,13 +50,6 @@ void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
   AddTlsFlags(command, arguments.tls);
   command.add_option("--trace", arguments.trace, "Write a timeline of the last step, which Perfetto opens")
       ->type_name("FILE.json");
-}
-
-CLI::Option* AddAllowPath(CLI::App& command, std::vector<std::string>& folders) {
-  return command
-      .add_option("--allow-path", folders,
-                  "A folder that graphs may read and write, besides the working directory; repeatable")
-      ->type_name("DIR");
 }
 
 void AddDevice(CLI::App& command, ModelArguments& arguments) {
@@ -239,74 +199,13 @@ void AddLaunch(CLI::App& app, LaunchArguments& arguments, int& exit_status) {
 
 void AddStatus(CLI::App& app, std::string& target, v1::TlsFiles& tls) {
   CLI::App& status =
-      *app.add_subcommand("status", "Show each task of a cluster: its sessions, memory and step rate");
-  status.add_option("TARGET", target, "Any task, as grpc://HOST:PORT")
+      *app.add_subcommand("status", "Show a model server's versions, or each task of a cluster");
+  status.add_option("TARGET", target, "A model server or any task, as grpc://HOST:PORT")
       ->type_name("")
       ->envname(kTargetVariable)
       ->required();
   AddTlsFlags(status, tls);
   status.callback([&] { ShowStatus(target, tls); });
-}
-
-void AddServe(CLI::App& app, ServeArguments& arguments) {
-  v1::ServerOptions& server = arguments.server;
-  CLI::App& serve = *app.add_subcommand(
-      "serve", "Serve as one task of a TensorFlow 1 or 2 cluster: master, worker or parameter server");
-  CLI::Option* cluster =
-      serve.add_option("--cluster", server.cluster, "A job and its tasks; repeat for each job")
-          ->type_name("JOB=HOST:PORT,...");
-  serve.add_option("--job", server.job, "This task's job, if there are several")
-      ->type_name("JOB")
-      ->needs(cluster);
-  serve.add_option("--task", server.task, "This task's index in its job (default: 0)")
-      ->type_name("N")
-      ->needs(cluster);
-  AddThreads(serve);
-  serve.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
-  AddAllowPath(serve, server.allowed_folders);
-  serve.add_flag_callback(
-      "--no-shared-memory", [&] { server.shared_memory = false; },
-      "Treat tasks on this host as those on others");
-  serve
-      .add_option("--transport", server.transport,
-                  "What carries tensors to Runnel tasks on other hosts; ucx is for a trusted fabric")
-      ->check(CLI::IsMember({"grpc", "ucx"}));
-  serve.add_option("--listen", server.listen, "Where to listen (default: the task's address in the cluster)")
-      ->type_name("HOST:PORT");
-  AddTlsFlags(serve, server.tls);
-  serve
-      .add_option("--allow-from", server.allow_from,
-                  "The only addresses that may call, or that a client may have this task call; the word "
-                  "cluster stands for the default")
-      ->type_name("CIDR,...")
-      ->delimiter(',');
-  serve
-      .add_option("--memory-limit", arguments.memory_limit,
-                  "What tensors may take (default: 90% of the cgroup's or the machine's memory)")
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->type_name("SIZE");
-  const auto add_time = [&](const char* flag, v1::ServerOptions::Seconds& time, double least,
-                            const char* help) {
-    const auto set = [&time](double seconds) { time = v1::ServerOptions::Seconds(seconds); };
-    serve.add_option_function<double>(flag, set, help)
-        ->type_name("S")
-        ->check(CLI::Range(least, 1e9).description(""));
-  };
-  add_time("--peer-timeout", server.peer_timeout, 0.1, "When a silent peer counts as lost (default: 20)");
-  add_time("--start-timeout", server.start_timeout, 0,
-           "How long a session or a collective waits for a task to start (default: 1800; 0: for ever)");
-  add_time("--idle-timeout", server.idle_timeout, 0,
-           "When what a disconnected client left is freed (default: 86400; 0: never)");
-  serve.add_option("--metrics", server.metrics, "Serve Prometheus metrics there, at /metrics")
-      ->type_name("HOST:PORT");
-  serve.add_option("--log-format", arguments.log_format, "The form of the lines on stderr")
-      ->check(CLI::IsMember({"text", "json"}));
-  serve.footer(
-      Cat("Without --cluster, the cluster and task come from TF_CONFIG. With neither, the cluster is\n",
-          v1::kLocalCluster, ". Without TLS or --allow-from, only the cluster's hosts may call,\n",
-          "and on this host only this user and root.\n\n",
-          "Example:\n  runnel serve --cluster chief=10.0.0.1:2222 --cluster ps=10.0.0.2:2222 --job ps"));
-  serve.callback([&] { Serve(arguments); });
 }
 
 int Main(int argc, char** argv) {
@@ -352,16 +251,19 @@ void Report(const Status& status) {
              stderr);
 }
 
-}  // namespace
-
-int v1::RunCommandLine(int argc, char** argv) noexcept {
+int RunProgram(int (*main)(int, char**), int argc, char** argv) noexcept {
   try {
     const FixedLocale for_numbers;
-    return Main(argc, argv);
+    return main(argc, argv);
   } catch (...) {
     Report(CurrentExceptionStatus());
     return EXIT_FAILURE;
   }
 }
+
+}  // namespace
+
+int v1::RunCommandLine(int argc, char** argv) noexcept { return RunProgram(Main, argc, argv); }
+int v1::RunModelServer(int argc, char** argv) noexcept { return RunProgram(ModelServerMain, argc, argv); }
 
 }  // namespace runnel

@@ -1,5 +1,5 @@
 #include <absl/strings/escaping.h>
-#include <absl/strings/str_replace.h>
+#include <absl/strings/str_join.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,11 +9,34 @@
 #include "frontends/cli/arguments.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cpp/options.h"
+#include "serving/model/printable.h"
+#include "serving/protocols/server_status.h"
 
 namespace runnel {
+namespace {
 
-void ShowStatus(const std::string& target, const v1::TlsFiles& tls) {
-  const std::vector<TaskReport> reports = SurveyCluster(target, ReadAccess(tls));
+void ShowModels(const serving::wire::ServerStatus& server) {
+  size_t width = std::string_view("model").size();
+  for (const auto& row : server.rows()) width = std::max(width, serving::Printable(row.model()).size());
+  fmt::print("{:{}}     version  state        requests  mean, ms  labels\n", "model", width);
+  for (const auto& row : server.rows()) {
+    fmt::print("{:{}}  ", serving::Printable(row.model()), width);
+    if (!row.has_version()) {
+      fmt::print("{:>10}\n", "none");
+      continue;
+    }
+    const serving::wire::ModelVersionStatus& version = row.version();
+    fmt::print("{:10}  {:9}  {:10}  {:8.3f}  {}\n", version.version(), version.State_Name(version.state()),
+               row.requests(), 1e3 * row.mean_seconds(),
+               serving::Printable(absl::StrJoin(row.labels(), ",")));
+    if (!version.status().error_message().empty())
+      fmt::print("  {}\n", serving::Printable(version.status().error_message()));
+  }
+  std::fflush(stdout);
+  if (!server.is_ready()) throw Unavailable("the server is stopping, or a model has no version to serve");
+}
+
+void ShowTasks(const std::vector<TaskReport>& reports) {
   size_t task_width = 0;
   size_t address_width = 0;
   for (const TaskReport& report : reports) {
@@ -47,7 +70,7 @@ void ShowStatus(const std::string& target, const v1::TlsFiles& tls) {
                  context.tensors());
     for (const auto& wait : status.waits())
       fmt::print("  step {} has waited {:.0f} s for {}\n", wait.step_id(), wait.seconds(),
-                 absl::StrReplaceAll(absl::Utf8SafeCHexEscape(wait.nodes()), {{"\\'", "'"}}));
+                 serving::Printable(wait.nodes()));
     for (const auto& path : status.paths()) {
       fmt::print("  {} by {}: {} bytes sent in {} frames, {} bytes received\n", absl::CHexEscape(path.task()),
                  path.name(), path.sent_bytes(), path.sent_frames(), path.received_bytes());
@@ -55,6 +78,20 @@ void ShowStatus(const std::string& target, const v1::TlsFiles& tls) {
   }
   std::fflush(stdout);
   if (!absent.empty()) throw Unavailable("no answer from ", absent, "; check that each task is running");
+}
+
+}  // namespace
+
+void ShowStatus(const std::string& target, const v1::TlsFiles& tls) {
+  // A model server need not ask its callers for certificates.
+  const bool only_checks = tls.certificate.empty() && tls.key.empty() && !tls.authority.empty();
+  const Access access =
+      only_checks ? Access{TlsIdentity{.authority = ReadPem(tls.authority, "CERTIFICATE")}} : ReadAccess(tls);
+  std::vector<TaskReport> reports;
+  const Status status = Capture([&] { reports = SurveyCluster(target, access); });
+  if (status.code() == Code::kUnimplemented) return ShowModels(serving::AskForModels(target, access));
+  ThrowIfError(status);
+  ShowTasks(reports);
 }
 
 }  // namespace runnel

@@ -24,3 +24,8 @@ foreach(name tensorflow tensorflow_framework)
     LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tf-compat)
 endforeach()
 add_library(Runnel::tensorflow ALIAS runnel_tensorflow)
+
+add_executable(tensorflow_model_server model_server.cc)
+target_compile_options(tensorflow_model_server PRIVATE ${RUNNEL_WARNINGS})
+target_link_libraries(tensorflow_model_server PRIVATE Runnel::runnel)
+set_target_properties(tensorflow_model_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tf-compat)

@@ -1,0 +1,3 @@
+#include "runnel/command_line.h"
+
+int main(int argc, char** argv) { return runnel::RunModelServer(argc, argv); }

@@ -1,0 +1,92 @@
+#include "serving/model/warm_up.h"
+
+#include "base/paths.h"
+#include "formats/record_file.h"
+#include "formats/tensor_proto.h"
+#include "serving/model/requests.h"
+
+namespace runnel::serving {
+namespace {
+
+// TensorFlow Serving's limit.
+constexpr size_t kMostWarmUpRecords = 1000;
+// Zeros may send a model into a loop that never ends.
+constexpr std::chrono::seconds kTimeForZeros(10);
+
+Invocation BindRecord(Servable& servable, std::string_view record) {
+  wire::PredictionLog log;
+  Require(ParseBytes(record, log), "it is not a PredictionLog");
+  switch (log.log_type_case()) {
+    case wire::PredictionLog::kPredictLog:
+      return BindPredict(servable, *log.mutable_predict_log()->mutable_request());
+    case wire::PredictionLog::kClassifyLog:
+      return BindExamples(servable, Api::kClassify, log.classify_log().request());
+    case wire::PredictionLog::kRegressLog:
+      return BindExamples(servable, Api::kRegress, log.regress_log().request());
+    case wire::PredictionLog::kMultiInferenceLog:
+      return BindTasks(servable, log.multi_inference_log().request());
+    default:
+      throw Unimplemented("it holds no Predict, Classify, Regress or MultiInference request");
+  }
+}
+
+// The same call as `old` had, by name.
+Invocation BindLike(Servable& servable, const Endpoint& old, const Endpoint::Shapes& shapes) {
+  const ServedSignature& signature = servable.signatures().Get(old.signature->name, Code::kNotFound);
+  std::vector<Tensor> inputs(signature.interface.inputs.size());
+  for (size_t index = 0; index < shapes.size(); ++index) {
+    const ModelPort& port = old.interface.inputs[index];
+    inputs[signature.IndexOfInput(port.name)] = Tensor::Zeros(port.spec.dtype, shapes[index]);
+  }
+  std::vector<std::string> outputs;
+  if (old.interface.outputs.size() != old.signature->interface.outputs.size()) {
+    for (const ModelPort& port : old.interface.outputs) outputs.push_back(port.name);
+  }
+  return servable.Bind(signature, std::move(inputs), outputs);
+}
+
+}  // namespace
+
+std::vector<Invocation> ReadWarmUpRequests(Servable& servable, const std::string& folder) {
+  const std::string path = JoinPath(folder, "assets.extra/tf_serving_warmup_requests");
+  std::vector<Invocation> requests;
+  if (!FileExists(path)) return requests;
+  RecordFile file(path, Compression::kNone);
+  while (const std::optional<std::string> record = file.ReadTfRecord()) {
+    Require(requests.size() < kMostWarmUpRecords, "'", path, "' has over ", kMostWarmUpRecords,
+            " records; keep fewer");
+    requests.push_back(InContext([&] { return BindRecord(servable, *record); }, "record ", requests.size(),
+                                 " of '", path, "'"));
+  }
+  return requests;
+}
+
+void WarmUpWithZeros(Servable& servable, const Servable* predecessor) {
+  const Clock::time_point end = Clock::now() + kTimeForZeros;
+  bool has_run = false;
+  const auto attempt = [&](const auto& bind) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(end - Clock::now());
+    if (left.count() <= 0) return;
+    Capture([&] {
+      const Invocation invocation = bind();
+      if (servable.MayChangeState(invocation)) return;
+      servable.Run(invocation, left);
+      // The first run learns how to lay out memory, and the second takes it.
+      servable.Run(invocation, left);
+      has_run = true;
+    }).IgnoreError();
+  };
+  if (predecessor != nullptr) {
+    for (const auto& old : predecessor->ListEndpoints()) {
+      for (const Endpoint::Shapes& shapes : old->RecentShapes())
+        attempt([&] { return BindLike(servable, *old, shapes); });
+    }
+  }
+  if (has_run) return;
+  attempt([&] {
+    const ServedSignature& signature = servable.signatures().Get("", Code::kNotFound);
+    return servable.Bind(signature, ExampleInputs(signature));
+  });
+}
+
+}  // namespace runnel::serving
