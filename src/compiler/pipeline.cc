@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/expand.h"
 #include "compiler/expand_fused.h"
 #include "compiler/freeze.h"
 #include "compiler/fuse/fuse.h"
@@ -55,9 +56,11 @@ Compiled Compile(Graph graph, const CompileOptions& options, std::shared_ptr<con
   Compiled result;
 
   if (runs(Stage::kLower)) {
+    NewFunctions functions(graph);
     LowerGraph(graph, ops,
                {.lowers_control_flow = !distribution || distribution->lowers_control_flow,
-                .for_placement = distribution.has_value()});
+                .for_placement = distribution.has_value(),
+                .expand = [&](Node& node) { ExpandNode(graph, node, functions); }});
   }
   if (runs(Stage::kPlace) && distribution)
     (is_distributed_function ? PlaceFunction : PlaceGraph)(graph, ops, distribution->placer);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <mutex>
 
 #include "base/scheduler.h"
 #include "compiler/plan_cache.h"
@@ -49,10 +50,20 @@ class Functions : public SharedFunctions {
 
  private:
   std::unique_ptr<Executable> CompileBody(Graph graph) {
-    return Compile(std::move(graph), options_, device_, [this](const auto& /*library*/) { return this; })
+    return Compile(std::move(graph), options_, device_,
+                   [this](auto library) { return RuntimeFor(std::move(library)); })
         .executable;
   }
 
+  // Compiling a body may add functions, which its kernels must find.
+  FunctionRuntime* RuntimeFor(std::shared_ptr<const FunctionLibrary> library) {
+    if (library == library_) return this;
+    const std::lock_guard lock(mutex_);
+    return extended_.emplace_back(std::make_shared<Functions>(std::move(library), device_, options_)).get();
+  }
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Functions>> extended_;
   std::shared_ptr<const FunctionLibrary> library_;
   std::shared_ptr<const Device> device_;
   CompileOptions options_;

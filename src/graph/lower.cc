@@ -70,6 +70,8 @@ class Lowering {
 
  private:
   std::optional<NodeReplacement> Lower() {
+    if (options_.expand) options_.expand(*node_);
+    scopes_.resize(graph_.size(), std::shared_ptr(scope()));
     const std::string& op = node_->op;
     const Attrs& attrs = node_->attrs;
     if (op == "PartitionedCall" || op == "StatefulPartitionedCall") return InlineCall();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "graph/graph.h"
 #include "graph/signature.h"
 
@@ -10,6 +12,9 @@ struct LowerOptions {
   // For a graph that will be placed: a body's devices are completed from its caller's, and _noinline is
   // overruled, since only an inlined body can span devices.
   bool for_placement = false;
+  // Called first on each node, which it may rewrite, as into a call of a function that it adds to the
+  // library.
+  std::function<void(Node& node)> expand;
 };
 
 // Inlines calls, turns If, Case and While into Switch, Merge and frames, and prunes. A call stays a call

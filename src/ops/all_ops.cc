@@ -27,9 +27,25 @@ static void AddOps(OpRegistry& ops) {
 
 }  // namespace data
 
+namespace xla {
+
+static void AddOps(OpRegistry& ops) {
+  RUNNEL_ADD(AddBitOps);
+  RUNNEL_ADD(AddFactorOps);
+  RUNNEL_ADD(AddModuleOps);
+  RUNNEL_ADD(AddProductOps);
+  RUNNEL_ADD(AddScatterOps);
+  RUNNEL_ADD(AddSliceOps);
+  RUNNEL_ADD(AddSortOps);
+  RUNNEL_ADD(AddWindowOps);
+}
+
+}  // namespace xla
+
 static OpRegistry MakeAllOps() {
   OpRegistry ops;
   data::AddOps(ops);
+  xla::AddOps(ops);
   // array/
   RUNNEL_ADD(AddBlockOps);
   RUNNEL_ADD(AddDiagonalOps);

@@ -3,7 +3,6 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/values.h"
-#include "runtime/executable.h"
 
 namespace runnel {
 namespace {
@@ -82,15 +81,10 @@ class Folder {
 
   std::vector<Tensor> Run(const Node& node) const {
     if (node.op == "Identity") return {*editor_.Value(node.inputs[0])};
-    Graph alone;
-    std::vector<Endpoint> inputs;
+    std::vector<Tensor> inputs;
     inputs.reserve(node.inputs.size());
-    for (const Endpoint input : node.inputs) inputs.push_back({alone.AddConstant("", *editor_.Value(input))});
-    Node* copy = alone.Add(node.name, node.op, std::move(inputs), node.attrs);
-    for (int port = 0; port < std::ssize(editor_.traits(node).types.outputs); ++port) {
-      alone.targets.push_back(alone.Add(node.name, "_Retval", {{copy, port}}, {{"index", int64_t{port}}}));
-    }
-    return Executable(std::move(alone), editor_.ops(), device_, nullptr).Run(std::make_shared<Step>(), {});
+    for (const Endpoint input : node.inputs) inputs.push_back(*editor_.Value(input));
+    return EvaluateNode(node, inputs, std::ssize(editor_.traits(node).types.outputs));
   }
 
   // Shape, Size and Rank, and what is cut from a shape or joined to one.
@@ -130,9 +124,6 @@ class Folder {
 
   Editor& editor_;
   const PassOptions& options_;
-  // A master folds its clients' graphs, so this device may touch no file.
-  const std::shared_ptr<const Device> device_ =
-      std::make_shared<Device>(Device{.files = FileAccess(std::vector<std::string>())});
   double growth_ = 0;
 };
 

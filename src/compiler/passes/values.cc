@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "kernels/cast.h"
+#include "ops/all_ops.h"
+#include "runtime/executable.h"
 
 namespace runnel {
 
@@ -41,6 +43,20 @@ std::optional<Tensor> InferredValue(const TensorFacts& facts, DType dtype) {
   const Shape shape = facts.shape.ToShape();
   if (!IsInteger(dtype) || shape.elements() != std::ssize(values)) return std::nullopt;
   return IntTensor(dtype, shape, values);
+}
+
+std::vector<Tensor> EvaluateNode(const Node& node, const std::vector<Tensor>& inputs, int outputs) {
+  Graph alone;
+  std::vector<Endpoint> constants;
+  constants.reserve(inputs.size());
+  for (const Tensor& input : inputs) constants.push_back({alone.AddConstant("", input)});
+  Node* copy = alone.Add(node.name, node.op, std::move(constants), node.attrs);
+  for (int port = 0; port < outputs; ++port) {
+    alone.targets.push_back(alone.Add(node.name, "_Retval", {{copy, port}}, {{"index", int64_t{port}}}));
+  }
+  // A master folds its clients' graphs.
+  const auto device = std::make_shared<Device>(Device{.files = FileAccess(std::vector<std::string>())});
+  return Executable(std::move(alone), AllOps(), device, nullptr).Run(std::make_shared<Step>(), {});
 }
 
 std::vector<int64_t> AxesInOrder(size_t rank) {

@@ -23,6 +23,9 @@ Tensor IntTensor(DType dtype, const Shape& shape, const std::vector<int64_t>& va
 // The integers that shape inference has worked out in full, such as the shape of a placeholder.
 std::optional<Tensor> InferredValue(const TensorFacts& facts, DType dtype);
 
+// Runs a node's op once on these inputs, for that many outputs. It may touch no file.
+std::vector<Tensor> EvaluateNode(const Node& node, const std::vector<Tensor>& inputs, int outputs);
+
 // 0, 1, 2...
 std::vector<int64_t> AxesInOrder(size_t rank);
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "compiler/patch/waits.h"
+#include "graph/infer_attrs.h"
 
 namespace runnel {
 namespace {
@@ -23,17 +24,9 @@ void Append(std::vector<Node*>& to, const std::vector<Node*>& more) {
 Node Patch::Define(std::string name, std::string op, std::vector<Endpoint> inputs, Attrs attrs) const {
   const Signature* signature = editor_.ops().FindSignature(op);
   if (signature == nullptr) throw Internal("there is no op ", op);
-  size_t position = 0;
-  for (const ArgSpec& arg : signature->inputs) {
-    if (!arg.number_attr.empty() && !attrs.Has(arg.number_attr)) {
-      attrs.Set(arg.number_attr, std::ssize(inputs) + 1 - std::ssize(signature->inputs));
-    }
-    if (!arg.type_attr.empty() && !attrs.Has(arg.type_attr) && position < inputs.size()) {
-      attrs.Set(arg.type_attr, editor_.Type(inputs[position]));
-    }
-    position += ArgLength(arg, attrs);
-  }
-  FillDefaults(*signature, attrs);
+  std::vector<DType> dtypes(inputs.size());
+  std::ranges::transform(inputs, dtypes.begin(), [&](Endpoint input) { return editor_.Type(input); });
+  InferAttrs(*signature, dtypes, attrs);
   if (const Attr* colocation = node_.attrs.Find("_class")) attrs.Set("_class", *colocation);
   return {node_.id, std::move(name), std::move(op), node_.device, std::move(attrs), std::move(inputs)};
 }
