@@ -33,7 +33,7 @@ function(runnel_schemas name)
   endif()
 endfunction()
 
-runnel_schemas(runnel_proto tensor graph op_list model checkpoint example rewriter_config config event graph_transfer
+runnel_schemas(runnel_proto tensor graph op_list object_graph model checkpoint example rewriter_config config event graph_transfer
   data_options)
 runnel_schemas(runnel_proto_rpc cluster run worker master status collective collective_control eager health)
 runnel_schemas(runnel_proto_channel channel)

@@ -1,5 +1,6 @@
 #include "formats/model_file.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <google/protobuf/text_format.h>
 
@@ -11,6 +12,7 @@
 #include "base/paths.h"
 #include "formats/graph_proto.h"
 #include "formats/message_file.h"
+#include "formats/saved_model_proto.h"
 #include "formats/tensor_proto.h"
 #include "proto/model.pb.h"
 
@@ -30,16 +32,45 @@ Message& ReadInto(Arena& arena, const std::string& path) {
   return message;
 }
 
+// What TensorFlow calls the parts of a composite tensor, or else their numbers.
+std::string NameOfPart(const proto::TensorInfo::CompositeTensor& composite, int index) {
+  constexpr const char* kSparseParts[] = {"indices", "values", "dense_shape"};
+  const proto::TypeSpecProto::TypeSpecClass kind = composite.type_spec().type_spec_class();
+  if (kind == proto::TypeSpecProto::SPARSE_TENSOR_SPEC && index < std::ssize(kSparseParts))
+    return kSparseParts[index];
+  if (kind != proto::TypeSpecProto::RAGGED_TENSOR_SPEC) return Cat(index);
+  return index == 0                         ? "values"
+         : composite.components_size() == 2 ? "row_splits"
+                                            : Cat("row_splits_", index - 1);
+}
+
+void AddSignatureTensor(const std::string& key, const proto::TensorInfo& info,
+                        std::map<std::string, SignatureTensor>& tensors) {
+  // Signatures written by hand often leave the shape out, and some give a variable's ref type.
+  const PartialShape shape =
+      info.has_tensor_shape() ? PartialShapeFromProto(info.tensor_shape()) : PartialShape();
+  const DType dtype = DTypeFromProto(info.dtype() % 100);
+  if (info.has_coo_sparse()) {
+    const int64_t rank = shape.known_rank ? std::ssize(shape.dims) : -1;
+    tensors[key + ".indices"] = {info.coo_sparse().indices_tensor_name(),
+                                 {DType::kInt64, PartialShape(std::vector<int64_t>{-1, rank})}};
+    tensors[key + ".values"] = {info.coo_sparse().values_tensor_name(),
+                                {dtype, PartialShape(std::vector<int64_t>{-1})}};
+    tensors[key + ".dense_shape"] = {info.coo_sparse().dense_shape_tensor_name(),
+                                     {DType::kInt64, PartialShape(std::vector{rank})}};
+  } else if (info.has_composite_tensor()) {
+    const auto& composite = info.composite_tensor();
+    for (int index = 0; index < composite.components_size(); ++index)
+      AddSignatureTensor(Cat(key, ".", NameOfPart(composite, index)), composite.components(index), tensors);
+  } else {
+    tensors[key] = {info.name(), {dtype, shape}};
+  }
+}
+
 std::map<std::string, SignatureTensor> ReadSignatureTensors(
     const google::protobuf::RepeatedPtrField<proto::SignatureDef::TensorEntry>& entries) {
   std::map<std::string, SignatureTensor> tensors;
-  for (const auto& entry : entries) {
-    const proto::TensorInfo& info = entry.value();
-    // Signatures written by hand often leave the shape out, and some give a variable's ref type.
-    const PartialShape shape =
-        info.has_tensor_shape() ? PartialShapeFromProto(info.tensor_shape()) : PartialShape();
-    tensors[entry.key()] = {info.name(), {DTypeFromProto(info.dtype() % 100), shape}};
-  }
+  for (const auto& entry : entries) AddSignatureTensor(entry.key(), entry.value(), tensors);
   return tensors;
 }
 
@@ -58,73 +89,46 @@ void TakeMetaGraph(proto::MetaGraphDef& meta, ModelFile& model) {
   }
 }
 
-const proto::CollectionDef& Collection(const proto::MetaGraphDef& meta, std::string_view name) {
-  for (const auto& entry : meta.collection_def()) {
-    if (entry.key() == name) return entry.value();
-  }
-  return proto::CollectionDef::default_instance();
-}
-
-// Each release named the init op in a new way, and the newest that is present counts.
-std::vector<std::string> InitOps(const proto::MetaGraphDef& meta) {
-  for (const auto& entry : meta.signature_def()) {
-    if (entry.key() == kInitSignature && !entry.value().outputs().empty()) {
-      return {entry.value().outputs(0).value().name()};
-    }
-  }
-  for (const std::string_view name : {"saved_model_main_op", "legacy_init_op"}) {
-    const auto& nodes = Collection(meta, name).node_list().value();
-    if (!nodes.empty()) return {nodes.begin(), nodes.end()};
-  }
-  return {};
-}
-
-std::map<std::string, std::string> Assets(const proto::MetaGraphDef& meta, const std::string& folder) {
-  std::map<std::string, std::string> assets;
-  const auto add = [&](const proto::AssetFileDef& asset) {
-    assets[asset.tensor_info().name()] = JoinPath(JoinPath(folder, "assets"), asset.filename());
-  };
-  for (const auto& asset : meta.asset_file_def()) add(asset);
-  if (!assets.empty()) return assets;
-  for (const auto& packed : Collection(meta, "saved_model_assets").any_list().value()) {
-    proto::AssetFileDef asset;
-    Require(ParseBytes(packed.value(), asset), "its list of assets is damaged; export the model again");
-    add(asset);
-  }
-  return assets;
-}
-
-// Any file of the checkpoint counts, so that a missing index is an error and not a model without weights.
-std::string OwnCheckpoint(const std::string& folder) {
-  const std::string variables = JoinPath(folder, "variables");
-  for (const std::string& name : FileSystemFor(variables).List(variables)) {
-    if (name.starts_with("variables")) return JoinPath(variables, "variables");
-  }
-  return {};
-}
-
 proto::MetaGraphDef& ChooseGraph(proto::SavedModel& saved, const std::vector<std::string>& tags) {
   Require(!saved.meta_graphs().empty(), "it holds no MetaGraph; if it is a GraphDef, give it another name");
-  if (tags.empty() && saved.meta_graphs_size() == 1) return *saved.mutable_meta_graphs(0);
-  const auto wanted = tags.empty() ? std::set<std::string>{"serve"} : std::set(tags.begin(), tags.end());
-  proto::MetaGraphDef* serving = nullptr;
+  std::set<std::string> wanted(tags.begin(), tags.end());
+  wanted.erase("");
+  if (wanted.empty() && saved.meta_graphs_size() == 1) return *saved.mutable_meta_graphs(0);
+  // Lower is better, and the last is no match.
+  enum Fit : uint8_t { kExact, kServe, kServeAndMore, kUntagged, kNone };
+  std::pair<Fit, proto::MetaGraphDef*> best = {kNone, nullptr};
   std::vector<std::string> offered;
   for (proto::MetaGraphDef& meta : *saved.mutable_meta_graphs()) {
     const std::set<std::string> own(meta.meta_info_def().tags().begin(), meta.meta_info_def().tags().end());
-    if (own == wanted) return meta;
-    if (tags.empty() && serving == nullptr && own.contains("serve")) serving = &meta;
+    const Fit as_default = own.contains("serve") ? (own.size() == 1 ? kServe : kServeAndMore)
+                           : own.empty()         ? kUntagged
+                                                 : kNone;
+    const Fit fit = !tags.empty() && own == wanted ? kExact : wanted.empty() ? as_default : kNone;
+    if (fit < best.first) best = {fit, &meta};
     offered.push_back(Cat("{", absl::StrJoin(own, ","), "}"));
   }
-  if (serving != nullptr) return *serving;
-  throw NotFound("no graph has the tags {", absl::StrJoin(wanted, ","), "}; choose among ",
-                 absl::StrJoin(offered, ", "));
+  if (best.second != nullptr) return *best.second;
+  throw NotFound("no graph has the tags {", tags.empty() ? "serve" : absl::StrJoin(wanted, ","),
+                 "}; choose among ", absl::StrJoin(offered, ", "));
 }
 
-void TakeSavedModel(proto::MetaGraphDef& meta, const std::string& folder, ModelFile& model) {
-  TakeMetaGraph(meta, model);
-  model.init_ops = InitOps(meta);
-  model.assets = Assets(meta, folder);
-  model.checkpoint = OwnCheckpoint(folder);
+std::string SavedModelFileIn(const std::string& folder) {
+  for (const std::string_view name : kSavedModelFiles) {
+    if (FileExists(JoinPath(folder, name))) return JoinPath(folder, name);
+  }
+  return {};
+}
+
+// Of a model server's layout: numbered folders, of which the highest may still be being written.
+std::string NewestVersionIn(const std::string& folder) {
+  std::map<uint64_t, std::string, std::greater<>> versions;
+  for (const std::string& name : FileSystemFor(folder).List(folder)) {
+    if (uint64_t number = 0; absl::SimpleAtoi(name, &number)) versions[number] = JoinPath(folder, name);
+  }
+  for (const auto& version : versions) {
+    if (std::string file = SavedModelFileIn(version.second); !file.empty()) return file;
+  }
+  return {};
 }
 
 std::string FileToRead(const std::string& path) {
@@ -135,11 +139,11 @@ std::string FileToRead(const std::string& path) {
             "with --checkpoint PREFIX");
     return path;
   }
-  for (const std::string_view name : kSavedModelFiles) {
-    if (FileExists(JoinPath(path, name))) return JoinPath(path, name);
+  for (const auto find : {SavedModelFileIn, NewestVersionIn}) {
+    if (std::string file = find(path); !file.empty()) return file;
   }
   throw NotFound("the folder '", path, "' holds no saved_model.pb or saved_model.pbtxt; ",
-                 "name a SavedModel's own folder, or a graph file");
+                 "name a SavedModel's own folder, a folder of its numbered versions, or a graph file");
 }
 
 // Only its name says what a file is, so a sound one fails to parse once it has been renamed.
@@ -168,6 +172,7 @@ ModelFile::Kind KindOf(const std::string& file) {
 ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags,
                         std::string* meta_graph) {
   const std::string file = FileToRead(path);
+  RefuseLfsPointer(file);
   const auto convert = [&](const auto& body) { InContext(body, "cannot load '", file, "'"); };
   ModelFile model;
   model.kind = KindOf(file);
@@ -177,7 +182,8 @@ ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>&
     convert([&] {
       proto::MetaGraphDef& meta = ChooseGraph(saved, tags);
       if (meta_graph != nullptr) *meta_graph = meta.SerializeAsString();
-      TakeSavedModel(meta, FolderOf(file), model);
+      TakeMetaGraph(meta, model);
+      ReadSavedModelParts(meta, FolderOf(file), model);
     });
   } else if (model.kind == ModelFile::Kind::kMetaGraph) {
     auto& meta = ReadInto<proto::MetaGraphDef>(arena, file);

@@ -11,11 +11,11 @@
 namespace runnel {
 
 struct SignatureTensor {
-  // Empty for a sparse or composite tensor, which has no one name.
   std::string tensor_name;
   TensorSpec spec;
 };
 
+// A sparse or ragged tensor has a key for each of its parts, such as "rows.values" and "rows.row_splits".
 struct ModelSignature {
   std::map<std::string, SignatureTensor> inputs;
   std::map<std::string, SignatureTensor> outputs;
@@ -41,16 +41,18 @@ struct ModelFile {
   std::optional<ModelSaver> saver;
   // The prefix of a SavedModel's own checkpoint; empty if it has none.
   std::string checkpoint;
+  // The folder in which a SavedModel with variables should have had one.
+  std::string missing_checkpoint;
   // Nodes to run once after the restore.
   std::vector<std::string> init_ops;
   // Tensor name to file path, to feed to the restore and init ops.
   std::map<std::string, std::string> assets;
 };
 
-// Reads a SavedModel folder (or its saved_model.pb), a GraphDef or a MetaGraph, binary or text. Of a
-// SavedModel's graphs it takes the one with exactly `tags`; with none given, the only one or else the
-// one tagged "serve". Throws an Error that names the file. `meta_graph` gets a SavedModel's chosen
-// MetaGraphDef, serialised.
+// Reads a SavedModel's folder (or its saved_model.pb, or the newest in a folder of versions), a GraphDef or a
+// MetaGraph, binary or text. Of a SavedModel's graphs it takes the one with exactly `tags`, where {""} asks
+// for one with none. By default it takes the only one, or the one tagged "serve", or else an untagged one.
+// Throws an Error that names the file. `meta_graph` gets a SavedModel's chosen MetaGraphDef, serialised.
 ModelFile ReadModelFile(const std::string& path, const std::vector<std::string>& tags = {},
                         std::string* meta_graph = nullptr);
 

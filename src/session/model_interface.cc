@@ -65,9 +65,10 @@ ModelPort ChoosePort(const GraphSpec& graph, const SignatureSide& side, std::str
                      const std::string& name) {
   const auto keyed = side.find(name);
   const std::string& tensor = keyed != side.end() ? keyed->second.tensor_name : name;
-  if (keyed != side.end() && tensor.empty()) {
-    throw Unimplemented("the ", role, " '", name,
-                        "' is a sparse or composite tensor; name its parts' tensors");
+  if (const auto part = side.lower_bound(name + ".");
+      keyed == side.end() && part != side.end() && part->first.starts_with(name + ".")) {
+    throw NotFound("the ", role, " '", name, "' is a sparse or ragged tensor; name its parts, such as '",
+                   part->first, "'");
   }
   const TensorName parsed = ParseTensorName(tensor);
   if (const NodeSpec* node = FindNode(graph, parsed.node)) {

@@ -43,6 +43,10 @@ Graph Import(const ModelFile& file, const GraphInterface& interface, MissingOps&
 std::vector<SetupCall> ListSetupCalls(const ModelFile& file, const std::string& checkpoint) {
   Require(checkpoint.empty() || file.saver.has_value(), "the model does not say how to restore '", checkpoint,
           "'; name the .meta file that was saved with the checkpoint");
+  if (checkpoint.empty() && !file.missing_checkpoint.empty()) {
+    throw NotFound("the model has variables, but their folder '", file.missing_checkpoint,
+                   "' is missing or empty; copy the whole of the SavedModel's folder");
+  }
   std::vector<SetupCall> calls;
   const auto add = [&](const std::map<std::string, std::string>& paths, std::vector<std::string> targets) {
     SetupCall& call = calls.emplace_back(SetupCall{.targets = std::move(targets)});

@@ -69,7 +69,7 @@ class Images {
 
   Endpoint Convolve() {
     const bool is_flat = window_.strides.size() == 2;
-    const bool spreads = window_.input_dilations != Axes(window_.strides.size(), 1);
+    const bool spreads = std::ranges::max(window_.input_dilations) > 1;
     if (is_flat && spreads) {
       if (const std::optional<Axes> margins = ForwardMargins()) return Transposed(*margins);
     }

@@ -54,8 +54,7 @@ void PrintSignature(const ModelFile& file, const std::string& key, const ModelSi
   fmt::print("\nSignature {}\n", key);
   const auto print = [](std::string_view role, const std::map<std::string, SignatureTensor>& side) {
     for (const auto& [name, tensor] : side) {
-      fmt::print("  {} {}: {} ({})\n", role, name, Describe(tensor.spec),
-                 tensor.tensor_name.empty() ? "sparse or composite" : tensor.tensor_name);
+      fmt::print("  {} {}: {} ({})\n", role, name, Describe(tensor.spec), tensor.tensor_name);
     }
   };
   print("input ", signature.inputs);

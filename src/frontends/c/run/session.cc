@@ -58,7 +58,8 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const
                                          TF_Graph* graph, TF_Buffer* meta_graph_def, TF_Status* status) {
   return Report(status, [&] {
     const std::string path(Text(folder, "the folder"));
-    const std::vector<std::string> wanted = Texts(tags, num_tags, "tags", "a tag");
+    std::vector<std::string> wanted = Texts(tags, num_tags, "tags", "a tag");
+    if (wanted.empty()) wanted = {""};
     auto session = std::make_unique<TF_Session>(Need(graph, "the graph"), options);
     const BackgroundScope loading;
     std::string meta_graph;
