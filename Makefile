@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
+.PHONY: runnel all demo test interop bench bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-serving bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework tensorflow_model_server
@@ -52,6 +52,9 @@ bench-data: runnel
 
 bench-ps: runnel
 	$(WITH_TENSORFLOW) benchmarks/parameter_server.py $(FLAGS)
+
+bench-serving: runnel
+	$(WITH_TENSORFLOW) benchmarks/model_server.py $(PARTS)
 
 bench-growth: runnel
 	$(WITH_TENSORFLOW) benchmarks/growth.py

@@ -15,7 +15,7 @@ case ${1:-} in
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;
   deb) packages=(dpkg-dev file) ;;
-  test) packages=(dpkg-dev file git locales python3-numpy python3-pytest) ;;
+  test) packages=(curl dpkg-dev file git locales python3-numpy python3-pytest) ;;
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
   fuzz) packages=(clang-14 libclang-rt-14-dev llvm-14) ;;
   lint) packages=(clang-format clang-tidy libclang-rt-14-dev mypy) ;;

@@ -8,10 +8,16 @@
 
 #include "base/cores.h"
 #include "base/error.h"
+#include "base/low_priority.h"
 
 namespace runnel {
 
 std::thread StartThread(const char* name, std::function<void()> body) {
+  if (HasLowPriority()) {
+    std::thread thread;
+    AtUsualPriority([&] { thread = StartThread(name, std::move(body)); });
+    return thread;
+  }
   // A thread inherits the mask, so it has it from its first instruction.
   sigset_t blocked;
   sigset_t before;

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "base/held_writes.h"
+#include "base/low_priority.h"
 #include "base/own_thread.h"
 #include "base/per_process.h"
 #include "base/poller.h"
@@ -114,13 +115,13 @@ class Scheduler {
       --count;
       if (const uint32_t forks = forks_; forks != 0) SleepWhileEqual(forks_, forks);
     }
-    ++awake_;
+    if (!HasLowPriority()) ++awake_;
     this_thread.is_counted = true;
   }
 
   void Leave(bool is_background) {
     this_thread.is_counted = false;
-    --awake_;
+    if (!HasLowPriority()) --awake_;
     --(is_background ? background_ : steps_);
   }
 

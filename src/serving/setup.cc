@@ -90,6 +90,7 @@ Access ReadServerAccess(const ServerSettings& settings) {
 RpcTuning ReadRpcTuning(const ServerSettings& settings) {
   RpcTuning tuning{
       .most_request_bytes = static_cast<int>(std::min<uint64_t>(settings.most_request_bytes, INT_MAX)),
+      .least_threads = 1,
       .socket_path = settings.socket_path};
   for (const std::string& argument : settings.grpc_arguments) {
     if (argument.empty()) continue;

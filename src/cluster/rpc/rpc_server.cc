@@ -128,7 +128,7 @@ RpcServer::RpcServer(const std::string& address, Access access, int64_t most_ope
   if (!tuning.socket_path.empty())
     builder.AddListeningPort("unix:" + tuning.socket_path, gate_->access().ServerCredentials());
   builder.RegisterAsyncGenericService(service_.get());
-  loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue());
+  loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue(), tuning.least_threads);
   server_ = builder.BuildAndStart();
   if (server_ != nullptr) return;
   if (tuning.socket_path.empty()) throw Internal("gRPC cannot start a server");

@@ -69,6 +69,8 @@ class ServerCall {
 // What a model server's flags ask of gRPC.
 struct RpcTuning {
   int most_request_bytes = INT_MAX;
+  // See EventLoop. Each further thread is woken in vain by a lone call.
+  int least_threads = 2;
   // Channel arguments by name. A value that reads as an integer is one.
   std::vector<std::pair<std::string, std::string>> arguments;
   // A Unix socket to listen on too. Its permissions decide who may call, and its calls have no `caller`.

@@ -9,9 +9,9 @@
 
 namespace runnel {
 
-EventLoop::EventLoop(std::unique_ptr<grpc::CompletionQueue> queue) : queue_(std::move(queue)) {
-  // At least two, so that small messages pass while one thread copies a large tensor.
-  const int count = std::clamp(ThreadCount() / 4, 2, 8);
+EventLoop::EventLoop(std::unique_ptr<grpc::CompletionQueue> queue, int least_threads)
+    : queue_(std::move(queue)) {
+  const int count = std::clamp(ThreadCount() / 4, least_threads, 8);
   for (int i = 0; i < count; ++i) {
     threads_.push_back(StartThread("runnel-network", [this] {
       void* tag = nullptr;

@@ -17,7 +17,8 @@ class EventLoop {
  public:
   using Event = std::function<void(bool ok)>;
 
-  explicit EventLoop(std::unique_ptr<grpc::CompletionQueue> queue);
+  // By default there are at least two, so that small messages pass while one thread copies a large tensor.
+  explicit EventLoop(std::unique_ptr<grpc::CompletionQueue> queue, int least_threads = 2);
   // Every operation on the queue must have ended.
   ~EventLoop();
 

@@ -75,7 +75,7 @@ void AddModelServerFlags(CLI::App& serve, serving::ServerSettings& settings) {
   settings.models_file_period = 1;
   settings.allows_labels_for_unavailable = true;
   CLI::Option* models =
-      serve.add_option("--models", settings.models_file, "A ModelServerConfig, which is read every second")
+      serve.add_option("--models", settings.models_file, "A ModelServerConfig, in place of MODEL")
           ->type_name("FILE")
           ->excludes("MODEL");
   serve.add_option("--name", settings.model_name, "The model's name in requests (default: its folder's)")
@@ -91,6 +91,10 @@ void AddModelServerFlags(CLI::App& serve, serving::ServerSettings& settings) {
   AddSeconds(
       serve, "--timeout", [&](double seconds) { settings.rest_timeout = seconds; }, 0,
       "The deadline of a REST request (default: 30; 0: none)");
+  AddSeconds(
+      serve, "--poll",
+      [&](double seconds) { settings.folder_period = settings.models_file_period = seconds; }, 0,
+      "How often to look for new versions and a changed --models (default: 1; 0: never)");
   AddModelLimits(serve, settings);
 }
 

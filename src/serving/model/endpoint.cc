@@ -1,31 +1,32 @@
 #include "serving/model/endpoint.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/hash.h"
 
 namespace runnel::serving {
 namespace {
 
-constexpr float kBriefRunNs = 200'000;
 // What a run costs whatever its inputs, in bytes of input.
 constexpr size_t kFixedCostBytes = 1024;
-constexpr float kCostDecay = 0.9F;
+constexpr float kCostDecay = 0.95F;
 constexpr size_t kMostRecentShapes = 4;
 
 }  // namespace
 
-bool Endpoint::IsBrief(size_t input_bytes) const {
-  const float ns =
-      ns_per_byte_.load(std::memory_order_relaxed) * static_cast<float>(input_bytes + kFixedCostBytes);
-  return batcher == nullptr && is_straight_.load(std::memory_order_relaxed) && ns > 0 && ns < kBriefRunNs;
+std::chrono::duration<float> Endpoint::ExpectTime(size_t input_bytes) const {
+  const float rate = seconds_per_byte_.load(std::memory_order_relaxed);
+  const bool is_known = batcher == nullptr && is_straight_.load(std::memory_order_relaxed) && rate > 0;
+  return std::chrono::duration<float>(is_known ? rate * static_cast<float>(input_bytes + kFixedCostBytes)
+                                               : INFINITY);
 }
 
 void Endpoint::NoteTime(size_t input_bytes, Clock::duration time) {
-  const float latest = std::chrono::duration<float, std::nano>(time).count() /
-                       static_cast<float>(input_bytes + kFixedCostBytes);
-  ns_per_byte_.store(std::max(latest, kCostDecay * ns_per_byte_.load(std::memory_order_relaxed)),
-                     std::memory_order_relaxed);
+  const float latest =
+      std::chrono::duration<float>(time).count() / static_cast<float>(input_bytes + kFixedCostBytes);
+  seconds_per_byte_.store(std::max(latest, kCostDecay * seconds_per_byte_.load(std::memory_order_relaxed)),
+                          std::memory_order_relaxed);
 }
 
 void Endpoint::NoteShapes(const std::vector<Tensor>& inputs) {

@@ -18,9 +18,8 @@ class Endpoint {
  public:
   using Shapes = std::vector<Shape>;
 
-  // Whether a run of these inputs is sure to end, and should do so before another thread could be woken for
-  // it.
-  bool IsBrief(size_t input_bytes) const;
+  // How long a run of these inputs should take: for ever, unless one has been timed and it is sure to end.
+  std::chrono::duration<float> ExpectTime(size_t input_bytes) const;
   void NoteTime(size_t input_bytes, Clock::duration time);
   void NotePlan(bool is_straight) { is_straight_.store(is_straight, std::memory_order_relaxed); }
 
@@ -37,7 +36,7 @@ class Endpoint {
  private:
   std::atomic<bool> is_straight_{false};
   // It follows a slow run at once, and quick ones by degrees. Zero until the first.
-  std::atomic<float> ns_per_byte_{0};
+  std::atomic<float> seconds_per_byte_{0};
   std::atomic<uint64_t> last_shapes_{0};
   mutable std::mutex mutex_;
   std::deque<Shapes> recent_shapes_;

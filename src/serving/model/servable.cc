@@ -129,7 +129,7 @@ void Servable::StartAlone(Endpoint& endpoint, std::vector<Tensor> inputs, std::s
   const BudgetScope counted(traffic_->queue->budget());
   endpoint.NoteShapes(inputs);
   LocalCall call = model_->Prepare(endpoint.interface, std::move(inputs));
-  endpoint.NotePlan(call.plan->is_straight);
+  endpoint.NotePlan(call.plan->is_straight && !call.plan->may_change_state);
   call.step = std::move(step);
   model_->runner().Start(std::move(call), std::move(done));
 }

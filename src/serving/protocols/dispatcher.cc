@@ -5,6 +5,11 @@ namespace {
 
 // A larger request is decoded by a worker, and only once the queue has taken it.
 constexpr size_t kMostBytesDecodedAtOnce = 16 << 10;
+// A shorter run stays on the thread that read its request.
+constexpr std::chrono::duration<float> kBriefRun = std::chrono::microseconds(200);
+constexpr std::chrono::duration<float> kCostOfHandingOver = std::chrono::microseconds(20);
+// A shorter run would end before a sleeping worker could help it.
+constexpr std::chrono::microseconds kTooBriefToShare(100);
 
 // One request, from the choice of its version until its work has ended.
 class Flight : public std::enable_shared_from_this<Flight> {
@@ -21,8 +26,16 @@ class Flight : public std::enable_shared_from_this<Flight> {
 
   void Begin() {
     if (inference_->bytes <= kMostBytesDecodedAtOnce && !queue().has_backlog() && !Decode()) return;
-    if (endpoint_ != nullptr && endpoint_->IsBrief(input_bytes_)) {
+    const auto time = endpoint_ != nullptr ? endpoint_->ExpectTime(input_bytes_) : kBriefRun;
+    // A thread that does little but run hands its requests over, until the workers have caught up.
+    thread_local Clock::time_point last_run_ended;
+    const bool is_calm = queue().CountAdmitted() == 0 && 2 * (arrival_ - last_run_ended) > time;
+    if (time < (is_calm ? kBriefRun : kCostOfHandingOver)) {
+      // With no place for a helper, none is woken.
+      static ThreadBudget alone{.limit = 0};
+      const BudgetScope counted(time < kTooBriefToShare ? &alone : nullptr);
       Run();
+      last_run_ended = Clock::now();
     } else {
       const Status admission = queue().Admit(inference_->bytes, inference_->deadline);
       if (!admission.ok()) return Answer(admission);
@@ -46,17 +59,24 @@ class Flight : public std::enable_shared_from_this<Flight> {
   }
 
   void Run() {
-    const Clock::time_point start = Clock::now();
-    const auto conclude = [self = shared_from_this(), start](const Status& status,
-                                                             const std::vector<Tensor>& outputs) {
-      if (!status.ok() || self->is_answered_) return self->Answer(status);
-      self->servable_->statistics().runs(self->inference_->api).Add(Clock::now() - start);
-      self->Answer(Capture([&] { self->inference_->Encode(*self->servable_, *self->endpoint_, outputs); }));
+    const auto conclude = [self = shared_from_this(), start = Clock::now()](
+                              const Status& status, const std::vector<Tensor>& outputs) {
+      self->Conclude(start, status, outputs);
     };
     const Status refusal = Capture([&] {
       servable_->Start(std::move(invocation_), {shared_from_this(), &step_}, conclude);
     });
-    refusal.ok() ? endpoint_->NoteTime(input_bytes_, Clock::now() - start) : Answer(refusal);
+    if (!refusal.ok()) Answer(refusal);
+  }
+
+  void Conclude(Clock::time_point start, Status status, const std::vector<Tensor>& outputs) {
+    if (status.ok() && !is_answered_) {
+      servable_->statistics().runs(inference_->api).Add(Clock::now() - start);
+      status = Capture([&] { inference_->Encode(*servable_, *endpoint_, outputs); });
+    }
+    // A run that failed early says nothing of the next.
+    if (status.ok()) endpoint_->NoteTime(input_bytes_, Clock::now() - start);
+    Answer(status);
   }
 
   void WatchCaller() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/allocator.h"
+#include "base/low_priority.h"
 #include "base/own_thread.h"
 #include "base/paths.h"
 #include "serving/model/printable.h"
@@ -198,11 +199,12 @@ bool ModelSet::Provide(Entry& entry, int64_t number, const std::string& folder) 
   const Clock::time_point start = Clock::now();
   const uint64_t assets_before = FingerprintFolder(assets);
   std::shared_ptr<Servable> servable;
-  const Status status = Capture([&] {
+  const auto load = [&] {
     const BudgetScope counted(load_budget_);
     servable = LoadVersion(options_.load, config, entry.traffic, number, folder, entry.Newest().get());
     if (FingerprintFolder(assets) != assets_before) throw Unavailable("its assets changed as it was loaded");
-  });
+  };
+  const Status status = Capture([&] { load_budget_ != nullptr ? RunAtLowPriority(load) : load(); });
   ++(status.ok() ? entry.traffic->statistics.loads : entry.traffic->statistics.failed_loads);
   lock.lock();
   version.status = status;
