@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop bench bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-serving bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
+.PHONY: runnel all demo test interop clients bench bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-serving bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework tensorflow_model_server
@@ -25,6 +25,12 @@ test:
 
 interop: all
 	$(WITH_TENSORFLOW) -m pytest tests/interop tests/product/test_manual.py
+
+# Triton's published clients, against the model server.
+clients: runnel
+	[ -d build/clients ] || micromamba create -y -q -p $(CURDIR)/build/clients -c conda-forge python=3.12 pytest \
+	  tritonclient grpcio protobuf geventhttpclient
+	build/clients/bin/python -B -m pytest tests/interop/triton_client.py
 
 bench: runnel
 	$(WITH_TENSORFLOW) benchmarks/compare.py $(WORKLOADS)

@@ -1,6 +1,5 @@
 #include "formats/model_file.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <google/protobuf/text_format.h>
 
@@ -12,6 +11,7 @@
 #include "base/paths.h"
 #include "formats/graph_proto.h"
 #include "formats/message_file.h"
+#include "formats/model_folder.h"
 #include "formats/saved_model_proto.h"
 #include "formats/tensor_proto.h"
 #include "proto/model.pb.h"
@@ -112,20 +112,9 @@ proto::MetaGraphDef& ChooseGraph(proto::SavedModel& saved, const std::vector<std
                  "}; choose among ", absl::StrJoin(offered, ", "));
 }
 
-std::string SavedModelFileIn(const std::string& folder) {
-  for (const std::string_view name : kSavedModelFiles) {
-    if (FileExists(JoinPath(folder, name))) return JoinPath(folder, name);
-  }
-  return {};
-}
-
 // Of a model server's layout: numbered folders, of which the highest may still be being written.
 std::string NewestVersionIn(const std::string& folder) {
-  std::map<uint64_t, std::string, std::greater<>> versions;
-  for (const std::string& name : FileSystemFor(folder).List(folder)) {
-    if (uint64_t number = 0; absl::SimpleAtoi(name, &number)) versions[number] = JoinPath(folder, name);
-  }
-  for (const auto& version : versions) {
+  for (const auto& version : ListVersionFolders(folder)) {
     if (std::string file = SavedModelFileIn(version.second); !file.empty()) return file;
   }
   return {};

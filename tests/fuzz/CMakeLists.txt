@@ -14,7 +14,7 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${src}/formats/checkpoint_*.cc ${src}/formats/tensor_*.cc ${src}/formats/json/*.cc
   ${src}/backends/hexagon/rules/*.cc)
 foreach(file
-    formats/graph_proto formats/gti formats/message_file formats/model_file formats/npy formats/record_file
+    formats/graph_proto formats/gti formats/message_file formats/model_file formats/model_folder formats/npy formats/record_file
     formats/saved_model formats/stablehlo/bytecode formats/stablehlo/encodings formats/stablehlo/properties
     formats/sorted_table formats/varint runtime/offsets runtime/mailbox runtime/rendezvous_key backends/hexagon/check
     backends/hexagon/image backends/hexagon/op_table backends/hexagon/destinations/host

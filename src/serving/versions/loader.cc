@@ -3,8 +3,8 @@
 #include "base/files.h"
 #include "base/paths.h"
 #include "cluster/server/granted_folders.h"
+#include "formats/model_folder.h"
 #include "serving/model/warm_up.h"
-#include "serving/versions/folders.h"
 #include "tensor/precision.h"
 
 namespace runnel::serving {
@@ -36,7 +36,7 @@ std::shared_ptr<Servable> LoadVersion(const LoadOptions& options, const ModelCon
   const BackgroundScope loading;
   const Clock::time_point start = Clock::now();
   // Or a folder of versions that was put there by mistake would pass for one.
-  if (const auto inside = ListVersionFolders(folder); inside.empty() || inside.begin()->second != folder)
+  if (SavedModelFileIn(folder).empty())
     throw NotFound("'", folder, "' holds no saved_model.pb; export or copy a SavedModel there");
   auto servable = std::make_shared<Servable>(std::move(traffic), version, folder,
                                              OptionsForVersion(options, config, folder));

@@ -6,8 +6,9 @@
 #include "base/low_priority.h"
 #include "base/own_thread.h"
 #include "base/paths.h"
+#include "formats/model_folder.h"
 #include "serving/model/printable.h"
-#include "serving/versions/folders.h"
+#include "serving/versions/fingerprint.h"
 
 namespace runnel::serving {
 namespace {
@@ -129,8 +130,12 @@ void ModelSet::Apply(std::vector<ModelConfig> models) {
 void ModelSet::Update(Entry& entry) {
   if (!entry.config) return;
   const ModelConfig& config = *entry.config;
-  std::map<int64_t, std::string> folders;
-  Status problem = Capture([&] { folders = ListVersionFolders(config.base_path); });
+  VersionFolders folders;
+  Status problem = Capture([&] {
+    folders = ListVersionFolders(config.base_path);
+    // A SavedModel's own folder is its version 1.
+    if (folders.empty() && !SavedModelFileIn(config.base_path).empty()) folders[1] = config.base_path;
+  });
   if (!config.specific_versions.empty())
     std::erase_if(folders,
                   [&](const auto& folder) { return !config.specific_versions.contains(folder.first); });
@@ -149,7 +154,7 @@ void ModelSet::Update(Entry& entry) {
 
   std::set<int64_t> chosen;
   int broken = 0;
-  for (auto folder = folders.rbegin(); folder != folders.rend() && chosen.size() < config.most_versions;
+  for (auto folder = folders.begin(); folder != folders.end() && chosen.size() < config.most_versions;
        ++folder) {
     const auto known = entry.versions.find(folder->first);
     const bool is_available = known != entry.versions.end() && known->second.servable != nullptr;

@@ -1,7 +1,6 @@
-#include "serving/versions/folders.h"
+#include "serving/versions/fingerprint.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -35,20 +34,6 @@ uint64_t FingerprintPath(const std::string& path, int depth) {
 }
 
 }  // namespace
-
-std::map<int64_t, std::string> ListVersionFolders(const std::string& base_path) {
-  std::map<int64_t, std::string> folders;
-  std::vector<std::string> names = FileSystemFor(base_path).List(base_path);
-  std::ranges::sort(names);
-  for (const std::string& name : names) {
-    if (name == "saved_model.pb" || name == "saved_model.pbtxt") return {{1, base_path}};
-    int64_t version = -1;
-    const char* const end = name.data() + name.size();
-    if (std::from_chars(name.data(), end, version).ptr == end && version >= 0)
-      folders[version] = JoinPath(base_path, name);
-  }
-  return folders;
-}
 
 uint64_t FingerprintFolder(const std::string& folder) { return FingerprintPath(folder, 0); }
 
