@@ -114,14 +114,4 @@ std::vector<std::shared_ptr<ResourceSlot>> FreezeVariables(Graph& graph, const D
   return frozen;
 }
 
-bool MayChangeState(const Graph& graph, const SignatureSource& ops) {
-  return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
-    const Signature* signature = ops.FindSignature(node->op);
-    if (signature == nullptr || RunsFunctions(*node) || signature->traits.writes_input) return true;
-    const auto reaches_state = [](const ArgSpec& arg) { return arg.is_ref || arg.type == DType::kResource; };
-    return (signature->is_stateful || std::ranges::any_of(signature->inputs, reaches_state)) &&
-           !signature->traits.transient;
-  });
-}
-
 }  // namespace runnel

@@ -306,8 +306,7 @@ void LowerGraph(Graph& graph, const SignatureSource& ops, const LowerOptions& op
   ExposeInplaceWrites(graph, ops);
 }
 
-bool RunsFunctions(const Node& node) {
-  std::string_view op = node.op;
+bool RunsFunctions(std::string_view op) {
   if (op.starts_with("Stateless")) op.remove_prefix(std::string_view("Stateless").size());
   return op == "If" || op == "Case" || op == "While" || op == "PartitionedCall" ||
          op == "StatefulPartitionedCall";

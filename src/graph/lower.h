@@ -23,6 +23,7 @@ struct LowerOptions {
 void LowerGraph(Graph& graph, const SignatureSource& ops, const LowerOptions& options = {});
 
 // Whether `node` is a call, an If, a Case or a While.
-bool RunsFunctions(const Node& node);
+bool RunsFunctions(std::string_view op);
+inline bool RunsFunctions(const Node& node) { return RunsFunctions(node.op); }
 
 }  // namespace runnel

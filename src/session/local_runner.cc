@@ -12,6 +12,7 @@
 #include "compiler/place/placement_log.h"
 #include "formats/trace/step_stats.h"
 #include "graph/lower.h"
+#include "graph/state_changes.h"
 #include "ops/all_ops.h"
 #include "runtime/shared_functions.h"
 #include "session/needed_variables.h"

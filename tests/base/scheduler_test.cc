@@ -1,5 +1,6 @@
 #include "base/scheduler.h"
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,8 @@
 #include "base/allocator.h"
 #include "base/cancellation.h"
 #include "base/hash.h"
+#include "base/low_priority.h"
+#include "base/own_thread.h"
 #include "base/parallel.h"
 #include "base/timer.h"
 #include "support/op_harness.h"
@@ -53,6 +56,17 @@ TEST(Loops, KeepToTheirThreadBudget) {
   }
   EXPECT_EQ(budget.in_use, 0);
   EXPECT_TRUE(OnThreads(8));
+}
+
+TEST(LowPriority, DoesNotPassToTheThreadsThatItStarts) {
+  const auto niceness = [] { return getpriority(PRIO_PROCESS, gettid()); };
+  const int usual = niceness();
+  RunAtLowPriority([&] {
+    EXPECT_EQ(niceness(), std::min(usual + 10, 19));
+    for (int round = 0; round < 2; ++round)
+      StartThread("child", [&] { EXPECT_EQ(niceness(), usual); }).join();
+  });
+  EXPECT_TRUE(Fails([] { RunAtLowPriority([] { throw NotFound("lost"); }); }, Code::kNotFound, "lost"));
 }
 
 TEST(Loops, CoverEachItemOnceInTheSamePiecesOnAnyNumberOfThreads) {

@@ -237,6 +237,20 @@ def test_every_dtype_comes_back(tmp_path, flags):
         )
 
 
+def test_a_signature_is_chosen_by_name_and_takes_any_shape(tmp_path):
+    def constant(value):
+        return tf.function(lambda x: {"y": value}, input_signature=[tf.TensorSpec(None, name="x")])
+
+    tf.saved_model.save(
+        tf.Module(), f"{tmp_path}/m/1", {"serving_default": constant(1.0), "other": constant(2.0)}
+    )
+    with one_model(tmp_path / "m") as server:
+        assert [Client(server.target).predict({"x": [[2.0]]}, "m", name)["y"] for name in ("", "other")] == [
+            1,
+            2,
+        ]
+
+
 def test_the_open_inference_protocol(tmp_path):
     base = export(tmp_path / "m/2", lambda n, text: {"n": n + 1, "text": text + "!"}, n="int8", text="string")
     ports = [

@@ -50,6 +50,10 @@ def test_the_package_keeps_out_of_tensorflows_way(usr):
         assert "runnel/tf-compat/" in str(path.relative_to(usr))
 
 
+def test_the_installed_stand_in_starts(usr):
+    assert "Runnel" in run(usr / "lib/runnel/tf-compat/tensorflow_model_server", "--version")
+
+
 def test_the_package_is_small(usr):
     own = {path.resolve() for path in [usr / "bin/runnel", *usr.glob("lib/**/*.so")]}
     loaded = {Path(path).resolve() for path in re.findall(r"(/\S+) \(0x", run("ldd", usr / "bin/runnel"))}

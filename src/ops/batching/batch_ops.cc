@@ -1,10 +1,8 @@
 // The ops that join concurrent steps into one batch.
 
-#include <algorithm>
-#include <set>
-
 #include "base/hash.h"
 #include "graph/attr_key.h"
+#include "graph/state_changes.h"
 #include "ops/all_ops.h"
 #include "ops/batching/batcher.h"
 #include "ops/batching/shared_state.h"
@@ -45,26 +43,6 @@ BatchCall CallOfKernel(KernelContext& c, int count, AsyncKernel::Done done) {
   return call;
 }
 
-// Whether a second call would show, apart from its results.
-bool HasSideEffects(const FunctionLibrary& library, const std::string& name, std::set<std::string>& seen) {
-  const auto function = library.find(name);
-  if (function == library.end()) return true;
-  if (!seen.insert(name).second) return false;
-  return std::ranges::any_of(function->second.nodes, [&](const NodeSpec& node) {
-    std::vector<FunctionAttr> callees;
-    for (const auto& [key, attr] : node.attrs.entries()) {
-      if (const auto* one = std::get_if<FunctionAttr>(&attr)) callees.push_back(*one);
-      if (const auto* list = std::get_if<AttrList>(&attr))
-        callees.insert(callees.end(), list->functions.begin(), list->functions.end());
-    }
-    const Signature* signature = AllOps().FindSignature(node.op);
-    if (signature == nullptr) callees.push_back({node.op});
-    if (callees.empty()) return signature->is_stateful && !signature->traits.transient;
-    return std::ranges::any_of(
-        callees, [&](const FunctionAttr& callee) { return HasSideEffects(library, callee.name, seen); });
-  });
-}
-
 class BatchFunction : public AsyncKernel {
  public:
   explicit BatchFunction(const KernelSetup& setup)
@@ -80,8 +58,7 @@ class BatchFunction : public AsyncKernel {
     std::shared_ptr<SharedFunctions> functions = SharedFunctions::Keep(runtime_);
     std::call_once(is_prepared_, [&] {
       callable_ = &functions->Instantiate(function_);
-      std::set<std::string> seen;
-      may_repeat_ = !HasSideEffects(functions->library(), function_.name, seen);
+      may_repeat_ = !MayChangeState(functions->library(), function_.name, AllOps());
     });
     std::vector<Tensor> captured;
     for (int index = batched_inputs_; index < c.num_inputs(); ++index) captured.push_back(c.input(index));

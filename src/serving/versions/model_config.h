@@ -13,6 +13,8 @@ namespace runnel::serving {
 
 // Which versions of a model to serve, and how.
 struct ModelConfig {
+  bool operator==(const ModelConfig&) const = default;
+
   std::string name;
   std::string base_path;
   // Of the versions that count, the highest that load.

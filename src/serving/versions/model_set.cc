@@ -30,7 +30,7 @@ Clock::time_point After(ModelSetOptions::Seconds time) {
 }
 
 Clock::time_point NextPoll(ModelSetOptions::Seconds period) {
-  return After(period.count() > 0 ? period : std::chrono::years(1));
+  return period.count() > 0 ? After(period) : Clock::time_point::max();
 }
 
 std::string NameOfVersion(const ModelTraffic& traffic, int64_t version) {
@@ -46,7 +46,8 @@ std::shared_ptr<Servable> ModelSet::Entry::Newest() const {
   return nullptr;
 }
 
-ModelSet::ModelSet(ModelSetOptions options, std::vector<ModelConfig> models) : options_(std::move(options)) {
+ModelSet::ModelSet(ModelSetOptions options, std::vector<ModelConfig> models)
+    : options_(std::move(options)), models_in_file_(models) {
   const std::lock_guard lock(work_mutex_);
   Apply(std::move(models));
   for (const auto& [name, entry] : entries_) {
@@ -259,27 +260,36 @@ void ModelSet::FreeDrained() {
 }
 
 void ModelSet::Watch() {
+  const auto poll = [this](Clock::time_point& due, ModelSetOptions::Seconds period,
+                           void (ModelSet::*work)()) {
+    if (Clock::now() < due) return;
+    const Status status = Capture([&] { (this->*work)(); });
+    if (!status.ok()) LogWarningOnce(Printable(ToStd(status.message())));
+    due = NextPoll(period);
+  };
   Clock::time_point next_listing = NextPoll(options_.folder_period);
   Clock::time_point next_reading = NextPoll(options_.config_period);
   std::unique_lock lock(work_mutex_);
   while (!is_stopping_) {
     const Clock::time_point next = std::min(next_listing, next_reading);
-    changed_.wait_until(lock, draining_.empty() ? next : std::min(next, After(kDrainCheckPeriod)));
+    changed_.wait_until(lock,
+                        std::min(next, After(draining_.empty() ? std::chrono::hours(1) : kDrainCheckPeriod)));
     FreeDrained();
     lock.unlock();
-    const Status status = Capture([&] {
-      if (Clock::now() >= next_listing && options_.folder_period.count() > 0) {
-        Refresh();
-        next_listing = NextPoll(options_.folder_period);
-      }
-      if (Clock::now() < next_reading) return;
-      next_reading = NextPoll(options_.config_period);
-      if (options_.config_path.empty()) return;
-      if (auto models = ReadModelConfigs(options_.config_path)) Configure(*std::move(models));
-    });
-    if (!status.ok()) LogWarningOnce(Printable(ToStd(status.message())));
+    poll(next_listing, options_.folder_period, &ModelSet::Refresh);
+    poll(next_reading, options_.config_period, &ModelSet::FollowConfigFile);
     lock.lock();
   }
+}
+
+void ModelSet::FollowConfigFile() {
+  if (options_.config_path.empty()) return;
+  const std::optional<std::vector<ModelConfig>> models = ReadModelConfigs(options_.config_path);
+  if (!models || *models == models_in_file_) return;
+  // So that whatever the file says next is applied, if this fails half way.
+  models_in_file_.assign(1, ModelConfig());
+  Configure(*models);
+  models_in_file_ = *models;
 }
 
 const ModelSet::Entry& ModelSet::EntryOf(std::string_view name) const {

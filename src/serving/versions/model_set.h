@@ -118,6 +118,8 @@ class ModelSet {
   void Retire(Entry& entry, const std::set<int64_t>& kept);
   void FreeDrained();
   void Watch();
+  // Only a change counts, so that the file does not undo another caller's Configure.
+  void FollowConfigFile();
 
   const ModelSetOptions options_;
   // Whoever changes the entries holds both, and may read them with this one alone.
@@ -125,6 +127,8 @@ class ModelSet {
   mutable std::shared_mutex mutex_;
   std::map<std::string, Entry, std::less<>> entries_;
   std::vector<std::shared_ptr<Servable>> draining_;
+  // Only the watcher uses it.
+  std::vector<ModelConfig> models_in_file_;
   // Null during the first load, which no request competes with.
   ThreadBudget* load_budget_ = nullptr;
   std::condition_variable changed_;

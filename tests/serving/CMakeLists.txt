@@ -1,0 +1,1 @@
+runnel_test(serving runnel_serving)
