@@ -441,7 +441,7 @@ class Scheduler {
 
   void SpinWhileItPays(Worker& self, SteadyClock::time_point idle_since) {
     for (SteadyClock::time_point now = idle_since; !IsOverfull(); now = SteadyClock::now()) {
-      if (!settings.may_spin_between_steps && steps_ + background_ == 0) return;
+      if (!settings.may_spin_between_steps && steps_ == 0) return;
       if (now >= self.next_yield) {
         sched_yield();
         self.next_yield = SteadyClock::now() + kYieldPeriod;

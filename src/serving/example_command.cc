@@ -36,7 +36,7 @@ std::string TriedExample(Servable& servable) {
   Capture([&] {
     const ServedSignature& signature = servable.signatures().Get("", Code::kNotFound);
     const Invocation invocation = servable.Bind(signature, ExampleInputs(signature));
-    if (servable.MayChangeState(invocation)) return;
+    if (servable.MayChangeState(signature.interface)) return;
     servable.Run(invocation, kTimeForExample);
     body = ExampleAsJson(signature);
   }).IgnoreError();

@@ -122,6 +122,7 @@ void ModelServer::Listen() {
       HttpOptions{.handler = [&host](const std::shared_ptr<HttpCall>& call) { ServeRest(host, call); },
                   .tls = settings_.ssl_file.empty() ? parts_->access.tls : std::nullopt,
                   .most_body_bytes = settings_.most_request_bytes,
+                  .most_partial_bytes = MostArrivingBytes(settings_),
                   .patience = Milliseconds(settings_.client_patience),
                   .fields = settings_.allows_cors ? kCorsFields : ""});
 }

@@ -74,6 +74,12 @@ void ReadLoadFlags(const ServerSettings& settings, LoadOptions& load) {
 
 }  // namespace
 
+size_t MostArrivingBytes(const ServerSettings& settings) {
+  constexpr uint64_t kLargestAtOnce = 4;
+  return std::max<size_t>(kLargestAtOnce * std::min(settings.most_request_bytes, UINT64_MAX / 16),
+                          QueueLimits().bytes);
+}
+
 Access ReadServerAccess(const ServerSettings& settings) {
   Access access;
   const bool has_files = !(settings.tls_certificate + settings.tls_key + settings.tls_authority).empty();
@@ -90,6 +96,7 @@ Access ReadServerAccess(const ServerSettings& settings) {
 RpcTuning ReadRpcTuning(const ServerSettings& settings) {
   RpcTuning tuning{
       .most_request_bytes = static_cast<int>(std::min<uint64_t>(settings.most_request_bytes, INT_MAX)),
+      .most_buffered_bytes = MostArrivingBytes(settings),
       .least_threads = 1,
       .socket_path = settings.socket_path};
   for (const std::string& argument : settings.grpc_arguments) {

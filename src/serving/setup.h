@@ -8,6 +8,9 @@
 
 namespace runnel::serving {
 
+// What the requests of one protocol may take while they arrive.
+size_t MostArrivingBytes(const ServerSettings& settings);
+
 Access ReadServerAccess(const ServerSettings& settings);
 RpcTuning ReadRpcTuning(const ServerSettings& settings);
 std::string ReadMetricsPath(const ServerSettings& settings);

@@ -16,12 +16,14 @@ from served import (
     STAND_IN,
     answer_of,
     config_text,
+    constant,
     eventually,
     fed,
     node,
     publish,
     serve,
     stand_in,
+    times,
 )
 
 ONE = {"inputs": [1]}
@@ -76,6 +78,33 @@ def test_a_half_copied_version_waits_until_it_is_whole(tmp_path, lacking, phrase
         assert why in run(BUILD / "runnel", "status", f"grpc://{server.target}")
         (tmp_path / "rest").rename(base / "2" / lacking)
         eventually(lambda: server.states() == {2: ("AVAILABLE", ""), 1: ("END", "")})
+
+
+UNSET = node("unset", "VarHandleOp", dtype="type: DT_FLOAT", shape="shape {}")
+OTHER = "signature_def { key: 'other' value { outputs { key: 'z' value { name: 'z:0' } } } }"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "phrase"),
+    [
+        (fed("x") + node("y", "NoSuchOp", "x") + constant("z", 1), "NoSuchOp"),
+        (times(2) + node("z", "NoSuchOp"), "signature 'other'"),
+        (
+            fed("x")
+            + UNSET
+            + node("y", "ReadVariableOp", "unset", dtype="type: DT_FLOAT")
+            + constant("z", 1),
+            "a trial run",
+        ),
+    ],
+    ids=range(3),
+)
+def test_a_version_that_cannot_run_displaces_nothing(tmp_path, nodes, phrase):
+    base = publish(tmp_path / "m", 1, times(1) + constant("z", 1), more=OTHER)
+    with serve(tmp_path, base) as server:
+        publish(base, 2, nodes, more=OTHER)
+        eventually(lambda: server.states().get(2, " ")[0] in ("END", "AVAILABLE"))
+        assert phrase in server.states()[2][1] and factor(server) == 1
 
 
 def test_a_version_whose_asset_grows_is_loaded_again(tmp_path):

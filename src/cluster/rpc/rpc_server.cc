@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 #include <grpc/support/log.h>
 #include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -120,6 +121,8 @@ RpcServer::RpcServer(const std::string& address, Access access, int64_t most_ope
   // gRPC's pings would hang up on a client that is only paused. TCP's find the ones that have vanished.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (tuning.most_buffered_bytes > 0)
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(tuning.most_buffered_bytes));
   for (const auto& [name, value] : tuning.arguments) {
     int number = 0;
     absl::SimpleAtoi(value, &number) ? builder.AddChannelArgument(name, number)

@@ -69,6 +69,8 @@ class ServerCall {
 // What a model server's flags ask of gRPC.
 struct RpcTuning {
   int most_request_bytes = INT_MAX;
+  // Of all requests that are still arriving. Past it gRPC drops calls. Zero is no limit.
+  size_t most_buffered_bytes = 0;
   // See EventLoop. Each further thread is woken in vain by a lone call.
   int least_threads = 2;
   // Channel arguments by name. A value that reads as an integer is one.

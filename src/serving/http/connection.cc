@@ -14,9 +14,6 @@ using ErrorCode = boost::system::error_code;
 constexpr size_t kMostHeaderBytes = 32 << 10;
 constexpr size_t kFirstChunkBytes = 2 << 10;
 constexpr size_t kLargestChunkBytes = 64 << 10;
-// All bodies that are on their way may take this many times the limit of one.
-constexpr size_t kMostLargestBodies = 4;
-constexpr size_t kLeastPartialBytes = size_t{256} << 20;
 // A transfer that is slower than this uses up its patience.
 constexpr std::chrono::microseconds kTimePerByte(250);
 // Longer than load balancers keep an idle connection, so that they are the ones to close it.
@@ -119,7 +116,7 @@ void HttpConnection::Parse() {
     } else if (!had_header) {
       OnHeader();
     } else if (NoteBody(parser_->get().body().size());
-               shared_->partial_bytes > std::max(kMostLargestBodies * most, kLeastPartialBytes)) {
+               shared_->partial_bytes > shared_->options.most_partial_bytes) {
       Refuse(429, absl::ResourceExhaustedError("too many large requests are arriving; try again later"));
     }
   }

@@ -53,6 +53,8 @@ struct HttpOptions {
   std::function<void(const std::shared_ptr<HttpCall>& call)> handler;
   std::optional<TlsIdentity> tls;
   size_t most_body_bytes = 0;
+  // Of all bodies that are on their way.
+  size_t most_partial_bytes = 0;
   // For a handshake or a header, and for each further part of a body or a reply.
   std::chrono::milliseconds patience{10'000};
   // Header lines of every reply.

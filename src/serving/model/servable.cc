@@ -138,7 +138,7 @@ void Servable::Start(Invocation invocation, std::shared_ptr<Step> step, ResultsC
   Endpoint& endpoint = *invocation.endpoint;
   if (endpoint.batcher == nullptr || !HaveEqualRows(invocation.inputs))
     return StartAlone(endpoint, std::move(invocation.inputs), std::move(step), std::move(done));
-  const bool may_repeat = !MayChangeState(invocation);
+  const bool may_repeat = !MayChangeState(endpoint.interface);
   endpoint.batcher->Add({
       .inputs = std::move(invocation.inputs),
       .cancellation = {step, &step->cancellation},
@@ -158,10 +158,6 @@ std::vector<Tensor> Servable::Run(Invocation invocation, std::chrono::millisecon
   LocalCall call = model_->Prepare(invocation.endpoint->interface, std::move(invocation.inputs));
   call.timeout = timeout;
   return model_->runner().Run(std::move(call));
-}
-
-bool Servable::MayChangeState(const Invocation& invocation) {
-  return model_->Plan(invocation.endpoint->interface)->may_change_state;
 }
 
 }  // namespace runnel::serving

@@ -59,7 +59,7 @@ class Servable : public std::enable_shared_from_this<Servable> {
   void Start(Invocation invocation, std::shared_ptr<Step> step, ResultsCallback done);
   // Runs it on this thread and outside any batch. Zero is no timeout.
   std::vector<Tensor> Run(Invocation invocation, std::chrono::milliseconds timeout = {});
-  bool MayChangeState(const Invocation& invocation);
+  bool MayChangeState(const ModelInterface& interface) { return model_->Plan(interface)->may_change_state; }
 
  private:
   template <class Make>

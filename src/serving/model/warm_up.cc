@@ -1,5 +1,7 @@
 #include "serving/model/warm_up.h"
 
+#include <algorithm>
+
 #include "base/paths.h"
 #include "formats/record_file.h"
 #include "formats/tensor_proto.h"
@@ -45,6 +47,15 @@ Invocation BindLike(Servable& servable, const Endpoint& old, const Endpoint::Sha
   return servable.Bind(signature, std::move(inputs), outputs);
 }
 
+// Such as a variable that was never restored, which no input would mend and no other signature can set.
+bool IsFaultOfModel(Servable& servable, const Status& status) {
+  const auto may_set = [&](const auto& entry) {
+    return entry.second.problem.ok() && servable.MayChangeState(entry.second.interface);
+  };
+  return status.code() == Code::kFailedPrecondition &&
+         std::ranges::none_of(servable.signatures().by_name, may_set);
+}
+
 }  // namespace
 
 std::vector<Invocation> ReadWarmUpRequests(Servable& servable, const std::string& folder) {
@@ -67,14 +78,16 @@ void WarmUpWithZeros(Servable& servable, const Servable* predecessor) {
   const auto attempt = [&](const auto& bind) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(end - Clock::now());
     if (left.count() <= 0) return;
-    Capture([&] {
+    const Status status = Capture([&] {
       const Invocation invocation = bind();
-      if (servable.MayChangeState(invocation)) return;
+      if (servable.MayChangeState(invocation.endpoint->interface)) return;
       servable.Run(invocation, left);
       // The first run learns how to lay out memory, and the second takes it.
       servable.Run(invocation, left);
       has_run = true;
-    }).IgnoreError();
+    });
+    if (predecessor != nullptr && IsFaultOfModel(servable, status))
+      throw Error(WithPrefix(status, "a trial run"));
   };
   if (predecessor != nullptr) {
     for (const auto& old : predecessor->ListEndpoints()) {

@@ -10,9 +10,9 @@ namespace runnel::serving {
 // The requests of the SavedModel's warm-up file, if it has one. Errors name the file and the record.
 std::vector<Invocation> ReadWarmUpRequests(Servable& servable, const std::string& folder);
 
-// Runs zeros in the shapes that `predecessor` ran last, or with none in those that the default signature
-// declares. It leaves out whatever may change state, and ignores failures, since zeros need not be valid
-// inputs.
+// Runs zeros in the shapes that `predecessor` ran last, or else in those that the default signature declares.
+// It leaves out whatever may change state. Zeros need not be valid inputs, so it throws only for a fault that
+// shows the version to be worse than its predecessor.
 void WarmUpWithZeros(Servable& servable, const Servable* predecessor);
 
 }  // namespace runnel::serving

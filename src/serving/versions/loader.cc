@@ -28,6 +28,15 @@ ServableOptions OptionsForVersion(const LoadOptions& options, const ModelConfig&
   return own;
 }
 
+// A version may drop a signature, but not break one.
+void CheckSuccessor(const Servable& servable, const Servable& predecessor) {
+  for (const auto& [name, old] : predecessor.signatures().by_name) {
+    const ServedSignature* const signature = servable.signatures().Find(name);
+    if (signature != nullptr && old.problem.ok() && !signature->problem.ok())
+      throw Error(WithPrefix(signature->problem, Cat("signature '", name, "'")));
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Servable> LoadVersion(const LoadOptions& options, const ModelConfig& config,
@@ -40,6 +49,7 @@ std::shared_ptr<Servable> LoadVersion(const LoadOptions& options, const ModelCon
     throw NotFound("'", folder, "' holds no saved_model.pb; export or copy a SavedModel there");
   auto servable = std::make_shared<Servable>(std::move(traffic), version, folder,
                                              OptionsForVersion(options, config, folder));
+  if (predecessor != nullptr) CheckSuccessor(*servable, *predecessor);
   const Clock::time_point loaded = Clock::now();
   servable->statistics().load_time = loaded - start;
   if (!options.warms_up) return servable;
