@@ -35,7 +35,8 @@ struct ModelOptions {
   // "float32", "bfloat16" or "int8": the numbers in which products with constant weights are computed. By
   // default float32, unless `config` asks for bfloat16. Inputs and outputs keep their dtypes.
   std::string precision = {};
-  // For int8: inputs of the default signature, from which the ranges of activations are learnt.
+  // For int8: inputs of the default signature, from which the ranges of activations are learnt. Without any,
+  // only matrix products and pointwise convolutions run in int8.
   std::vector<Tensors> calibration = {};
 };
 
@@ -64,6 +65,9 @@ class RUNNEL_API Model {
   const Signature& signature() const noexcept;
   // What a run may name, by key.
   const std::map<std::string, Signature>& signatures() const noexcept;
+  // For a precision other than float32, some lines of text: which of the default signature's products run in
+  // it, and how far each output lies from float32's on the calibration samples.
+  const std::string& precision_report() const noexcept;
 
   // `inputs` must hold each of the signature's inputs, and nothing else. They are read in place, unless the
   // step could store one in a variable or a table. If `step_stats` is given, it gets a serialised StepStats.

@@ -35,6 +35,9 @@ int64_t PieceLength(int64_t count, double cost_ns) {
   return length >= 512 ? (length + 63) / 64 * 64 : length;
 }
 
+// The first of the fewest equal runs into which so many items divide.
+int64_t EvenRun(int64_t count, int64_t most) { return (count - 1) / ((count - 1) / most + 1) + 1; }
+
 }  // namespace
 
 // Each thread has a share of neighbouring pieces, the same in every loop, so that it finds in its own cache
@@ -71,6 +74,21 @@ class Loop final : public SharedJob {
   }
 
   bool Continue(Items& items) { return !starts_afresh_ && Take(items); }
+
+  // Takes further pieces of the thread's share for a run, and says how long that is to be.
+  int64_t Lengthen(Items& items, int64_t most) {
+    if (items.share_ < 0 || starts_afresh_) return EvenRun(items.end_ - items.next_, most);
+    Share& share = shares_[items.share_];
+    const Share::Span span = share.left.load(std::memory_order_relaxed);
+    if (span.front != items.piece_ + 1) return EvenRun(items.end_ - items.next_, most);
+    const int64_t wanted = EvenRun(std::min(count_, span.back * length_) - items.next_, most);
+    // Only this thread takes from the front.
+    while (items.end_ - items.next_ < wanted && share.Take(true)) {
+      items.end_ = std::min(count_, items.end_ + length_);
+      ++items.piece_;
+    }
+    return std::min(wanted, items.end_ - items.next_);
+  }
 
  private:
   struct alignas(64) Share {
@@ -181,6 +199,13 @@ class Loop final : public SharedJob {
 };
 
 bool Items::TakePiece() { return loop_->Continue(*this); }
+
+std::optional<Items::Run> Items::NextRun(int64_t most) {
+  if (next_ == end_ && (loop_ == nullptr || !TakePiece())) return std::nullopt;
+  const int64_t begin = next_;
+  next_ += loop_ != nullptr ? loop_->Lengthen(*this, most) : EvenRun(end_ - next_, most);
+  return Run{begin, next_};
+}
 
 void ParallelForSlow(int64_t count, double cost_ns, absl::FunctionRef<void(int64_t, int64_t)> body) {
   Loop(count, cost_ns, nullptr, [body](Items& items) { Loop::ForRanges(items, body); }).Run();

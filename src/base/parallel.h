@@ -35,6 +35,14 @@ class Items {
     return next_++;
   }
 
+  // Several neighbouring items at once, for work that is quicker so: at most `most`, and none if all are
+  // taken. Where the runs end depends on the threads, so no result may.
+  struct Run {
+    int64_t begin;
+    int64_t end;
+  };
+  std::optional<Run> NextRun(int64_t most);
+
  private:
   friend class Loop;
   template <class Body>

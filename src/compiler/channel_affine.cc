@@ -4,11 +4,10 @@
 #include <bit>
 #include <cmath>
 
+#include "ops/nn/image_attrs.h"
+
 namespace runnel {
 
-namespace {
-
-// Training leaves long, unequal numbers. With others, sums may well be exact. A sample tells which these are.
 bool LookTrained(std::span<const float> weights) {
   constexpr size_t kSample = 1024;
   int64_t lead = 0;
@@ -20,8 +19,6 @@ bool LookTrained(std::span<const float> weights) {
   }
   return lead > 0;
 }
-
-}  // namespace
 
 bool HasChannelsLast(const Node& node) {
   if (!node.attrs.Has("data_format")) return true;
@@ -36,7 +33,7 @@ std::optional<ChannelAffine> ChannelAffine::After(const Node& product) {
   const int rank = product.op.ends_with("3D") ? 5 : product.op.find("Conv") != std::string::npos ? 4 : 2;
   if (weights->rank() != rank) return {};
   const bool transposed = rank == 2 && product.attrs.Bool(product.op == "MatMul" ? "transpose_b" : "adj_y");
-  ChannelAffine identity(rank, product.op == "DepthwiseConv2dNative"
+  ChannelAffine identity(product.attrs.Has(kAlongSequence) ? 3 : rank, product.op == "DepthwiseConv2dNative"
                                    ? weights->shape().Product(2, 4)
                                    : weights->dim(transposed ? 0 : rank - 1));
   identity.may_be_exact_ = !LookTrained(weights->span<float>());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -42,6 +43,9 @@ class ChannelAffine {
   Values scale_;
   Values offset_;
 };
+
+// Training leaves long, unequal numbers. With others, sums may well be exact. A sample tells which these are.
+bool LookTrained(std::span<const float> weights);
 
 // Whether the node has no data_format, or one with the channels last.
 bool HasChannelsLast(const Node& node);

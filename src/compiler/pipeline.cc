@@ -88,7 +88,8 @@ Compiled Compile(Graph graph, const CompileOptions& options, std::shared_ptr<con
   if (runs(Stage::kPartition) && distribution)
     result.partitions = PartitionGraph(graph, ops, options.argument_shapes, distribution->partitioner);
   if (runs(Stage::kPartition) && offloads) Offload(graph, options.argument_shapes, *device);
-  if (runs(Stage::kFuse) && options.fuse) FuseKernels(graph, options.argument_shapes);
+  if (runs(Stage::kFuse) && options.fuse)
+    result.precisions = FuseKernels(graph, options.argument_shapes, {options.rewrites.precision, options.calibrate});
   if (!runs(Stage::kPlan)) {
     result.graph = std::move(graph);
     return result;

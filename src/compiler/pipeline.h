@@ -16,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/fuse/fuse.h"
 #include "compiler/partition/partition.h"
 #include "compiler/passes/optimizer.h"
 #include "compiler/place/placer.h"
@@ -47,6 +48,8 @@ struct CompileOptions {
   Stage last = Stage::kPlan;
   RewriteConfig rewrites;
   bool fuse = false;
+  // As in FuseOptions. The precision is that of `rewrites`.
+  std::function<void(Graph graph)> calibrate;
   // By argument index. The caller checks its arguments against them, unless the graph is distributed.
   std::vector<PartialShape> argument_shapes;
   Freezing freezing = Freezing::kNothing;
@@ -71,6 +74,7 @@ struct Compiled {
   Graph graph;
   std::vector<std::shared_ptr<ResourceSlot>> frozen_variables;
   OptimizeReport report;
+  PrecisionReport precisions;
   // Of a distributed graph. Their inputs and outputs point into `graph`.
   std::map<std::string, Subgraph> partitions;
   std::unique_ptr<Executable> executable;

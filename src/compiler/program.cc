@@ -22,6 +22,7 @@ class Functions : public SharedFunctions {
     options_.first = Stage::kLower;
     options_.argument_shapes.clear();
     options_.freezing = Freezing::kNothing;
+    options_.calibrate = nullptr;
     options_.is_function_body = true;
   }
 

@@ -88,7 +88,20 @@ HWY_INLINE Floats Polynomial(Floats x, float highest, Rest... rest) {
 }
 
 // For x <= 0, and not NaN.
-HWY_INLINE Floats ExpOfNegative(Floats x) { return hn::Exp(FloatTag(), x); }
+HWY_INLINE Floats ExpOfNegative(Floats x) {
+#if HWY_TARGET <= HWY_AVX3
+  // One instruction applies the power of two, whether or not the result underflows.
+  constexpr float kRounder = 0x1.8p23F;
+  x = hn::Max(x, Splat(-110));
+  const Floats twos = hn::MulAdd(x, Splat(1.442695041F), Splat(kRounder)) - Splat(kRounder);
+  const Floats rest = hn::MulAdd(twos, Splat(2.12194440e-4F), hn::MulAdd(twos, Splat(-0.693359375F), x));
+  const Floats power = Polynomial(rest, 1.381461321e-03F, 8.368710074e-03F, 4.166838738e-02F,
+                                  1.666652069e-01F, 4.999999345e-01F, 1.0F, 1.0F);
+  return {_mm512_maskz_scalef_ps(0xFFFF, power.raw, twos.raw)};
+#else
+  return hn::Exp(FloatTag(), x);
+#endif
+}
 
 HWY_INLINE Floats Exp(Floats x) { return KeepNaN(x, hn::Exp(FloatTag(), hn::Min(x, Splat(100)))); }
 

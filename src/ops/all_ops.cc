@@ -73,6 +73,7 @@ static OpRegistry MakeAllOps() {
   // fused/
   RUNNEL_ADD(AddAttentionOps);
   RUNNEL_ADD(AddGatherConcatOps);
+  RUNNEL_ADD(AddLayerOps);
   RUNNEL_ADD(AddRowProgramOps);
   // image/
   RUNNEL_ADD(AddBoxOps);

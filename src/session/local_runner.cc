@@ -86,14 +86,15 @@ void LocalRunner::SetUp(std::vector<SetupStep> steps, std::vector<const Graph*> 
 }
 
 std::shared_ptr<const PlannedStep> LocalRunner::Plan(const std::string& key,
-                                                     absl::FunctionRef<LocalPlan()> import) {
+                                                     absl::FunctionRef<LocalPlan()> import,
+                                                     const Samples& samples) {
   return plans_.Get(key, [&] {
     const BackgroundScope compiling;
-    return CompileStep(import());
+    return CompileStep(import(), samples);
   });
 }
 
-std::shared_ptr<const PlannedStep> LocalRunner::CompileStep(LocalPlan plan) {
+std::shared_ptr<const PlannedStep> LocalRunner::CompileStep(LocalPlan plan, const Samples& samples) {
   if (config_.log_device_placement && device_->destination == nullptr) {
     for (const Node* node : plan.graph.nodes()) LogPlacement(node->name, node->op, device_->name);
   }
@@ -104,10 +105,26 @@ std::shared_ptr<const PlannedStep> LocalRunner::CompileStep(LocalPlan plan) {
   CompileOptions options{.rewrites = config_.rewrites,
                          .fuse = config_.rewrites.Has(Pass::kRemap),
                          .argument_shapes = plan.feed_shapes};
+  Narrowed narrowed{config_.rewrites.precision};
+  Samples in_float32;
+  const auto run_samples = [&](const Program& program) {
+    Samples results;
+    for (const std::vector<Tensor>& feeds : samples)
+      results.push_back(program.Run(std::make_shared<Step>(), feeds));
+    return results;
+  };
+  if (!may_change_state && !samples.empty()) {
+    options.calibrate = [&](Graph graph) {
+      in_float32 =
+          InContext([&] { return run_samples(Program(std::move(graph), device_, {.first = Stage::kPlan})); },
+                    "on the calibration samples");
+    };
+  }
   const auto run_stages = [&](Stage last) {
     options.last = last;
     Compiled compiled = Compile(std::move(plan.graph), options, device_);
     plan.graph = std::move(compiled.graph);
+    narrowed.products = std::move(compiled.precisions);
     return !compiled.frozen_variables.empty();
   };
 
@@ -122,16 +139,20 @@ std::shared_ptr<const PlannedStep> LocalRunner::CompileStep(LocalPlan plan) {
     restored_.Pin(RestoredVariables::NamedBy(plan.graph, *device_));
     options.first = Stage::kOptimize;
   }
+  run_stages(Stage::kFuse);
   if (is_frozen) {
-    run_stages(Stage::kFuse);
     const std::lock_guard lock(variables_mutex_);
     if (restored_.PackFiltersOf(plan.graph)) ReleaseCachedBlocks();
-    options.first = Stage::kPlan;
   }
-  options.last = Stage::kPlan;
-  return std::make_shared<PlannedStep>(
-      PlannedStep{std::move(plan.feed_types), std::move(plan.feed_shapes), may_change_state, is_frozen,
-                  std::make_unique<Program>(std::move(plan.graph), device_, options), is_straight});
+  options.first = options.last = Stage::kPlan;
+  auto program = std::make_unique<Program>(std::move(plan.graph), device_, options);
+  if (!in_float32.empty()) {
+    narrowed.samples = samples.size();
+    narrowed.errors = CompareOutputs(run_samples(*program), in_float32);
+  }
+  return std::make_shared<PlannedStep>(PlannedStep{std::move(plan.feed_types), std::move(plan.feed_shapes),
+                                                   may_change_state, is_frozen, std::move(program),
+                                                   std::move(narrowed), is_straight});
 }
 
 std::shared_ptr<void> LocalRunner::BeginWriting() {

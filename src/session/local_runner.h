@@ -20,6 +20,7 @@
 #include "compiler/program.h"
 #include "compiler/session_graph.h"
 #include "formats/session_config.h"
+#include "session/calibration.h"
 #include "session/model_parts.h"
 #include "session/restored_variables.h"
 
@@ -36,6 +37,7 @@ struct PlannedStep {
   // It holds copies of variables, which a write would leave stale.
   bool is_frozen = false;
   std::unique_ptr<const Program> program;
+  Narrowed narrowed;
   // It has no loop and calls no function, so its time follows from the sizes of its tensors.
   bool is_straight = false;
 };
@@ -67,7 +69,8 @@ class LocalRunner {
              bool has_sole_user = false);
 
   // `import` gives the lowered graph, if no plan is cached under `key`.
-  std::shared_ptr<const PlannedStep> Plan(const std::string& key, absl::FunctionRef<LocalPlan()> import);
+  std::shared_ptr<const PlannedStep> Plan(const std::string& key, absl::FunctionRef<LocalPlan()> import,
+                                          const Samples& samples = {});
 
   // The results may share their elements with anything. The thread's caller cancellation ends the step.
   std::vector<Tensor> Run(LocalCall call, proto::StepStats* trace = nullptr);
@@ -80,7 +83,7 @@ class LocalRunner {
  private:
   class RunningCall;
 
-  std::shared_ptr<const PlannedStep> CompileStep(LocalPlan plan);
+  std::shared_ptr<const PlannedStep> CompileStep(LocalPlan plan, const Samples& samples);
 
   const SessionConfig config_;
   std::shared_ptr<Device> device_ = std::make_shared<Device>();

@@ -25,6 +25,13 @@ void RefuseDataflowOnlyOps(const ModelFile& file, const Graph& graph) {
   }
 }
 
+void CheckAndKeepFeeds(const ModelInterface& interface, std::vector<Tensor>& inputs) {
+  for (size_t index = inputs.size(); index-- > 0;) {
+    CheckInput(interface.inputs[index], inputs[index]);
+    if (interface.inputs[index].is_superseded) inputs.erase(inputs.begin() + static_cast<ptrdiff_t>(index));
+  }
+}
+
 std::string KeyOf(const ModelInterface& interface) {
   std::string key;
   for (const ModelPort& input : interface.inputs) {
@@ -41,8 +48,8 @@ std::string KeyOf(const ModelInterface& interface) {
 }  // namespace
 
 Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config,
-             std::span<const ModelInterface> only_steps)
-    : runner_(std::move(config)), file_(std::move(file)) {
+             std::span<const ModelInterface> only_steps, Samples samples)
+    : runner_(std::move(config)), file_(std::move(file)), samples_(std::move(samples)) {
   MissingOps missing;
   std::vector<SetupStep> setup = ImportSetup(file_, checkpoint, missing);
   if (only_steps.empty()) {
@@ -60,10 +67,15 @@ Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config
   for (const LocalPlan& plan : plans) users.push_back(&plan.graph);
   runner_.SetUp(std::move(setup), users, only_steps.size() == 1);
   plans.resize(1);
-  auto first = runner_.Plan(KeyOf(only_steps[0]), [&] { return std::move(plans[0]); });
+  for (std::vector<Tensor>& sample : samples_)
+    InContext([&] { CheckAndKeepFeeds(only_steps[0], sample); }, "a calibration sample");
+  sampled_key_ = KeyOf(only_steps[0]);
+  auto first = runner_.Plan(
+      sampled_key_, [&] { return std::move(plans[0]); }, samples_);
   if (only_steps.size() == 1) {
     sole_plan_ = std::move(first);
     file_ = {};
+    samples_.clear();
   }
   ReleaseCachedBlocks();
 }
@@ -81,14 +93,13 @@ LocalPlan Model::Import(const ModelInterface& interface, MissingOps missing) con
 
 std::shared_ptr<const PlannedStep> Model::Plan(const ModelInterface& interface) {
   if (sole_plan_ != nullptr) return sole_plan_;
-  return runner_.Plan(KeyOf(interface), [&] { return Import(interface, {}); });
+  const std::string key = KeyOf(interface);
+  const auto import = [&] { return Import(interface, {}); };
+  return key == sampled_key_ ? runner_.Plan(key, import, samples_) : runner_.Plan(key, import);
 }
 
 LocalCall Model::Prepare(const ModelInterface& interface, std::vector<Tensor> inputs) {
-  for (size_t index = inputs.size(); index-- > 0;) {
-    CheckInput(interface.inputs[index], inputs[index]);
-    if (interface.inputs[index].is_superseded) inputs.erase(inputs.begin() + static_cast<ptrdiff_t>(index));
-  }
+  CheckAndKeepFeeds(interface, inputs);
   return {Plan(interface), std::move(inputs)};
 }
 

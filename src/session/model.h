@@ -19,8 +19,9 @@ class Model {
  public:
   // Restores `checkpoint`, or else the model's own, and runs the init ops. If `only_steps` has any, no other
   // may be run, and the first is compiled now. UNIMPLEMENTED lists the missing ops of all these parts.
+  // The samples are inputs of that first step.
   Model(ModelFile file, const std::string& checkpoint, SessionConfig config,
-        std::span<const ModelInterface> only_steps = {});
+        std::span<const ModelInterface> only_steps = {}, Samples samples = {});
 
   const ModelFile& file() const { return file_; }
   LocalRunner& runner() { return runner_; }
@@ -37,6 +38,9 @@ class Model {
   // A model of one step keeps its plan, and lets the file go.
   ModelFile file_;
   std::shared_ptr<const PlannedStep> sole_plan_;
+  // They are kept so that a step which has to be compiled again gives the same answers.
+  Samples samples_;
+  std::string sampled_key_;
 };
 
 Error ModelClosed();

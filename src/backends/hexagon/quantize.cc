@@ -16,11 +16,8 @@ namespace {
 
 using Edge = Tables::Edge;
 
-// Each output channel's weights are scaled to [-1, 1], on either side of this code.
+// The code of a weight of zero.
 constexpr int kWeightZero = 128;
-constexpr int kWeightReach = 127;
-// With more terms than this, a sum could leave 32 bits.
-constexpr int64_t kMostTerms = INT32_MAX / (255 * kWeightReach);
 
 struct Sums {
   // The node that gives them, and their range.
@@ -86,7 +83,7 @@ class Quantizer {
     const Tensor* weights = FloatConstant(node.inputs[1]);
     if (weights == nullptr || weights->elements() == 0 || !ranges_.contains(node.inputs[0])) return false;
     const bool is_grouped = node.type == "Conv2D" && weights->dim(2) != resolution.operands[0].shape[3];
-    return !is_grouped && weights->elements() / resolution.outputs[0].shape[3] <= kMostTerms &&
+    return !is_grouped && weights->elements() / resolution.outputs[0].shape[3] <= kMostCodeTerms &&
            std::ranges::all_of(weights->span<float>(), [](float weight) { return std::isfinite(weight); });
   }
 
@@ -153,16 +150,8 @@ class Quantizer {
   }
 
   Sums Multiply(const Tables::Node& node, int64_t channels) {
-    const Tensor& weights = *FloatConstant(node.inputs[1]);
-    const std::span<const float> values = weights.span<float>();
-    Tensor scales = Tensor::Zeros(DType::kFloat, {channels});
-    float* largest = scales.mutable_data<float>();
-    for (size_t i = 0; i < values.size(); ++i)
-      largest[i % channels] = std::max(largest[i % channels], std::abs(values[i]));
-    Tensor codes(DType::kUInt8, weights.shape());
-    for (size_t i = 0; i < values.size(); ++i)
-      codes.mutable_data<uint8_t>()[i] =
-          kWeightZero + (values[i] == 0 ? 0 : std::lround(values[i] / largest[i % channels] * kWeightReach));
+    auto [codes, scales] = QuantizeChannels(*FloatConstant(node.inputs[1]), channels);
+    for (int8_t& code : codes.mutable_span<int8_t>()) code = static_cast<int8_t>(code + kWeightZero);
 
     const int32_t x = Codes(node.inputs[0]);
     const std::string& name = constants_.at(node.inputs[1].id)->name;

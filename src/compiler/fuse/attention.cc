@@ -1,10 +1,12 @@
-// Product(Softmax(Product(query, key) * factor + mask), value), in which the factor and the mask are
-// optional.
+// Product(Softmax(Product(query, key) * factor + mask), value), in which the factor and the mask are optional,
+// and the mask may select instead. Transposes around it become strides.
 
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "compiler/fuse/fusions.h"
 #include "kernels/elementwise.h"
@@ -80,8 +82,8 @@ struct Scores {
   Node* product = nullptr;
   std::vector<Node*> parts;
   std::optional<Endpoint> mask;
-  std::string scaling;
   float factor = 1;
+  float fill = 0;
 };
 
 Scores FindScaled(const Editor& editor, const Node& reader, int input) {
@@ -91,14 +93,24 @@ Scores FindScaled(const Editor& editor, const Node& reader, int input) {
   for (int side = 0; scaled != nullptr && side < (scaled->op == "Mul" ? 2 : 1); ++side) {
     Node* product = PartFor(editor, *scaled, side, products);
     const Tensor* factor = ConstantValue(scaled->inputs[1 - side]);
-    if (product != nullptr && factor != nullptr && factor->rank() == 0) {
-      return {product, {product, scaled}, std::nullopt, scaled->op, factor->scalar<float>()};
+    if (product != nullptr && factor != nullptr && factor->rank() == 0 && std::isnormal(factor->scalar<float>())) {
+      const float value = factor->scalar<float>();
+      return {product, {product, scaled}, std::nullopt, scaled->op == "Mul" ? value : 1 / value};
     }
   }
   return {};
 }
 
 Scores FindScores(const Editor& editor, const Node& softmax) {
+  if (Node* select = PartFor(editor, softmax, 0, {"SelectV2"})) {
+    const Tensor* fill = ConstantValue(select->inputs[2]);
+    Scores scores = fill != nullptr && fill->rank() == 0 ? FindScaled(editor, *select, 1) : Scores();
+    if (scores.product == nullptr) return {};
+    scores.mask = select->inputs[0];
+    scores.fill = fill->scalar<float>();
+    scores.parts.push_back(select);
+    return scores;
+  }
   Node* sum = PartFor(editor, softmax, 0, {"Add", "AddV2"});
   if (sum == nullptr) return FindScaled(editor, softmax, 0);
   for (const int side : {0, 1}) {
@@ -109,6 +121,40 @@ Scores FindScores(const Editor& editor, const Node& softmax) {
     return scores;
   }
   return {};
+}
+
+// The order in which a Transpose takes the axes that have these labels, if it is constant.
+std::optional<std::vector<int64_t>> PermutationOf(const Editor& editor, const Node& transpose, const std::string& labels) {
+  std::optional<std::vector<int64_t>> order = editor.Ints(transpose.inputs[1]);
+  std::vector<int64_t> axes(labels.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return order && std::ranges::is_permutation(*order, axes) ? order : std::nullopt;
+}
+
+void ReadThroughTranspose(const Editor& editor, const Node& reader, const char* role, Endpoint& input, Attrs& attrs) {
+  const Node* const transpose = editor.Producer(reader, reader.inputs[0] == input ? 0 : 1, {"Transpose"});
+  const std::string labels = attrs.String(role);
+  const auto order = transpose != nullptr ? PermutationOf(editor, *transpose, labels) : std::nullopt;
+  if (!order) return;
+  std::string before = labels;
+  for (size_t axis = 0; axis < labels.size(); ++axis) before[(*order)[axis]] = labels[axis];
+  attrs.Set(role, before);
+  input = transpose->inputs[0];
+}
+
+void WriteThroughTranspose(Editor& editor, Node& transpose) {
+  Node* const attention = PartFor(editor, transpose, 0, {"_RunnelAttention"});
+  if (attention == nullptr) return;
+  Attrs attrs = attention->attrs;
+  const std::string labels = attrs.String("output");
+  const auto order = PermutationOf(editor, transpose, labels);
+  if (!order || labels[order->back()] != 'w') return;
+  std::string after;
+  for (const int64_t axis : *order) after += labels[axis];
+  attrs.Set("output", after);
+  Patch(editor, transpose, "transpose within attention")
+      .Named(attention->name)
+      .Fuse(std::array{attention}, attention->op, attention->inputs, std::move(attrs));
 }
 
 bool TryAttention(Editor& editor, Node& root, int side) {
@@ -125,10 +171,14 @@ bool TryAttention(Editor& editor, Node& root, int side) {
                                      {(*second)[side], (*second)[1 - side], (*second)[2]});
   if (!attrs) return false;
   std::vector inputs{scores.product->inputs[query], scores.product->inputs[1 - query], root.inputs[1 - side]};
+  ReadThroughTranspose(editor, *scores.product, "query", inputs[0], *attrs);
+  ReadThroughTranspose(editor, *scores.product, "key", inputs[1], *attrs);
+  ReadThroughTranspose(editor, root, "value", inputs[2], *attrs);
   if (scores.mask) inputs.push_back(*scores.mask);
+  attrs->Set("M", scores.mask ? editor.Type(*scores.mask) : DType::kFloat);
   attrs->Set("N", std::ssize(inputs) - 3);
   attrs->Set("broadcasts", root.op != "Einsum");
-  attrs->Set("scaling", scores.scaling);
+  attrs->Set("fill", scores.fill);
   attrs->Set("factor", scores.factor);
   scores.parts.push_back(softmax);
   return Patch(editor, root, "fuse attention")
@@ -143,6 +193,7 @@ void FuseAttention(Editor& editor) {
     if (IsOneOf(node.op, {"Einsum", "BatchMatMulV2"}) && node.inputs.size() == 2 &&
         !TryAttention(editor, node, 0))
       TryAttention(editor, node, 1);
+    if (node.op == "Transpose") WriteThroughTranspose(editor, node);
   });
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "compiler/channel_affine.h"
 #include "compiler/fuse/fusions.h"
+#include "ops/nn/image_attrs.h"
 
 namespace runnel {
 namespace {
@@ -22,18 +23,25 @@ bool PadsLikeWindow(const Node& node, const Node& pad, std::span<const int64_t> 
          std::max(amounts[2], amounts[3]) < sizes[1] && std::max(amounts[4], amounts[5]) < sizes[2];
 }
 
-// Op(Pad(x), VALID) becomes Op(x, EXPLICIT).
+// Op(Pad(x)) becomes Op(x, EXPLICIT). Several windows may so do without one Pad.
 void AbsorbPad(Editor& editor, Node& node) {
-  Node* const pad = node.inputs.empty() ? nullptr : PartFor(editor, node, 0, {"Pad"});
-  const Tensor* paddings = pad != nullptr ? ConstantValue(pad->inputs[1]) : nullptr;
-  if (paddings == nullptr || paddings->shape() != Shape{4, 2}) return;
-  if (paddings->dtype() != DType::kInt32 && paddings->dtype() != DType::kInt64) return;
-  const std::vector<int64_t> amounts = paddings->ToInts();
-  const auto fits = [](int64_t amount) { return amount >= 0 && amount <= INT32_MAX; };
-  if (!std::all_of(amounts.begin(), amounts.end(), fits) ||
-      amounts[0] + amounts[1] + amounts[6] + amounts[7] != 0 || !PadsLikeWindow(node, *pad, amounts) ||
-      !HasChannelsLast(node) || node.attrs.String("padding") != "VALID") {
+  if (node.inputs.empty() || node.inputs[0].node->op != "Pad") return;
+  Node* const pad = node.inputs[0].node;
+  if (PartFor(editor, node, 0, {"Pad"}) == nullptr && editor.Producer(node, 0, {"Pad"}) == nullptr) return;
+  const bool is_along_sequence = node.attrs.Has(kAlongSequence);
+  const Tensor* paddings = ConstantValue(pad->inputs[1]);
+  if (paddings == nullptr || paddings->shape() != Shape{is_along_sequence ? 3 : 4, 2}) return;
+  std::vector<int64_t> amounts = editor.Ints(pad->inputs[1]).value_or(std::vector<int64_t>(8, -1));
+  if (is_along_sequence) amounts.insert(amounts.begin() + 2, 2, 0);
+  const auto fits = [](int64_t amount) { return amount >= 0 && amount <= INT32_MAX / 2; };
+  if (!std::ranges::all_of(amounts, fits) || amounts[0] + amounts[1] + amounts[6] + amounts[7] != 0 ||
+      !PadsLikeWindow(node, *pad, amounts) || !HasChannelsLast(node)) {
     return;
+  }
+  if (node.attrs.String("padding") != "VALID") {
+    const std::vector<int64_t>& own = node.attrs.Ints("explicit_paddings");
+    if (node.op == "MaxPool" || own.size() != amounts.size() || !std::ranges::all_of(own, fits)) return;
+    std::ranges::transform(amounts, own, amounts.begin(), std::plus());
   }
   std::vector<Endpoint> inputs = node.inputs;
   inputs[0] = pad->inputs[0];

@@ -59,8 +59,18 @@ class RowFusion {
     return value == -1 || (rank && value == *rank - 1);
   }
 
+  // A slice that is one of several equal parts of the last axis does what a Split does.
+  std::optional<std::pair<int64_t, int64_t>> PartTakenBy(const Node& node) const {
+    const std::optional<ChannelSlice> slice = ChannelSliceOf(editor_, node);
+    if (!slice || node.attrs.Type("T") != DType::kFloat || !RowStep::For("Split")) return std::nullopt;
+    const int64_t channels = editor_.ShapeOf(node.inputs[0]).dims.back();
+    if (slice->first % slice->count != 0 || channels % slice->count != 0) return std::nullopt;
+    return std::pair(slice->first / slice->count, channels / slice->count);
+  }
+
   // Zero if it is no row step. Scalars are quicker in the executor.
   int CountOperands(Node& node) const {
+    if (PartTakenBy(node)) return 1;
     const std::optional<RowStep> step = RowStep::For(node.op);
     if (!step || node.op == "Split" || node.attrs.Type("T") != DType::kFloat ||
         RankOf(editor_, {&node, 0}) == 0 || !HasChannelsLast(node)) {
@@ -186,8 +196,8 @@ class RowFusion {
         .Fuse(parts, "_RunnelRows", std::move(inputs), std::move(attrs), std::span(group.outputs).subspan(1));
   }
 
-  static Attrs Describe(const std::vector<Endpoint>& inputs, const std::vector<Endpoint>& steps,
-                        const std::vector<Node*>& outputs) {
+  Attrs Describe(const std::vector<Endpoint>& inputs, const std::vector<Endpoint>& steps,
+                        const std::vector<Node*>& outputs) const {
     const auto number = [&](Endpoint value) {
       return Contains(inputs, value) ? IndexOf(inputs, value) : std::ssize(inputs) + IndexOf(steps, value);
     };
@@ -196,9 +206,12 @@ class RowFusion {
     AttrList operands;
     AttrList results;
     for (const auto& [node, port] : steps) {
-      ops.strings.push_back(node->op);
+      const auto part = PartTakenBy(*node);
+      ops.strings.push_back(part ? "Split" : node->op);
       names.strings.push_back(node->name);
-      if (node->op == "Split") {
+      if (part) {
+        operands.ints.insert(operands.ints.end(), {number(node->inputs[0]), part->first, part->second});
+      } else if (node->op == "Split") {
         operands.ints.insert(operands.ints.end(),
                              {number(node->inputs[1]), port, node->attrs.Int("num_split")});
       } else {

@@ -139,7 +139,7 @@ void Editor::Resolve(Node& node) {
   }
   for (Node*& control : node.controls) control = resolved({control, kControlPort}).node;
   Describe(node, state.traits);
-  if (is_stale) UpdateFacts(node);
+  if (is_stale && !state.keeps_facts) UpdateFacts(node);
   if (node.op == "Identity" && node.controls.empty() && state.control_uses > 0 &&
       IsSwitch(*node.inputs.at(0).node)) {
     branch_anchors_[{node.inputs[0].node, node.inputs[0].port}] = &node;

@@ -81,6 +81,8 @@ class Editor {
     bool is_counted = false;
     // It is an Identity or an IdentityN that its readers skip when they are next visited.
     bool is_bypassed = false;
+    // It is fused, and what is known of its values is more than its shape rule could tell.
+    bool keeps_facts = false;
     // An equal node that takes over all its uses in the same way.
     Node* twin = nullptr;
     int64_t facts_checked_at = 0;

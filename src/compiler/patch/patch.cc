@@ -105,6 +105,7 @@ bool Patch::Commit(Node definition, bool keeps_facts) {
   }
   if ((after.is_volatile && !before.is_volatile) || !editor_.Spend(rule_, &node_)) return false;
   editor_.Install(node_, std::move(definition), std::move(after));
+  editor_.states_[node_.id].keeps_facts = keeps_facts;
   if (!keeps_facts) editor_.UpdateFacts(node_);
   editor_.states_[node_.id].is_bypassed = false;
   return true;
@@ -190,7 +191,6 @@ bool Patch::Fuse(std::span<Node* const> parts, std::string op, std::vector<Endpo
   std::ranges::for_each(parts, take_waits);
   std::ranges::sort(controls, {}, &Node::id);
   controls.erase(std::unique(controls.begin(), controls.end()), controls.end());
-  // The values stay the same, and what is known of them is more than a fused op's shape rule could tell.
   if (!Commit(std::move(definition), true)) return false;
   for (int port = 1; Node * other : others) {
     Node identity = Define(other->name, "Identity", {{&node_, port++}}, {});
@@ -198,6 +198,7 @@ bool Patch::Fuse(std::span<Node* const> parts, std::string op, std::vector<Endpo
     Traits traits;
     DescribeAlone(identity, editor_.ops(), traits);
     editor_.Install(*other, std::move(identity), std::move(traits));
+    editor_.states_[other->id].keeps_facts = true;
   }
   return true;
 }

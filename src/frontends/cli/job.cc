@@ -10,6 +10,7 @@
 #include "formats/npy.h"
 #include "formats/trace/chrome_trace.h"
 #include "frontends/cli/arguments.h"
+#include "frontends/cli/samples.h"
 #include "frontends/cli/tables.h"
 #include "frontends/cpp/boundary.h"
 #include "frontends/cpp/ports.h"
@@ -31,6 +32,27 @@ Tensor ReadStrings(const std::vector<std::string>& files, const v1::TensorSpec& 
   if (files.size() > 1 || rank > 0) shape.Append(std::ssize(files));
   while (shape.rank() < rank) shape.Append(1);
   return Tensor::Of(shape, contents);
+}
+
+// Samples are cut to the shapes of the arrays that are fed, which are the only sample if int8 has no others.
+std::vector<v1::Tensors> CalibrationOf(const ModelArguments& arguments,
+                                       const std::vector<v1::TensorSpec>& specs,
+                                       const std::vector<Tensor>& arrays) {
+  if (arguments.calibration.empty() && (arguments.precision != "int8" || arrays.size() < specs.size()))
+    return {};
+  Require(arrays.size() == specs.size(), "--calibrate takes only arrays; give each input with --input");
+  std::vector<ModelPort> ports(specs.size());
+  for (size_t index = 0; index < specs.size(); ++index) {
+    ports[index].name = specs[index].name;
+    ports[index].spec = {arrays[index].dtype(), PartialShape(arrays[index].shape())};
+  }
+  std::vector<v1::Tensors> samples;
+  for (const std::vector<Tensor>& values : ReadSamples(ports, arrays, arguments.calibration)) {
+    v1::Tensors& sample = samples.emplace_back();
+    for (size_t index = 0; index < specs.size(); ++index)
+      sample.emplace(specs[index].name, v1::TensorAccess::Wrap(values[index]));
+  }
+  return samples;
 }
 
 void WriteStrings(const std::string& name, const Tensor& value, const std::string& pattern) {
@@ -81,6 +103,10 @@ void Job::Load(const ModelArguments& arguments, const std::optional<std::string>
           "--device nop is a dry run of tables; make a .gti file with `runnel transfer`");
   Require(!offloads || arguments.target.empty(), "--device ", arguments.device,
           " is for a model that runs here; leave --target out");
+  Require(
+      (arguments.precision.empty() && arguments.calibration.empty()) ||
+          (arguments.target.empty() && !offloads),
+      "--precision and --calibrate are for a model that runs on this CPU; leave --target and --device out");
 
   NamedFiles inputs = SplitAssignments(arguments.inputs, "--input", true);
   std::vector<Tensor> arrays;
@@ -110,9 +136,11 @@ void Job::Load(const ModelArguments& arguments, const std::optional<std::string>
                                    .checkpoint = arguments.checkpoint,
                                    .config = config,
                                    .device = offloads ? arguments.device : "cpu",
-                                   .precision = arguments.precision};
+                                   .precision = arguments.precision,
+                                   .calibration = CalibrationOf(arguments, specs, arrays)};
     model_ = std::make_unique<v1::Model>(ValueOf(v1::Model::Load(arguments.model, options)));
     signature = model_->signature();
+    std::fputs(model_->precision_report().c_str(), stderr);
   } else {
     const v1::SessionOptions options{.target = arguments.target,
                                      .tags = arguments.tags,

@@ -61,19 +61,8 @@ ModelInterface ChooseInputs(const ModelFile& file, const ModelArguments& argumen
 
 void PrintErrors(const Tables& tables, const std::vector<OutputError>& errors, size_t samples) {
   fmt::print("\nError against float, on the calibration samples ({})\n", samples);
-  for (size_t index = 0; index < errors.size(); ++index) {
-    const OutputError& error = errors[index];
-    fmt::print("  {}: ", tables.outputs[index].name);
-    if (tables.outputs[index].dtype != DType::kFloat) {
-      fmt::print("{:.1f}% of elements are equal\n", 100 * error.agreement.value_or(1));
-      continue;
-    }
-    fmt::print("{:.2f}% RMS, at most {:.3g} where values reach {:.3g}{}\n", 100 * error.relative,
-               error.largest, error.largest_value,
-               error.agreement
-                   ? fmt::format("; {:.1f}% of rows have the same top element", 100 * *error.agreement)
-                   : "");
-  }
+  for (size_t index = 0; index < errors.size(); ++index)
+    fmt::print("  {}: {}\n", tables.outputs[index].name, ToString(errors[index]));
 }
 
 }  // namespace

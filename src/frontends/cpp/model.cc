@@ -75,8 +75,19 @@ class LoadedModel {
         Offer(key, file, {.signature = key});
       }
     }
+    Samples samples;
+    for (const Tensors& inputs : options.calibration) {
+      samples.push_back(
+          InContext([&] { return StepTensors(Find(""), true).Order(inputs); }, "a calibration sample"));
+      // The caller's memory need not outlive the loading.
+      for (runnel::Tensor& input : samples.back()) input = input.Clone();
+    }
     model.emplace(std::move(file), options.checkpoint, std::move(config),
-                  std::span(steps_).first(has_default ? steps_.size() : 0));
+                  std::span(steps_).first(has_default ? steps_.size() : 0), std::move(samples));
+    if (!has_default) return;
+    std::vector<std::string> names;
+    for (const ModelPort& output : steps_[0].outputs) names.push_back(output.name);
+    precision_report = model->Plan(steps_[0])->narrowed.Describe(names);
   }
 
   const ModelInterface& Find(const std::string& key) const {
@@ -92,6 +103,7 @@ class LoadedModel {
   Signature signature;
   std::map<std::string, Signature> signatures;
   std::optional<runnel::Model> model;
+  std::string precision_report;
 
  private:
   // A signature that Runnel cannot feed, such as a sparse one, fails only the runs that name it.
@@ -151,7 +163,10 @@ class ModelRun {
 
 struct Model::State {
   explicit State(const std::shared_ptr<LoadedModel>& model)
-      : signature(model->signature), signatures(model->signatures), loaded(model, ModelClosed) {}
+      : signature(model->signature),
+        signatures(model->signatures),
+        precision_report(model->precision_report),
+        loaded(model, ModelClosed) {}
 
   static std::shared_ptr<LoadedModel> Borrow(const State* state) {
     if (state == nullptr) throw ModelClosed();
@@ -160,6 +175,7 @@ struct Model::State {
 
   const Signature signature;
   const std::map<std::string, Signature> signatures;
+  const std::string precision_report;
   Closable<LoadedModel> loaded;
 };
 
@@ -187,6 +203,11 @@ const Signature& Model::signature() const noexcept {
 const std::map<std::string, Signature>& Model::signatures() const noexcept {
   static const std::map<std::string, Signature> none;
   return state_ != nullptr ? state_->signatures : none;
+}
+
+const std::string& Model::precision_report() const noexcept {
+  static const std::string none;
+  return state_ != nullptr ? state_->precision_report : none;
 }
 
 Result<Tensors> Model::Run(const Tensors& inputs, std::string* step_stats) const noexcept {

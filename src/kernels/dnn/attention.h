@@ -1,16 +1,16 @@
 #pragma once
 
 #include "kernels/dnn/matmul.h"
-#include "kernels/elementwise.h"
+#include "kernels/dnn/softmax.h"
 
 namespace runnel {
 
-// One head of softmax(scale(query * key) + mask) * value, on floats.
+// One head of softmax(map(query * key)) * value, on floats.
 struct AttentionHead {
   const float* query;  // [queries, depth]
   const float* key;    // [depth, keys]
   const float* value;  // [keys, width]
-  const float* mask;   // [queries, keys], or null.
+  const void* mask;    // [queries, keys], or null.
   float* output;       // [queries, width], each row in one piece.
 };
 
@@ -24,14 +24,12 @@ struct AttentionShape {
   MatrixStrides query;
   MatrixStrides key;
   MatrixStrides value;
-  MatrixStrides mask;  // Its columns are 0 or 1 apart.
   int64_t output_row_stride = 0;
-  // kMul or kDiv, of each score by `factor`, or kNone.
-  VectorBinary scaling = VectorBinary::kNone;
-  float factor = 1;
+  // Each head has a mask of its own.
+  ScoreMap map;
 };
 
-// Holds the scores of only a few queries at a time. It needs vector code.
+// Holds the scores of only a few queries at a time, and skips the keys that the mask shuts for all of them.
 void Attend(const AttentionShape& shape, absl::FunctionRef<AttentionHead(int64_t)> head_at);
 
 }  // namespace runnel

@@ -32,12 +32,12 @@ void MapRows(const float* x, int64_t begin, int64_t end, int64_t channels, const
 }
 
 void AddFewRows(const float* x, int64_t rows, int64_t stride, int64_t channels, const Epilogue& epilogue,
-                float* out) {
+                void* out) {
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const int64_t left = channels - channel;
     Floats tile[1][1] = {{LoadUpTo(x + channel, left)}};
     for (int64_t row = 1; row < rows; ++row) tile[0][0] += LoadUpTo(x + row * stride + channel, left);
-    StoreTile(tile, epilogue.From(channel), out, channel, 0, left);
+    StoreTile<true>(tile, epilogue.From(channel), {channel, 0}, out, {channel, 0}, left);
   }
 }
 
@@ -102,7 +102,7 @@ void MapChannels(const float* x, int64_t rows, int64_t channels, const ChannelMa
 }
 
 void AddRows(const float* x, int64_t rows, int64_t stride, int64_t channels, const Epilogue& epilogue,
-             float* out) {
+             void* out) {
   HWY_DYNAMIC_DISPATCH(AddFewRows)(x, rows, stride, channels, epilogue, out);
 }
 

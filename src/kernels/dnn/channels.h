@@ -18,7 +18,7 @@ void MapChannels(const float* x, int64_t rows, int64_t channels, const ChannelMa
 
 // out = epilogue(the sum of a few rows that lie `stride` apart), on the calling thread.
 void AddRows(const float* x, int64_t rows, int64_t stride, int64_t channels, const Epilogue& epilogue,
-             float* out);
+             void* out);
 
 // sums = the sum over rows of (x - x_center) * (y - y_center). A null center is 0 and a null y is 1. `sums`
 // may be `x`.

@@ -8,6 +8,7 @@
 #include "kernels/dnn/channels.h"
 #include "kernels/dnn/depthwise.h"
 #include "kernels/dnn/image_patches.h"
+#include "kernels/dnn/spread_convolution.h"
 #include "kernels/dnn/tiled_product.h"
 #include "kernels/dnn/window_sweeps.h"
 #include "kernels/dnn/winograd.h"
@@ -18,7 +19,7 @@ namespace runnel {
 namespace {
 
 // What is derived from a filter. The second figure of a layout tells forms of one kind apart.
-enum Derived : int64_t { kGroupPanels, kChannelWeights, kWinograd, kTurned };
+enum Derived : int64_t { kGroupPanels, kChannelWeights, kWinograd, kTurned, kSpread };
 
 // A convolution that is a plain product of [pixels, input channels] and the filter.
 bool IsPointwise(const ConvShape& shape) {
@@ -130,6 +131,10 @@ void ConvolvePixels(const MatMulShape& all, std::span<const int64_t> pixels, con
 
 }  // namespace
 
+bool Convolution::HasShortcut(const ConvShape& shape) {
+  return SpreadConvolution::PixelsFor(shape) > 1 || Winograd::TileSizeFor(shape) != 0;
+}
+
 void Convolution::RunUncommon(ConvPass pass, const ConvShape& shape, const Tensor& first,
                               const Tensor& second, Tensor& result) const {
   const DType dtype = result.dtype();
@@ -175,9 +180,26 @@ void Convolution::Forward(const ConvShape& shape, const Tensor& input, const Ten
                                 output.mutable_data<float>());
   }
   if (shape.groups > 1) return ForwardInGroups(shape, input, filter, epilogue, output);
-  if (allows_any_algorithm_ && TryWinograd(shape, input, filter, epilogue, output)) return;
+  if (allows_any_algorithm_ && (TrySpreading(shape, input, filter, epilogue, output) ||
+                                TryWinograd(shape, input, filter, epilogue, output)))
+    return;
   ImagePatches patches(shape, input);
   matmul_.Run(patches.TimesFilter(), patches.image(), filter, epilogue, output);
+}
+
+bool Convolution::TrySpreading(const ConvShape& shape, const Tensor& input, const Tensor& filter,
+                               const Epilogue& epilogue, Tensor& output) const {
+  const int64_t pixels = SpreadConvolution::PixelsFor(shape);
+  if (pixels == 1 || epilogue.residual == output.raw()) return false;
+  const SpreadConvolution spreading(shape, pixels);
+  const Tensor spread =
+      derived_filter_.Get(filter, {kSpread, pixels}, [&] { return spreading.Spread(PlainFilter(filter)); });
+  float* const out = output.mutable_data<float>();
+  if (!spreading.Convolve(input, spread, out)) return false;
+  const int64_t channels = shape.output_channels;
+  if (!epilogue.IsEmpty())
+    MapChannels(out, output.elements() / channels, channels, {.epilogue = epilogue}, out);
+  return true;
 }
 
 bool Convolution::TryWinograd(const ConvShape& shape, const Tensor& input, const Tensor& filter,
@@ -222,7 +244,7 @@ void Convolution::ForwardInGroups(const ConvShape& shape, const Tensor& input, c
                     block.patches = whole.patches.From(pixel, 0);
                     MultiplyInTiles(block, patches.image().data<float>() + group * shape.GroupInputs(),
                                     {packed.data<float>() + group * packed.dim(1), true},
-                                    epilogue.From(group * whole.n, offset), out + offset);
+                                    epilogue.From(group * whole.n, offset), {out + offset});
                   }
                 });
 }
@@ -276,7 +298,7 @@ void Convolution::InputGradientByPatches(const ConvShape& shape, const Tensor& o
       const Scratch<float> patches(product.m * product.n);
       for (int64_t group = begin; group < end; ++group) {
         MultiplyInTiles(product, output_gradient.data<float>() + first_output * outputs + group * product.k,
-                        {packed.data<float>() + group * packed.dim(1), true}, {}, patches.data());
+                        {packed.data<float>() + group * packed.dim(1), true}, {}, {patches.data()});
         FoldPatches(band, shape.GroupInputs(), patches.data(),
                     out + first_input * shape.input_channels + group * shape.GroupInputs(),
                     shape.input_channels);

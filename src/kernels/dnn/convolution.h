@@ -20,6 +20,9 @@ class Convolution {
         turned_filter_(filter_traits.is_constant),
         matmul_(filter_traits) {}
 
+  // Whether Forward may take a quicker way than the product of all patches and the filter.
+  static bool HasShortcut(const ConvShape& shape);
+
   // Only float takes an epilogue.
   void Forward(const ConvShape& shape, const Tensor& input, const Tensor& filter, const Epilogue& epilogue,
                Tensor& output) const;
@@ -29,7 +32,9 @@ class Convolution {
                       Tensor& filter_gradient) const;
 
  private:
-  // False, with nothing written, if the shape or the values call for the direct sum.
+  // Each is false, with the residual intact, if the shape or the values call for the direct sum.
+  bool TrySpreading(const ConvShape& shape, const Tensor& input, const Tensor& filter,
+                    const Epilogue& epilogue, Tensor& output) const;
   bool TryWinograd(const ConvShape& shape, const Tensor& input, const Tensor& filter,
                    const Epilogue& epilogue, Tensor& output) const;
   void ForwardInGroups(const ConvShape& shape, const Tensor& input, const Tensor& filter,

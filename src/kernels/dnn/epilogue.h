@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/dnn/coding.h"
+
 namespace runnel {
 
 struct Activation {
@@ -20,8 +22,11 @@ struct Epilogue {
   const float* scale = nullptr;
   const float* bias = nullptr;
   // Laid out as the result, which it may be. May be null.
-  const float* residual = nullptr;
+  const void* residual = nullptr;
   Activation activation;
+  // Only the kernels whose result has no type take other codings than float.
+  Coding residual_coding;
+  Coding result_coding;
 
   bool IsEmpty() const {
     return scale == nullptr && bias == nullptr && residual == nullptr && activation.kind == Activation::kNone;
@@ -29,10 +34,12 @@ struct Epilogue {
 
   // For the part of the result that starts at this column, and `offset` elements into the whole.
   Epilogue From(int64_t column, int64_t offset = 0) const {
-    const auto skip = [](const float* values, int64_t count) {
-      return values != nullptr ? values + count : nullptr;
-    };
-    return {skip(scale, column), skip(bias, column), skip(residual, offset), activation};
+    Epilogue part = *this;
+    if (scale != nullptr) part.scale += column;
+    if (bias != nullptr) part.bias += column;
+    if (residual != nullptr)
+      part.residual = static_cast<const char*>(residual) + offset * residual_coding.bytes();
+    return part;
   }
 };
 

@@ -52,22 +52,22 @@ bool ImagePatches::Suits(const ConvShape& shape) {
 }
 
 ImagePatches::ImagePatches(const ConvShape& shape, const Tensor& input)
-    : shape_(shape), image_(Padded(shape.window, shape.input_channels, input)) {}
+    : PatchMatrix(shape), image_(Padded(shape.window, shape.input_channels, input)) {}
 
-int64_t ImagePatches::RowOffset(int64_t output_row) const {
+int64_t PatchMatrix::RowOffset(int64_t output_row) const {
   const auto& [d, h, w] = shape_.window.axes;
   const int64_t plane = output_row / h.output;
   const int64_t z = plane / d.output * PaddedSize(d) + plane % d.output * d.stride;
   return (z * PaddedSize(h) + output_row % h.output * h.stride) * PaddedSize(w) * shape_.input_channels;
 }
 
-int64_t ImagePatches::TapOffset(int64_t tap) const {
+int64_t PatchMatrix::TapOffset(int64_t tap) const {
   const auto& [d, h, w] = shape_.window.axes;
   const int64_t y = tap / (h.size * w.size) * d.dilation * PaddedSize(h) + tap / w.size % h.size * h.dilation;
   return (y * PaddedSize(w) + tap % w.size * w.dilation) * shape_.input_channels;
 }
 
-MatMulShape ImagePatches::TimesFilter() {
+MatMulShape PatchMatrix::TimesFilter() {
   const Window& window = shape_.window;
   const WindowAxis& w = window.axes[2];
   const int64_t pixels = window.batch * window.OutputPixels();
@@ -93,7 +93,7 @@ MatMulShape ImagePatches::TimesFilter() {
           .patches = {offsets, run_offsets_.data(), taps_in_run * shape_.GroupInputs()}};
 }
 
-MatMulShape ImagePatches::TransposedTimesGradient() {
+MatMulShape PatchMatrix::TransposedTimesGradient() {
   const Window& window = shape_.window;
   const WindowAxis& w = window.axes[2];
   const int64_t pixels = window.batch * window.OutputPixels();

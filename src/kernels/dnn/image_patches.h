@@ -8,19 +8,14 @@
 
 namespace runnel {
 
-// A float image as a matrix with a row for each output pixel, and a column for each tap and each channel of
-// the first group. The matrix is never built, and the image is copied only to pad it.
-class ImagePatches {
+// A padded image as a matrix with a row for each output pixel, and a column for each tap and each channel of
+// the first group. The matrix is never built. Neither the image nor the output is empty.
+class PatchMatrix {
  public:
-  // False when the padding would dwarf the image.
-  static bool Suits(const ConvShape& shape);
+  explicit PatchMatrix(const ConvShape& shape) : shape_(shape) {}
 
-  // Neither the image nor the output is empty.
-  ImagePatches(const ConvShape& shape, const Tensor& input);
-
-  const Tensor& image() const { return image_; }
-
-  // The product of the matrix and one group's filter, which is that group's output.
+  // The product of the matrix and one group's filter, which is that group's output. This and the next point
+  // into the object.
   MatMulShape TimesFilter();
   // The product of its transpose and one group's output gradient, which is that filter's gradient.
   MatMulShape TransposedTimesGradient();
@@ -30,10 +25,23 @@ class ImagePatches {
   int64_t RowOffset(int64_t output_row) const;
   int64_t TapOffset(int64_t tap) const;
 
-  const ConvShape& shape_;
-  const Tensor image_;
+  const ConvShape shape_;
   Tensor row_offsets_;
   std::vector<int64_t> run_offsets_;
+};
+
+// The same with its float image, which is copied only to pad it.
+class ImagePatches : public PatchMatrix {
+ public:
+  // False when the padding would dwarf the image.
+  static bool Suits(const ConvShape& shape);
+
+  ImagePatches(const ConvShape& shape, const Tensor& input);
+
+  const Tensor& image() const { return image_; }
+
+ private:
+  const Tensor image_;
 };
 
 }  // namespace runnel

@@ -109,7 +109,7 @@ bool MultiplyThin(const MatMulShape& s, const float* a, const float* b, const Ep
   } else {
     const MatMulShape turned = {1, s.k, s.m, {0, s.b.row}, {s.a.column, 1}, s.m, s.batch};
     ForEachProduct(s, ProductCostNs(turned), [&](const LoopNest::Offsets& at) {
-      MultiplyInTiles(turned, b + at[1], {a + at[0]}, {}, sums + at[2]);
+      MultiplyInTiles(turned, b + at[1], {a + at[0]}, {}, {sums + at[2]});
     });
   }
   if (!epilogue.IsEmpty()) MapChannels(sums, c.elements() / s.n, s.n, {.epilogue = epilogue}, out);
@@ -193,7 +193,7 @@ void MatMul::RunFloat(const MatMulShape& s, const Tensor& a, const Tensor& b, co
   const float* const right = (packed.has_value() ? packed : b).data<float>();
   ForEachProduct(s, ProductCostNs(s), [&](const LoopNest::Offsets& at) {
     MultiplyInTiles(s, left + at[0], {right + at[1], packed.has_value()}, epilogue.From(0, at[2]),
-                    out + at[2]);
+                    {out + at[2]});
   });
 }
 

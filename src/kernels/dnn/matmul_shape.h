@@ -28,6 +28,8 @@ struct MatMulShape {
   LoopNest batch;
   // Only for float. If it has offsets, they take the place of a.row, and a.column holds within a run.
   Patches patches;
+  // Only for MultiplyInTiles and MultiplyColumns, with a packed `b`.
+  Arithmetic arithmetic;
 
   bool has_patches() const { return patches.row_offsets != nullptr; }
   // Of one product.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/dnn/epilogue.h"
@@ -17,6 +18,12 @@ struct PanelFormat {
   int64_t lanes;      // Floats in a vector.
   int64_t width;      // Columns in a full panel.
   int64_t tile_rows;  // Rows of the result that are computed at once.
+  // By Precision: whether the processor can multiply in it.
+  std::array<bool, 3> has_instructions;
+  // The kernel takes each int8 code for so much less.
+  int code_offset;
+
+  bool Has(Precision precision) const { return has_instructions[static_cast<size_t>(precision)]; }
 
   int64_t Padded(int64_t columns) const { return (columns + lanes - 1) & -lanes; }
 };
@@ -37,6 +44,28 @@ struct Patches {
   }
 };
 
+// What the operands of a product hold. The kernel steps through both in words of four bytes, and all their
+// sizes and strides count words: a float, two bfloat16 values, or four bytes that are codes on the left and
+// signed weights on the right.
+struct Arithmetic {
+  Precision precision = Precision::kFloat32;
+  // For int8: what each column's sum starts from, up to a whole number of vectors. May be null.
+  const int32_t* starts = nullptr;
+  // For int8: the sums are stored as int32, with no epilogue.
+  bool keeps_integers = false;
+  // A factor for each row's sums. May be null.
+  const float* row_scales = nullptr;
+  int64_t row_scale_stride = 1;
+
+  // For the part of the product from this row, column and depth on.
+  Arithmetic From(int64_t row, int64_t column, int64_t depth) const {
+    Arithmetic part = *this;
+    part.starts = starts != nullptr && depth == 0 ? starts + column : nullptr;
+    if (row_scales != nullptr) part.row_scales += row * row_scale_stride;
+    return part;
+  }
+};
+
 // c[rows, columns] = epilogue(a[rows, depth] * b[depth, columns] + earlier), with columns at most a panel's
 // width.
 struct PanelProduct {
@@ -50,14 +79,19 @@ struct PanelProduct {
   // Each row must be readable up to a whole number of vectors.
   const float* b;
   int64_t b_stride;
-  float* c;
+  void* c;
   int64_t c_stride;
   Epilogue epilogue;
+  Arithmetic arithmetic;
+  // That of `c`, if it is zero.
+  int64_t residual_stride = 0;
   // The sums over earlier depths, in rows as wide as a full panel. It may be null, or `c`.
   const float* earlier = nullptr;
   // The memory that the caller reads next, which is fetched into the cache meanwhile. May be empty.
   const float* upcoming = nullptr;
   int64_t upcoming_count = 0;
+  // Where the result will end up, if that is not in the cache yet. Each tile fetches its part.
+  CodedRows cold_result;
 };
 void MultiplyPanel(const PanelProduct& product);
 

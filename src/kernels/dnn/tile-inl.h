@@ -10,14 +10,13 @@
 #include <hwy/highway.h>
 
 #include "kernels/dnn/epilogue.h"
-#include "kernels/vector_math-inl.h"
+#include "kernels/dnn/narrow-inl.h"
 
 #define RUNNEL_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::HWY_NAMESPACE {
 
-inline constexpr int64_t kLanes = hn::MaxLanes(FloatTag());
 inline constexpr int kVectorRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 // Fully unrolled, so that an array indexed by the two counters can live in registers.
@@ -32,12 +31,11 @@ HWY_INLINE void ForEach(const Body& body) {
 
 // These two touch only the first `count` floats when that is less than a vector.
 HWY_INLINE Floats LoadUpTo(const float* from, int64_t count) {
-  return HWY_LIKELY(count >= kLanes) ? hn::LoadU(FloatTag(), from) : LoadFirst(FloatTag(), from, count);
+  return Coder<Precision::kFloat32>().Load(from, 0, count);
 }
 
 HWY_INLINE void StoreUpTo(Floats value, float* to, int64_t count) {
-  if (HWY_LIKELY(count >= kLanes)) return hn::StoreU(value, FloatTag(), to);
-  StoreFirst(value, FloatTag(), to, count);
+  Coder<Precision::kFloat32>().Store(value, to, 0, count);
 }
 
 HWY_INLINE void Transpose4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
@@ -60,7 +58,12 @@ HWY_INLINE void Transpose4x4(const float* from, int64_t from_stride, float* to, 
 #endif
 }
 
-// Comparisons, unlike Min and Max, keep a NaN on every target.
+// A NaN stays one. Vector instructions pass on their second operand's, but the portable code does not.
+HWY_INLINE Floats Clamp(Floats x, Floats low, Floats high) {
+  const Floats clamped = hn::Min(high, hn::Max(low, x));
+  return HWY_TARGET < HWY_EMU128 ? clamped : KeepNaN(x, clamped);
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void ActivateTile(Floats (&tile)[kRows][kVectors], const Activation& activation) {
   if (activation.kind == Activation::kNone) return;
@@ -73,40 +76,54 @@ HWY_INLINE void ActivateTile(Floats (&tile)[kRows][kVectors], const Activation& 
     return;
   }
   const Floats top = hn::Set(d, activation.kind == Activation::kRelu6 ? 6 : __builtin_inff());
-  ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
-    const Floats x = tile[r][v];
-    tile[r][v] = hn::IfThenElse(hn::Gt(x, top), top, hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x));
-  });
+  ForEach<kRows, kVectors>([&](int r, int v)
+                               RUNNEL_INLINE_LAMBDA { tile[r][v] = Clamp(tile[r][v], hn::Zero(d), top); });
 }
 
-// Applies the epilogue and stores `columns` floats of each row, of which only the last vector may be
-// partial. The tile's first element lies at `offset` in both `out` and the residual.
-template <int kRows, int kVectors>
-HWY_INLINE void StoreTile(Floats (&tile)[kRows][kVectors], const Epilogue& epilogue, float* out,
-                          int64_t offset, int64_t row_stride, int64_t columns) {
+// Where a tile's first element lies in an array, and how far apart its rows.
+struct TilePlace {
+  int64_t offset;
+  int64_t row_stride;
+};
+
+// Applies the epilogue and stores `columns` numbers of each row, of which only the last vector may be
+// partial.
+template <bool kMayBeNarrow, int kRows, int kVectors>
+HWY_INLINE void StoreTile(Floats (&tile)[kRows][kVectors], const Epilogue& epilogue, TilePlace in_residual,
+                          void* out, TilePlace in_out, int64_t columns) {
   const auto count = [&](int v)
                          RUNNEL_INLINE_LAMBDA { return v + 1 < kVectors ? kLanes : columns - v * kLanes; };
-  const auto add = [&](const float* from, int64_t stride) RUNNEL_INLINE_LAMBDA {
-    ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
-      tile[r][v] = hn::Add(tile[r][v], LoadUpTo(from + r * stride + v * kLanes, count(v)));
-    });
-  };
-  if (epilogue.scale != nullptr) {
-    const bool has_bias = epilogue.bias != nullptr;
+  const bool has_bias = epilogue.bias != nullptr;
+  const bool has_scale = epilogue.scale != nullptr;
+  if (has_scale || has_bias) {
     ForEach<1, kVectors>([&](int, int v) RUNNEL_INLINE_LAMBDA {
-      const Floats scale = LoadUpTo(epilogue.scale + v * kLanes, count(v));
+      const Floats scale = has_scale ? LoadUpTo(epilogue.scale + v * kLanes, count(v)) : Splat(1);
       const Floats bias = has_bias ? LoadUpTo(epilogue.bias + v * kLanes, count(v)) : Splat(-0.0F);
       ForEach<kRows, 1>([&](int r, int)
                             RUNNEL_INLINE_LAMBDA { tile[r][v] = hn::MulAdd(tile[r][v], scale, bias); });
     });
-  } else if (epilogue.bias != nullptr) {
-    add(epilogue.bias, 0);
   }
-  if (epilogue.residual != nullptr) add(epilogue.residual + offset, row_stride);
+  if (const void* const residual = epilogue.residual) {
+    WithCoder<kMayBeNarrow>(epilogue.residual_coding, [&](const auto coder) RUNNEL_INLINE_LAMBDA {
+      ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
+        tile[r][v] +=
+            coder.Load(residual, in_residual.offset + r * in_residual.row_stride + v * kLanes, count(v));
+      });
+    });
+  }
   ActivateTile(tile, epilogue.activation);
-  ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
-    StoreUpTo(tile[r][v], out + offset + r * row_stride + v * kLanes, count(v));
+  WithCoder<kMayBeNarrow>(epilogue.result_coding, [&](const auto coder) RUNNEL_INLINE_LAMBDA {
+    ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {
+      coder.Store(tile[r][v], out, in_out.offset + r * in_out.row_stride + v * kLanes, count(v));
+    });
   });
+}
+
+// For floats, and a residual that is laid out as `out`.
+template <int kRows, int kVectors>
+HWY_INLINE void StoreTile(Floats (&tile)[kRows][kVectors], const Epilogue& epilogue, float* out,
+                          int64_t offset, int64_t row_stride, int64_t columns) {
+  StoreTile<false>(tile, epilogue, {offset, row_stride}, out, {offset, row_stride}, columns);
 }
 
 }  // namespace runnel::HWY_NAMESPACE

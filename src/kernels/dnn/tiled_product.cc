@@ -38,6 +38,51 @@ constexpr int64_t kPanelsForCopiedRows = 8;
 // A `b` this narrow is read in place by those few rows, since a block of it stays in the cache whole.
 constexpr int64_t kWidestInPlace = 256;
 
+void PlaceSums(PanelProduct& p, float* sums, int64_t stride) {
+  p.c = sums;
+  p.c_stride = stride;
+  p.epilogue = {};
+  p.cold_result = {};
+}
+
+// Runs `p`, which ends the sums from this row and column of the result on.
+void FinishPanel(PanelProduct& p, const Epilogue& epilogue, const ResultPlace& c, int64_t c_stride,
+                 int64_t row, int64_t column) {
+  p.epilogue = epilogue.From(column, row * c_stride + column);
+  if (c.sink == nullptr) {
+    const CodedRows rows = CodedRows{c.data, c_stride, epilogue.result_coding}.From(row, column);
+    p.cold_result = c.is_cached ? CodedRows() : rows;
+    p.c = rows.data;
+    p.c_stride = c_stride;
+    return MultiplyPanel(p);
+  }
+  alignas(64) float values[kMostResultBlockRows * kMaxPanelWidth];
+  PanelProduct part = p;
+  part.c = values;
+  part.c_stride = p.columns;
+  part.residual_stride = c_stride;
+  const int64_t blocks = CeilDiv(p.rows, kMostResultBlockRows);
+  part.upcoming_count = p.upcoming_count / blocks;
+  for (int64_t done = 0; done < p.rows; done += part.rows, part.upcoming += part.upcoming_count) {
+    // The last block is not left with very few rows.
+    const int64_t left = p.rows - done;
+    part.rows = left <= kMostResultBlockRows      ? left
+                : left < kMostResultBlockRows + 4 ? 12
+                                                  : kMostResultBlockRows;
+    if (p.patches.row_offsets != nullptr) {
+      part.patches.row_offsets = p.patches.row_offsets + done;
+    } else {
+      part.a = p.a + done * p.a_row_stride;
+    }
+    if (p.earlier != nullptr) part.earlier = p.earlier + done * NativePanelFormat().width;
+    part.epilogue = p.epilogue.From(0, done * c_stride);
+    part.arithmetic = p.arithmetic.From(done, 0, 0);
+    if (!c.is_cached) part.cold_result = c.sink_rows.From(row + done, column);
+    MultiplyPanel(part);
+    (*c.sink)({values, row + done, part.rows, column, p.columns});
+  }
+}
+
 // How a product is cut: into blocks of rows, groups of panels, and splits of the depth.
 struct Tiling {
   explicit Tiling(const MatMulShape& s, const PanelFormat& format) {
@@ -88,7 +133,8 @@ struct Tiling {
 
 class TiledProduct {
  public:
-  TiledProduct(const MatMulShape& shape, const float* a, RightOperand b, const Epilogue& epilogue, float* c)
+  TiledProduct(const MatMulShape& shape, const float* a, RightOperand b, const Epilogue& epilogue,
+               const ResultPlace& c)
       : s_(shape), a_(a), b_(b), epilogue_(epilogue), c_(c) {}
 
   void Run() {
@@ -160,14 +206,15 @@ class TiledProduct {
         if (p.depth < end_depth - first_depth)
           sums = Space(room.sums, most_rows_ * tiling_.group_columns) + (column - first_column) * most_rows_;
         p.earlier = depth > first_depth ? sums : nullptr;
+        p.arithmetic = s_.arithmetic.From(row, column, depth);
         if (depth + p.depth < end_depth) {
           p.columns = format_.Padded(p.columns);
-          PlaceResult(p, sums, format_.width, {});
+          PlaceSums(p, sums, format_.width);
         } else if (splits_ > 1) {
-          PlaceResult(p, partial_ + (tile.split * s_.m + row) * s_.n + column, s_.n, {});
+          PlaceSums(p, partial_ + (tile.split * s_.m + row) * s_.n + column, s_.n);
         } else {
-          const int64_t offset = row * s_.c_row_stride + column;
-          PlaceResult(p, c_ + offset, s_.c_row_stride, epilogue_.From(column, offset));
+          FinishPanel(p, epilogue_, c_, s_.c_row_stride, row, column);
+          continue;
         }
         MultiplyPanel(p);
       }
@@ -222,12 +269,6 @@ class TiledProduct {
     p.b = panel;
   }
 
-  static void PlaceResult(PanelProduct& p, float* c, int64_t stride, const Epilogue& epilogue) {
-    p.c = c;
-    p.c_stride = stride;
-    p.epilogue = epilogue;
-  }
-
   void AddSplits() const {
     const int64_t split_floats = s_.m * s_.n;
     constexpr int64_t kMostInOneSum = 16;
@@ -236,8 +277,12 @@ class TiledProduct {
     const int64_t terms = are_many ? 1 : splits_;
     ParallelFor(s_.m, 20 + 0.1 * static_cast<double>((terms + 1) * s_.n), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        const int64_t offset = row * s_.c_row_stride;
-        AddRows(partial_ + row * s_.n, terms, split_floats, s_.n, epilogue_.From(0, offset), c_ + offset);
+        float* const sums = partial_ + row * s_.n;
+        void* const out = c_.sink != nullptr
+                              ? sums
+                              : CodedRows{c_.data, s_.c_row_stride, epilogue_.result_coding}.From(row).data;
+        AddRows(sums, terms, split_floats, s_.n, epilogue_.From(0, row * s_.c_row_stride), out);
+        if (c_.sink != nullptr) (*c_.sink)({sums, row, 1, 0, s_.n});
       }
     });
   }
@@ -259,7 +304,7 @@ class TiledProduct {
   const float* const a_;
   RightOperand b_;
   const Epilogue& epilogue_;
-  float* const c_;
+  const ResultPlace c_;
   // The result of each split, if there are several.
   float* partial_ = nullptr;
 };
@@ -300,27 +345,56 @@ double ProductCostNs(const MatMulShape& s) {
 }
 
 void MultiplyInTiles(const MatMulShape& s, const float* a, RightOperand b, const Epilogue& epilogue,
-                     float* c) {
+                     const ResultPlace& c) {
   const PanelFormat& format = NativePanelFormat();
   const bool is_ready =
       b.is_packed || (s.b.column == 1 && s.n == format.Padded(s.n) && s.b.row <= format.width);
   if (s.k > kBlockDepth || !is_ready || ProductCostNs(s) >= kParallelThresholdNs)
     return TiledProduct(s, a, b, epilogue, c).Run();
   // Working out a tiling would take longer than many such products do.
-  for (int64_t column = 0; column < s.n; column += format.width) {
-    const int64_t columns = std::min(format.width, s.n - column);
-    MultiplyPanel({.rows = s.m,
-                   .depth = s.k,
-                   .columns = columns,
-                   .a = a,
-                   .a_row_stride = s.a.row,
-                   .a_depth_stride = s.a.column,
-                   .patches = s.patches,
-                   .b = b.data + (b.is_packed ? column * s.k : column),
-                   .b_stride = b.is_packed ? format.Padded(columns) : s.b.row,
-                   .c = c + column,
-                   .c_stride = s.c_row_stride,
-                   .epilogue = epilogue.From(column, column)});
+  MultiplyColumns(s, a, b, 0, s.n, epilogue, c);
+}
+
+void MultiplyColumns(const MatMulShape& s, const float* a, RightOperand b, int64_t first, int64_t end,
+                     const Epilogue& epilogue, const ResultPlace& c) {
+  const PanelFormat& format = NativePanelFormat();
+  const int64_t block_depth = s.k <= kBlockDepth ? s.k : CeilDiv(s.k, CeilDiv(s.k, kBlockDepth));
+  const bool has_small_weights = s.k * (end - first) <= kSmallWeights / 2 && s.m >= 2 * kRowsForSmallWeights;
+  const int64_t block_rows = has_small_weights ? kRowsForSmallWeights : s.m;
+  const int64_t packed_floats = s.k * format.Padded(s.n);
+  std::optional<Scratch<float>> sums;
+  if (block_depth < s.k) sums.emplace(block_rows * format.width);
+  PanelProduct p = {.a_row_stride = s.a.row, .a_depth_stride = s.a.column};
+  for (int64_t row = 0; row < s.m; row += block_rows) {
+    p.rows = std::min(block_rows, s.m - row);
+    for (int64_t column = first; column < end;) {
+      const int64_t panel = column & -format.width;
+      const int64_t columns = std::min(panel + format.width, end) - column;
+      p.b_stride = b.is_packed ? format.Padded(std::min(format.width, s.n - panel)) : s.b.row;
+      for (int64_t depth = 0; depth < s.k; depth += block_depth) {
+        p.depth = std::min(block_depth, s.k - depth);
+        p.a = s.has_patches() ? a : a + row * s.a.row + depth * s.a.column;
+        if (s.has_patches()) p.patches = s.patches.From(row, depth);
+        const int64_t at = panel * s.k + depth * p.b_stride;
+        p.b = b.data + at + column - panel;
+        if (b.is_packed && p.rows > format.tile_rows) {
+          const int64_t next = at + p.depth * p.b_stride;
+          p.upcoming = b.data + next;
+          p.upcoming_count = row == 0 ? std::min(p.depth * p.b_stride, packed_floats - next) : 0;
+        }
+        p.arithmetic = s.arithmetic.From(row, column, depth);
+        p.earlier = depth > 0 ? sums->data() : nullptr;
+        if (depth + block_depth < s.k) {
+          p.columns = format.Padded(columns);
+          PlaceSums(p, sums->data(), format.width);
+          MultiplyPanel(p);
+        } else {
+          p.columns = columns;
+          FinishPanel(p, epilogue, c, s.c_row_stride, row, column - first);
+        }
+      }
+      column += columns;
+    }
   }
 }
 

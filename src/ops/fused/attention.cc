@@ -18,9 +18,12 @@ class Attention : public Kernel {
                 setup.attrs.String("scores"), setup.attrs.String("output")},
         batch_(labels_[kMask]),
         broadcasts_(setup.attrs.Bool("broadcasts")),
-        scaling_(std::array{VectorBinary::kNone, VectorBinary::kMul,
-                            VectorBinary::kDiv}[setup.attrs.Choice("scaling", {"", "Mul", "RealDiv"})]),
-        factor_(setup.attrs.Float("factor")) {
+        map_{.factor = setup.attrs.Float("factor"), .fill = setup.attrs.Float("fill")} {
+    if (setup.input_types.size() > kMask) {
+      const DType dtype = setup.input_types[kMask].dtype;
+      Require(dtype == DType::kFloat || dtype == DType::kBool, "the mask must be float or bool");
+      map_.masking = dtype == DType::kBool ? ScoreMap::Masking::kSelected : ScoreMap::Masking::kAdded;
+    }
     const auto is_unique = [](const std::string& labels) {
       return std::ranges::all_of(
           labels, [&](char label) { return label > 0 && std::ranges::count(labels, label) == 1; });
@@ -37,8 +40,6 @@ class Attention : public Kernel {
                 labels_[kOutput].ends_with('w') && labels_[kOutput].size() == batch_.size() + 2 &&
                 setup.input_types.size() <= 4,
             "its labels do not describe attention");
-    if (FindVectorLoop(VectorBinary::kAdd, DType::kFloat) == nullptr)
-      throw Unimplemented("it needs vector instructions");
   }
 
   void Run(KernelContext& c) const override {
@@ -58,30 +59,32 @@ class Attention : public Kernel {
     };
     const auto size = [&](char label) { return axes[label].size.value_or(1); };
     float* const output = c.Allocate(0, shape).mutable_data<float>();
-    Attend(
-        {.heads = shape.elements() / size('q') / size('w'),
-         .queries = size('q'),
-         .keys = size('k'),
-         .depth = size('d'),
-         .width = size('w'),
-         .query = strides(kQuery, 'q', 'd'),
-         .key = strides(kKey, 'd', 'k'),
-         .value = strides(kValue, 'k', 'w'),
-         .mask = strides(kMask, 'q', 'k'),
-         .output_row_stride = axes['q'].strides[kOutput],
-         .scaling = scaling_,
-         .factor = factor_},
-        [&](int64_t head) {
-          std::array<int64_t, kOperands> at{};
-          for (auto label = batch_.rbegin(); label != batch_.rend(); head /= size(*label++)) {
-            for (int operand = 0; operand < kOperands; ++operand)
-              at[operand] += head % size(*label) * axes[*label].strides[operand];
-          }
-          const auto start = [&](Operand operand) {
-            return operand < c.num_inputs() ? c.input(operand).data<float>() + at[operand] : nullptr;
-          };
-          return AttentionHead{start(kQuery), start(kKey), start(kValue), start(kMask), output + at[kOutput]};
-        });
+    ScoreMap map = map_;
+    map.mask_row_stride = axes['q'].strides[kMask];
+    map.mask_has_columns = axes['k'].strides[kMask] != 0;
+    Attend({.heads = shape.elements() / size('q') / size('w'),
+            .queries = size('q'),
+            .keys = size('k'),
+            .depth = size('d'),
+            .width = size('w'),
+            .query = strides(kQuery, 'q', 'd'),
+            .key = strides(kKey, 'd', 'k'),
+            .value = strides(kValue, 'k', 'w'),
+            .output_row_stride = axes['q'].strides[kOutput],
+            .map = map},
+           [&](int64_t head) {
+             std::array<int64_t, kOperands> at{};
+             for (auto label = batch_.rbegin(); label != batch_.rend(); head /= size(*label++)) {
+               for (int operand = 0; operand < kOperands; ++operand)
+                 at[operand] += head % size(*label) * axes[*label].strides[operand];
+             }
+             const auto start = [&](Operand operand) { return c.input(operand).data<float>() + at[operand]; };
+             const char* mask = nullptr;
+             if (kMask < c.num_inputs())
+               mask = static_cast<const char*>(c.input(kMask).raw()) +
+                      at[kMask] * PlainSize(c.input(kMask).dtype());
+             return AttentionHead{start(kQuery), start(kKey), start(kValue), mask, output + at[kOutput]};
+           });
   }
 
  private:
@@ -114,20 +117,18 @@ class Attention : public Kernel {
   std::array<std::string, kOperands> labels_;
   std::string batch_;
   bool broadcasts_;
-  VectorBinary scaling_;
-  float factor_;
+  ScoreMap map_;
 };
 
 }  // namespace
 
 // The labels q, k, d and w stand for the queries, the keys, the depth that they share and the values' width.
+// A float mask is added to the scores, and a bool one puts `fill` where it is false.
 void AddAttentionOps(OpRegistry& ops) {
   ops.Add<Attention>(
-      "_RunnelAttention(queries: float, keys: float, values: float, masks: N * float) -> (result: float) "
-      "where N: int, "
-      "query: string, key: string, value: string, scores: string, output: string, broadcasts: bool, scaling: "
-      "string, "
-      "factor: float");
+      "_RunnelAttention(queries: float, keys: float, values: float, masks: N * M) -> (result: float) "
+      "where N: int, M: type, query: string, key: string, value: string, scores: string, output: string, "
+      "broadcasts: bool, factor: float, fill: float");
 }
 
 }  // namespace runnel

@@ -33,12 +33,14 @@ FusedTail::FusedTail(const KernelSetup& setup) {
   if (setup.attrs.TensorValue("scale").elements() != 0) scale_ = setup.attrs.TensorValue("scale");
   addends_ = static_cast<int>(setup.input_types.size()) - kFirstAddend;
   for (const int64_t position : setup.attrs.Ints("bias_adds")) is_bias_add_[position == 0 ? 0 : 1] = true;
-  activation_ = {
-      static_cast<Activation::Kind>(setup.attrs.Choice("activation", {"", "Relu", "Relu6", "LeakyRelu"})),
-      setup.attrs.Float("slope")};
+  activation_ = ActivationOf(setup.attrs);
   Require(setup.output_types[0].dtype == DType::kFloat && addends_ <= 2 &&
               addends_ == setup.attrs.Int("num_addends"),
           "a fused node takes floats and at most 2 addends");
+}
+
+Activation FusedTail::ActivationOf(const Attrs& attrs) {
+  return {static_cast<Activation::Kind>(attrs.Choice("activation", {"", "Relu", "Relu6", "LeakyRelu"})), attrs.Float("slope")};
 }
 
 WeightTraits FusedTail::Weights(const KernelSetup& setup) {

@@ -22,6 +22,7 @@ class FusedTail {
 
   explicit FusedTail(const KernelSetup& setup);
 
+  static Activation ActivationOf(const Attrs& attrs);
   static WeightTraits Weights(const KernelSetup& setup);
 
   // Sets output 0. The product has `shape`, whose last axes hold `columns` elements. Addends that have

@@ -2,6 +2,7 @@
 
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
+#include "kernels/dnn/byte_product.h"
 #include "ops/linalg/fused_tail.h"
 #include "ops/math/conjugate.h"
 #include "ops/shapes/rules.h"
@@ -69,9 +70,12 @@ class MatMulKernel : public MatrixProduct {
 class BatchMatMulKernel : public MatrixProduct {
  public:
   explicit BatchMatMulKernel(const KernelSetup& setup)
-      : MatrixProduct(setup, "adj_x", "adj_y"), broadcasts_(setup.op != "BatchMatMul") {}
+      : MatrixProduct(setup, "adj_x", "adj_y"),
+        broadcasts_(setup.op != "BatchMatMul"),
+        bytes_(FusedTail::Weights(setup).is_constant) {}
 
   void Run(KernelContext& c) const override {
+    if (IsInt8Layer(c)) return RunInt8Layer(c);
     const Tensor a = Operand(c, 0, flip_a_);
     const Tensor b = Operand(c, 1, flip_b_);
     const Shape a_batch = a.shape().Sub(0, a.rank() - 2);
@@ -96,6 +100,33 @@ class BatchMatMulKernel : public MatrixProduct {
   }
 
  private:
+  // As Keras's quantised models have them.
+  bool IsInt8Layer(const KernelContext& c) const {
+    const Tensor& a = c.input(0);
+    const Tensor& b = c.input(1);
+    return a.dtype() == DType::kInt8 && b.dtype() == DType::kInt8 && c.output_dtype(0) == DType::kInt32 &&
+           !flip_a_ && !flip_b_ && a.rank() >= 2 && b.rank() == 2 && a.shape().back() == b.dim(0) &&
+           a.elements() > 0 && b.elements() > 0;
+  }
+
+  void RunInt8Layer(KernelContext& c) const {
+    const Tensor& a = c.input(0);
+    const Tensor& b = c.input(1);
+    std::optional<Tensor> sums = bytes_.Multiply({a}, {b});
+    if (!sums) {
+      // Up to this depth, a float holds every sum exactly.
+      const DType wide = b.dim(0) <= 1024 ? DType::kFloat : DType::kDouble;
+      MatMulShape s = Matrices(a, b);
+      s.m = a.elements() / s.k;
+      Tensor product(wide, {s.m, s.n});
+      MatMul().Run(s, CastTo(wide, a), CastTo(wide, b), {}, product);
+      sums = CastTo(DType::kInt32, CastTo(DType::kInt64, product));
+    }
+    Shape shape = a.shape();
+    shape.Set(a.rank() - 1, b.dim(1));
+    c.SetOutput(0, sums->Reshaped(shape));
+  }
+
   static Tensor Operand(KernelContext& c, int index, bool adjoint) {
     const Tensor& x = c.input(index);
     Require(x.rank() >= 2, "input ", index, " must have at least 2 axes, but it is ", x);
@@ -103,6 +134,7 @@ class BatchMatMulKernel : public MatrixProduct {
   }
 
   bool broadcasts_;
+  ByteProduct bytes_;
 };
 
 }  // namespace

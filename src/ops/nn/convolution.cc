@@ -64,23 +64,36 @@ class ConvKernel : public Kernel {
 
 class Forward : public ConvKernel {
  public:
-  explicit Forward(const KernelSetup& setup) : ConvKernel(setup, FusedTail::Weights(setup)), tail_(setup) {}
+  explicit Forward(const KernelSetup& setup)
+      : ConvKernel(setup, FusedTail::Weights(setup)),
+        tail_(setup),
+        is_along_sequence_(setup.attrs.Has(kAlongSequence)) {}
 
-  void Run(KernelContext& c) const override { Convolve(c, c.input(0), c.input(1)); }
+  void Run(KernelContext& c) const override {
+    if (!is_along_sequence_) return Convolve(c, c.input(0), c.input(1));
+    Shape image = WithRank(c.input(0), 3, "the input").shape();
+    image.Insert(1, 1);
+    Convolve(c, c.input(0).Reshaped(image), c.input(1));
+  }
 
  protected:
   void Convolve(KernelContext& c, const Tensor& images, const Tensor& filter) const {
     const Tensor input = layout_.ToChannelsLast(images, "the input");
     const ConvShape shape = Measure(input.shape(), filter.shape());
-    tail_.Produce(c, OutputShapeOf(shape), shape.output_channels,
-                  [&](const Epilogue& epilogue, Tensor& output) {
-                    convolution_.Forward(shape, input, filter, epilogue, output);
-                  });
+    Shape result = OutputShapeOf(shape);
+    if (is_along_sequence_) {
+      Require(result[1] == 1 && !layout_.channels_first(), "the filter of a sequence must be one pixel high");
+      result.Erase(1);
+    }
+    tail_.Produce(c, result, shape.output_channels, [&](const Epilogue& epilogue, Tensor& output) {
+      convolution_.Forward(shape, input, filter, epilogue, output);
+    });
     if (layout_.channels_first()) c.SetOutput(0, layout_.FromChannelsLast(c.output(0)));
   }
 
  private:
   FusedTail tail_;
+  bool is_along_sequence_;
 };
 
 // Conv, which is Conv2D or Conv3D with any number of batch axes.

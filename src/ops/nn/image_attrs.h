@@ -8,6 +8,9 @@
 
 namespace runnel {
 
+// Fusion gives this attribute to a convolution whose input and output are [batch, length, channels].
+inline constexpr char kAlongSequence[] = "_along_sequence";
+
 // A node's data_format. Kernels work with the channels last, and convert at their edges.
 class ImageLayout {
  public:

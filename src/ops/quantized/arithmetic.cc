@@ -6,6 +6,8 @@
 
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/dnn/byte_product.h"
 #include "kernels/dnn/convolution.h"
 #include "kernels/reduce.h"
 #include "ops/arguments.h"
@@ -23,7 +25,7 @@ struct Operands {
     CheckDType(c.output_dtype(0), {DType::kQInt32});
     for (int i = 0; i < 2; ++i) {
       CheckDType(c.input(i).dtype(), {DType::kQUInt8, DType::kQInt8});
-      codes[i] = ReadCodes(c.input(i));
+      codes[i] = c.input(i);
     }
     // In TensorFlow only oneDNN takes a signed operand with an unsigned one, and it reads the ranges
     // differently.
@@ -33,13 +35,16 @@ struct Operands {
     }
   }
 
-  // Makes the codes count from that of zero, and returns the range of their products.
-  CodeRange Centre() {
+  int32_t Zero(int i) const { return CodeType(DType::kQInt32).Clamp(ranges[i].UnclampedCode(0)); }
+  CodeRange ProductRange() const { return CodeRange::OfProducts(ranges[0], ranges[1]); }
+
+  // Makes the codes int32, which count from that of zero.
+  void Centre() {
     for (int i = 0; i < 2; ++i) {
-      const int32_t zero = CodeType(DType::kQInt32).Clamp(ranges[i].UnclampedCode(0));
+      codes[i] = ReadCodes(codes[i]);
+      const int32_t zero = Zero(i);
       for (int32_t& code : codes[i].mutable_span<int32_t>()) code -= zero;
     }
-    return CodeRange::OfProducts(ranges[0], ranges[1]);
   }
 
   Tensor Combined(Reduction how) const {
@@ -54,8 +59,8 @@ struct Operands {
 
 void QuantizedMul(KernelContext& c) {
   Operands in(c);
-  const CodeRange range = in.Centre();
-  SetQuantizedOutputs(c, in.Combined(Reduction::kProduct), range);
+  in.Centre();
+  SetQuantizedOutputs(c, in.Combined(Reduction::kProduct), in.ProductRange());
 }
 
 // The result's range is symmetric, and leaves `kSpareBits` above the larger operand.
@@ -66,6 +71,7 @@ void QuantizedAdd(KernelContext& c) {
                       (1 << kSpareBits);
   const CodeRange range{CodeType(DType::kQInt32), -reach, reach};
   for (int i = 0; i < 2; ++i) {
+    in.codes[i] = ReadCodes(in.codes[i]);
     const int64_t lowest = in.ranges[i].type.lowest;
     std::array<int32_t, 256> table;
     for (int code = 0; code < 256; ++code) table[code] = range.Code(in.ranges[i].Value(lowest + code));
@@ -97,7 +103,9 @@ Tensor ExactProduct(const MatMulShape& shape, const Tensor& a, const Tensor& b) 
 class QuantizedMatMul : public Kernel {
  public:
   explicit QuantizedMatMul(const KernelSetup& setup)
-      : flip_a_(setup.attrs.Bool("transpose_a")), flip_b_(setup.attrs.Bool("transpose_b")) {}
+      : flip_a_(setup.attrs.Bool("transpose_a")),
+        flip_b_(setup.attrs.Bool("transpose_b")),
+        bytes_(setup.constant_inputs[1] != nullptr) {}
 
   void Run(KernelContext& c) const override {
     Operands in(c);
@@ -109,15 +117,20 @@ class QuantizedMatMul : public Kernel {
     const int64_t k = a.dim(!flip_a_);
     const int64_t n = b.dim(!flip_b_);
     Require(k == b.dim(flip_b_), "Matrix size-incompatible: In[0]: ", a.shape(), ", In[1]: ", b.shape());
-    const CodeRange range = in.Centre();
+    const auto upright = [](const Tensor& x, bool flips) { return flips ? Transposed(x, {{1, 0}}) : x; };
+    if (const auto sums =
+            bytes_.Multiply({upright(a, flip_a_), in.Zero(0)}, {upright(b, flip_b_), in.Zero(1)}))
+      return SetQuantizedOutputs(c, *sums, in.ProductRange());
+    in.Centre();
     const MatMulShape shape{m, k, n, MatrixStrides::Dense(m, k, flip_a_), MatrixStrides::Dense(k, n, flip_b_),
                             n};
-    SetQuantizedOutputs(c, ExactProduct(shape, a, b), range);
+    SetQuantizedOutputs(c, ExactProduct(shape, a, b), in.ProductRange());
   }
 
  private:
   bool flip_a_;
   bool flip_b_;
+  ByteProduct bytes_;
 };
 
 class QuantizedConv2D : public Kernel {
@@ -125,7 +138,8 @@ class QuantizedConv2D : public Kernel {
   explicit QuantizedConv2D(const KernelSetup& setup)
       : layout_(setup.attrs),
         window_(setup.attrs, layout_),
-        strides_(SpatialSteps(layout_.AxisValues(setup.attrs.Ints("strides"), "strides"), "strides")) {}
+        strides_(SpatialSteps(layout_.AxisValues(setup.attrs.Ints("strides"), "strides"), "strides")),
+        bytes_(setup.constant_inputs[1] != nullptr) {}
 
   void Run(KernelContext& c) const override {
     Operands in(c);
@@ -133,17 +147,21 @@ class QuantizedConv2D : public Kernel {
     const Shape& filter = WithRank(in.codes[1], 4, "filter").shape();
     Require(input[3] == filter[2], "input and filter must have the same depth: ", input[3], " vs ",
             filter[2]);
-    const CodeRange range = in.Centre();
     const ConvShape shape{window_.Place(input, filter.dims().first(2), strides_), input[3], filter[3]};
-    Tensor sums(DType::kInt32, OutputShape(shape.window, 4, filter[3]));
-    convolution_.Forward(shape, in.codes[0], in.codes[1], {}, sums);
-    SetQuantizedOutputs(c, sums, range);
+    const Shape output = OutputShape(shape.window, 4, filter[3]);
+    std::optional<Tensor> sums = bytes_.Convolve(shape, {in.codes[0], in.Zero(0)}, {in.codes[1], in.Zero(1)});
+    if (!sums) {
+      in.Centre();
+      convolution_.Forward(shape, in.codes[0], in.codes[1], {}, sums.emplace(DType::kInt32, output));
+    }
+    SetQuantizedOutputs(c, sums->Reshaped(output), in.ProductRange());
   }
 
  private:
   ImageLayout layout_;
   WindowAttrs window_;
   std::vector<int64_t> strides_;
+  ByteProduct bytes_;
   Convolution convolution_;
 };
 

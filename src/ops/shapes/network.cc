@@ -1,4 +1,5 @@
 #include "graph/shapes/rule.h"
+#include "ops/nn/image_attrs.h"
 #include "ops/shapes/rules.h"
 
 namespace runnel::shapes {
@@ -49,7 +50,9 @@ void Convolution(ShapeContext& c) {
   ApplyFormula("{?a} {}", c);
   const Sizes filter = c.Dims(1);
   const bool is_depthwise = c.node.op.find("Depthwise") != std::string::npos;
-  c.Set(0, Convolved(c, Part(filter, 0, -2), Product(Part(filter, is_depthwise ? -2 : -1))));
+  const int64_t channels = Product(Part(filter, is_depthwise ? -2 : -1));
+  c.Set(0, c.attrs().Has(kAlongSequence) ? Sizes{c.Dims(0).at(0), kUnknown, channels}
+                                         : Convolved(c, Part(filter, 0, -2), channels));
 }
 
 void Pool(ShapeContext& c) {

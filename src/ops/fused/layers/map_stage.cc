@@ -1,0 +1,90 @@
+#include <absl/container/inlined_vector.h>
+
+#include <optional>
+
+#include "base/allocator.h"
+#include "kernels/dnn/coded_rows.h"
+#include "kernels/dnn/tiled_product.h"
+#include "ops/fused/layers/stage.h"
+
+namespace runnel {
+namespace {
+
+// A product's block goes through in one piece.
+constexpr int64_t kMapBlockFloats = kMostResultBlockRows * kMaxPanelWidth;
+
+bool AreDenseFloats(CodedRows rows, int64_t count, int64_t columns) {
+  return rows.coding.is_float() && (count == 1 || rows.stride == columns);
+}
+
+}  // namespace
+
+MapStage::MapStage(const LineForm& form, const RowProgram& program, std::vector<Operand> operands)
+    : program_(program), operands_(std::move(operands)) {
+  input = output = form;
+  output.stride = form.channels;
+  output.coding = {};
+  takes_some_channels = program.IsElementwise();
+  const int64_t rows = std::max<int64_t>(CeilDiv(kMapBlockFloats, form.channels), 2);
+  block_floats_ = (rows * form.channels + 15) & -16;
+  std::vector<Shape> shapes;
+  for (const Operand& operand : operands_) {
+    const bool is_main = operand.input == Layer::kNone;
+    const int64_t columns = operand.has_channels ? form.channels : 1;
+    shapes.push_back(operand.is_vector ? Shape{columns} : Shape{is_main || operand.pixel_stride != 0 ? rows : 1, columns});
+    stops_at_images_ |= !is_main && operand.image_stride != operand.pixel_stride * form.length * form.width;
+  }
+  schedule_ = program.PlanBlock(shapes);
+  line_ns = schedule_.row_ns * static_cast<double>(form.width) / 2;
+}
+
+void MapStage::Run(ChainInputs inputs, const Band& band) const {
+  RunPixels(inputs, {band.lines.first * output.width, band.lines.end * output.width}, band.channels, band.from,
+            band.to);
+}
+
+// The program sees only dense floats. Whatever is otherwise passes through a block of scratch space.
+void MapStage::RunPixels(ChainInputs inputs, Interval pixels, Interval channels, CodedRows from, CodedRows to) const {
+  constexpr int64_t kMostStackFloats = 12 * kMapBlockFloats;
+  const int64_t columns = channels.size();
+  const int64_t image_pixels = output.length * output.width;
+  int64_t blocks = 2;
+  for (const Operand& operand : operands_) {
+    if (operand.input != Layer::kNone && (operand.pixel_stride != 0 || !inputs[operand.input].coding.is_float())) ++blocks;
+  }
+  const int64_t floats = schedule_.scratch_floats + blocks * block_floats_;
+  alignas(64) float on_stack[kMostStackFloats];
+  std::optional<Scratch<float>> on_heap;
+  float* const scratch = floats <= kMostStackFloats ? on_stack : on_heap.emplace(floats).data();
+  absl::InlinedVector<float*, 32> starts(schedule_.values.size());
+
+  const int64_t most_rows = std::max<int64_t>(kMapBlockFloats / columns, 1);
+  for (int64_t pixel = pixels.first, rows = 0; pixel < pixels.end; pixel += rows) {
+    const int64_t image = stops_at_images_ ? pixel / image_pixels : 0;
+    const int64_t position = pixel - image * image_pixels;
+    rows = std::min({most_rows, pixels.end - pixel, stops_at_images_ ? image_pixels - position : most_rows});
+    float* spare = scratch + schedule_.scratch_floats;
+    for (size_t index = 0; index < operands_.size(); ++index) {
+      const Operand& operand = operands_[index];
+      CodedRows source = from.From(pixel - pixels.first);
+      int64_t count = rows;
+      if (operand.input != Layer::kNone) {
+        source = inputs[operand.input].From(0, image * operand.image_stride + position * operand.pixel_stride +
+                                                   (operand.has_channels ? channels.first : 0));
+        if (operand.pixel_stride == 0) count = 1;
+      }
+      const int64_t width = operand.has_channels ? columns : 1;
+      starts[index] = source.floats();
+      if (AreDenseFloats(source, count, width)) continue;
+      MoveRows(source, count, width, {}, {spare, width});
+      starts[index] = std::exchange(spare, spare + block_floats_);
+    }
+    const CodedRows target = to.From(pixel - pixels.first);
+    const bool is_direct = AreDenseFloats(target, rows, columns);
+    starts.back() = is_direct ? target.floats() : spare;
+    program_.RunBlock(schedule_, starts, 0, rows, scratch, columns);
+    if (!is_direct) MoveRows({spare, columns}, rows, columns, {}, target);
+  }
+}
+
+}  // namespace runnel
