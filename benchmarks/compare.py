@@ -51,12 +51,20 @@ def time_stock(folder: Path, seconds: float) -> tuple[float, np.ndarray]:
     return float(np.median(np.diff(marks))) * 1e3, y
 
 
+def output_of(command: Sequence[str]) -> bytes:
+    """What the command says besides is shown only if it fails."""
+    result = subprocess.run(command, capture_output=True)
+    if result.returncode != 0:
+        raise RuntimeError(f"{' '.join(command)}: {result.stderr.decode()}")
+    return result.stdout
+
+
 def bench_runnel(folder: Path, seconds: float, *flags: str, under: Sequence[str] = ()) -> dict[str, float]:
     command = [*under, f"{RUNNEL}", "bench", f"{folder}/model", "--json", f"--seconds={seconds}", *flags]
     command += [f"--input=x={folder}/x.npy", f"--output=y={folder}/y.npy"]
     if (folder / "config.pbtxt").exists():
         command.append(f"--config={folder}/config.pbtxt")
-    report: dict[str, float] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    report: dict[str, float] = json.loads(output_of(command))
     return report
 
 

@@ -7,6 +7,7 @@
 #include "kernels/copy.h"
 #include "kernels/dnn/coded_rows.h"
 #include "kernels/dnn/narrow_weights.h"
+#include "kernels/dnn/winograd.h"
 #include "ops/fused/layers/chain.h"
 #include "tensor/constant_pool.h"
 
@@ -63,10 +64,18 @@ double NoiseShare(const Layer& layer, const Tensor& weights, const ChannelCodes&
   return noise == 0 ? 0 : std::sqrt(noise / signal);
 }
 
+// Winograd's algorithm doubles the error, which a graph that names its own dtypes has not asked for.
 void NarrowToBFloat16(Layer& layer) {
-  layer.narrowing = {
-      .coding = {Precision::kBFloat16},
-      .panels = PackWords(CastTo(DType::kBFloat16, WeightMatrix(layer)), layer.Taps(), layer.outputs)};
+  using Pair = std::vector<int64_t>;
+  const bool transforms = layer.slide && layer.slide->sizes == Pair{3, 3} &&
+                          layer.slide->strides == Pair{1, 1} && !layer.slide->is_dilated &&
+                          layer.inputs % 2 == 0 && std::min(layer.inputs, layer.outputs) >= 32 &&
+                          !layer.was_bfloat16;
+  layer.narrowing = {.coding = {Precision::kBFloat16},
+                     .panels = transforms ? TransformToBFloat16(layer.weights)
+                                          : PackWords(CastTo(DType::kBFloat16, WeightMatrix(layer)),
+                                                      layer.Taps(), layer.outputs),
+                     .is_transformed = transforms};
 }
 
 // An image's pixels share the range that calibration found. Each row of a matrix or a sequence gets its own

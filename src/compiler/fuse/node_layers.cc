@@ -23,19 +23,25 @@ const Tensor* PerChannel(Endpoint value, int64_t channels, int rank) {
 // Whether broadcasting with it leaves the rank and the channels as they are.
 bool FitsAsOperand(const Editor& editor, Endpoint value, int64_t channels, int rank) {
   const std::optional<int> own = RankOf(editor, value);
-  return own && *own <= rank && (*own == 0 || ChannelsOf(editor, value) == channels || ChannelsOf(editor, value) == 1);
+  return own && *own <= rank &&
+         (*own == 0 || ChannelsOf(editor, value) == channels || ChannelsOf(editor, value) == 1);
 }
 
 // Every window must reach into the image, so that an empty image gives an empty result.
 bool ReadSlide(const Node& node, std::vector<int64_t> sizes, Layer& layer) {
   const auto read = [&] {
     const ImageLayout layout(node.attrs);
-    const std::vector<int64_t> strides = SpatialSteps(layout.AxisValues(node.attrs.Ints("strides"), "strides"), "strides");
+    const std::vector<int64_t> strides =
+        SpatialSteps(layout.AxisValues(node.attrs.Ints("strides"), "strides"), "strides");
     layer.slide = {WindowAttrs(node.attrs, layout), std::move(sizes), strides};
-    const Window window = layer.slide->attrs.Place({1, kMostWindowPixels, kMostWindowPixels, 1}, layer.slide->sizes, {{1, 1}});
+    const Window window =
+        layer.slide->attrs.Place({1, kMostWindowPixels, kMostWindowPixels, 1}, layer.slide->sizes, {{1, 1}});
     const auto& [d, h, w] = window.axes;
-    Require(h.output <= h.input && w.output <= w.input && h.Extent() * w.Extent() <= kMostWindowPixels, "a large window");
-    if (layer.kind == Layer::Kind::kProduct && window.Taps() == 1 && strides == std::vector<int64_t>{1, 1}) layer.slide.reset();
+    Require(h.output <= h.input && w.output <= w.input && h.Extent() * w.Extent() <= kMostWindowPixels,
+            "a large window");
+    layer.slide->is_dilated = h.dilation != 1 || w.dilation != 1;
+    if (layer.kind == Layer::Kind::kProduct && window.Taps() == 1 && strides == std::vector<int64_t>{1, 1})
+      layer.slide.reset();
   };
   return Capture(read).ok();
 }
@@ -68,7 +74,8 @@ bool ReadProduct(const Editor& editor, const Node& node, std::string_view op, in
   if (op.find("MatMul") != std::string::npos) {
     const bool is_plain = op == "MatMul";
     layer.is_transposed = node.attrs.Bool(is_plain ? "transpose_b" : "adj_y");
-    if (weights->rank() != 2 || (is_plain && rank != 2) || node.attrs.Bool(is_plain ? "transpose_a" : "adj_x") ||
+    if (weights->rank() != 2 || (is_plain && rank != 2) ||
+        node.attrs.Bool(is_plain ? "transpose_a" : "adj_x") ||
         weights->dim(layer.is_transposed ? 1 : 0) != layer.inputs) {
       return false;
     }
@@ -79,7 +86,8 @@ bool ReadProduct(const Editor& editor, const Node& node, std::string_view op, in
   const bool is_plain = op == "Conv2D" && weights->dim(2) == layer.inputs;
   if (!is_plain) {
     layer.kind = Layer::Kind::kDepthwise;
-    if (weights->shape().Sub(2, 4) != (op == "Conv2D" ? Shape{1, layer.inputs} : Shape{layer.inputs, 1})) return false;
+    if (weights->shape().Sub(2, 4) != (op == "Conv2D" ? Shape{1, layer.inputs} : Shape{layer.inputs, 1}))
+      return false;
   }
   layer.outputs = is_plain ? weights->dim(3) : layer.inputs;
   return ReadSlide(node, {weights->dim(0), weights->dim(1)}, layer) && ReadTail(editor, node, rank, layer);
@@ -88,7 +96,8 @@ bool ReadProduct(const Editor& editor, const Node& node, std::string_view op, in
 bool ReadPool(const Node& node, int rank, Layer& layer) {
   const std::vector<int64_t>& sizes = node.attrs.Ints("ksize");
   layer.kind = node.op == "MaxPool" ? Layer::Kind::kMaxPool : Layer::Kind::kAveragePool;
-  return rank == 4 && sizes.size() == 4 && sizes[0] == 1 && sizes[3] == 1 && ReadSlide(node, {sizes[1], sizes[2]}, layer);
+  return rank == 4 && sizes.size() == 4 && sizes[0] == 1 && sizes[3] == 1 &&
+         ReadSlide(node, {sizes[1], sizes[2]}, layer);
 }
 
 bool ReadBatchNorm(const Editor& editor, const Node& node, int rank, Layer& layer) {
@@ -103,7 +112,9 @@ bool ReadBatchNorm(const Editor& editor, const Node& node, int rank, Layer& laye
 std::optional<Attrs> ProgramOf(const Node& node) {
   if (node.op == "_RunnelRows") return node.attrs;
   const std::optional<RowStep> step = RowStep::For(node.op);
-  if (!step || node.attrs.Type("T") != DType::kFloat || std::ssize(node.inputs) != (step->is_binary() ? 2 : 1)) return std::nullopt;
+  if (!step || node.attrs.Type("T") != DType::kFloat ||
+      std::ssize(node.inputs) != (step->is_binary() ? 2 : 1))
+    return std::nullopt;
   return Attrs{{"ops", AttrList{.strings = {node.op}}},
                {"names", AttrList{.strings = {node.name}}},
                {"operands", AttrList{.ints = {0, std::ssize(node.inputs) - 1, 0}}},
@@ -117,16 +128,19 @@ std::optional<NodeLayer> MapOf(const Editor& editor, Node& node, const Attrs& at
       attrs.Ints("results") != std::vector<int64_t>{std::ssize(attrs.Strings("ops")) - 1}) {
     return std::nullopt;
   }
-  NodeLayer found = {{.kind = Layer::Kind::kMap, .label = ToString(node), .inputs = dims.back(), .outputs = dims.back()}};
+  NodeLayer found = {
+      {.kind = Layer::Kind::kMap, .label = ToString(node), .inputs = dims.back(), .outputs = dims.back()}};
   found.layer.program = std::make_shared<RowProgram>(attrs, node.inputs.size());
   for (const RowProgram::Line& line : found.layer.program->lines()) {
-    if (line.step.kind == RowStep::Kind::kSplit || line.step.kind == RowStep::Kind::kGradient) return std::nullopt;
+    if (line.step.kind == RowStep::Kind::kSplit || line.step.kind == RowStep::Kind::kGradient)
+      return std::nullopt;
   }
   for (int input = 0; input < std::ssize(node.inputs); ++input) {
     if (!FitsAsOperand(editor, node.inputs[input], dims.back(), rank)) return std::nullopt;
     found.layer.operands.push_back(input);
     const auto is_whole = [](int64_t own, int64_t size) { return own != 1 || size == 1; };
-    if (std::ranges::equal(editor.ShapeOf(node.inputs[input]).dims, dims, is_whole) && ConstantValue(node.inputs[input]) == nullptr)
+    if (std::ranges::equal(editor.ShapeOf(node.inputs[input]).dims, dims, is_whole) &&
+        ConstantValue(node.inputs[input]) == nullptr)
       found.main_inputs.push_back(input);
   }
   return found.main_inputs.empty() ? std::nullopt : std::optional(found);
@@ -135,7 +149,8 @@ std::optional<NodeLayer> MapOf(const Editor& editor, Node& node, const Attrs& at
 }  // namespace
 
 std::optional<NodeLayer> LayerOf(const Editor& editor, Node& node) {
-  if (node.inputs.empty() || editor.Type({&node}) != DType::kFloat || editor.traits(node).reads_volatile || !HasChannelsLast(node))
+  if (node.inputs.empty() || editor.Type({&node}) != DType::kFloat || editor.traits(node).reads_volatile ||
+      !HasChannelsLast(node))
     return std::nullopt;
   if (const std::optional<Attrs> program = ProgramOf(node)) return MapOf(editor, node, *program);
   const int rank = RankOf(editor, node.inputs[0]).value_or(0);
@@ -143,11 +158,13 @@ std::optional<NodeLayer> LayerOf(const Editor& editor, Node& node) {
   if (rank < 2 || channels == 0) return std::nullopt;
   std::string_view op = node.op;
   if (op.starts_with("_Runnel")) op.remove_prefix(std::size("_Runnel") - 1);
-  Layer layer = {.label = Cat("node '", node.name, "' (op ", op, ")"), .inputs = channels, .outputs = channels};
+  Layer layer = {
+      .label = Cat("node '", node.name, "' (op ", op, ")"), .inputs = channels, .outputs = channels};
   const bool is_layer = IsOneOf(op, {"MatMul", "BatchMatMulV2", "Conv2D", "DepthwiseConv2dNative"})
                             ? ReadProduct(editor, node, op, rank, layer)
-                        : op == "MaxPool" || op == "AvgPool" ? ReadPool(node, rank, layer)
-                                                             : op.starts_with("FusedBatchNorm") && ReadBatchNorm(editor, node, rank, layer);
+                        : op == "MaxPool" || op == "AvgPool"
+                            ? ReadPool(node, rank, layer)
+                            : op.starts_with("FusedBatchNorm") && ReadBatchNorm(editor, node, rank, layer);
   return is_layer ? std::optional(NodeLayer{std::move(layer), {0}}) : std::nullopt;
 }
 
@@ -162,7 +179,8 @@ void SimplifyMap(Layer& map, const Node& node) {
     if (next == ops.size() || !IsOneOf(ops[next], wanted)) return;
     const RowProgram::Line& line = lines[next];
     const int other = line.a == value ? line.b : line.b == value ? line.a : inputs;
-    const Tensor* const found = other < inputs ? PerChannel(node.inputs[other], map.outputs, Shape::kMaxRank) : nullptr;
+    const Tensor* const found =
+        other < inputs ? PerChannel(node.inputs[other], map.outputs, Shape::kMaxRank) : nullptr;
     if (found == nullptr) return;
     constant = *found;
     value = inputs + static_cast<int>(next++);
@@ -172,7 +190,8 @@ void SimplifyMap(Layer& map, const Node& node) {
   if (next < ops.size() && lines[next].a == value && IsOneOf(ops[next], {"Relu", "Relu6"}))
     affine.activation.kind = ops[next++] == "Relu" ? Activation::kRelu : Activation::kRelu6;
   // One rounding takes the place of two, which would show where the values are exact.
-  if (next == ops.size() && (!affine.scale.has_value() || LookTrained(affine.scale.span<float>()))) map = std::move(affine);
+  if (next == ops.size() && (!affine.scale.has_value() || LookTrained(affine.scale.span<float>())))
+    map = std::move(affine);
 }
 
 }  // namespace runnel

@@ -1,11 +1,13 @@
 #include "kernels/dnn/winograd.h"
 
+#include <numeric>
 #include <optional>
 #include <utility>
 
 #include "base/allocator.h"
 #include "base/parallel.h"
-#include "kernels/dnn/panel.h"
+#include "kernels/cast.h"
+#include "kernels/dnn/narrow_weights.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/dnn/winograd.cc"
@@ -110,16 +112,18 @@ HWY_INLINE void TransformSquare(const Load& load, const Store& store) {
 // A block of tiles on its way through the three stages. The transformed image and the products have one
 // matrix for each point, with a row for each tile. Threads may share one, if each works on other tiles or
 // points.
-template <int kSize>
+template <int kSize, Precision kPrecision>
 class TileBlock {
  public:
   static constexpr int kSide = kSize + 2;
   static constexpr int kPoints = kSide * kSide;
+  using Number = typename Coder<kPrecision>::Number;
+  static constexpr int64_t kPerWord = sizeof(float) / sizeof(Number);
 
   // It has room for the products of one panel.
   TileBlock(const ConvShape& shape, int64_t most_tiles)
       : s_(shape),
-        depth_(format_.Padded(shape.input_channels)),
+        depth_(format_.Padded(shape.input_channels) / kPerWord),
         // The extra line keeps the matrices out of one another's cache sets.
         image_step_(most_tiles * depth_ + 16),
         product_step_(most_tiles * format_.width + 16),
@@ -128,29 +132,30 @@ class TileBlock {
   }
 
   // The later stages work on these tiles.
-  void TransformImage(const float* input, std::span<const int64_t> tiles) {
+  void TransformImage(const Number* input, std::span<const int64_t> tiles) {
     tiles_ = tiles;
     const int64_t channels = s_.input_channels;
     for (int64_t tile = 0; tile < std::ssize(tiles); ++tile) {
       const Corner corner = CornerOf(tile);
-      const float* pixels[kSide][kSide];
+      const Number* pixels[kSide][kSide];
       for (int row = 0; row < kSide; ++row) {
         for (int column = 0; column < kSide; ++column) {
           const int64_t y = h_.Start(corner.y) + row;
           const int64_t x = w_.Start(corner.x) + column;
           const bool is_inside = y >= 0 && y < h_.input && x >= 0 && x < w_.input;
-          pixels[row][column] =
-              is_inside ? input + ((corner.image * h_.input + y) * w_.input + x) * channels : zeros_;
+          pixels[row][column] = is_inside ? input + ((corner.image * h_.input + y) * w_.input + x) * channels
+                                          : reinterpret_cast<const Number*>(zeros_);
         }
       }
       for (int64_t channel = 0; channel < channels; channel += kLanes) {
-        float* const to = image_ + tile * depth_ + channel;
+        const Coder<kPrecision> coder;
+        float* const to = image_ + tile * depth_;
         TransformSquare<kSide, kSide, Transforms<kSize>::Input>(
             [&](int row, int column)
-                RUNNEL_INLINE_LAMBDA { return LoadUpTo(pixels[row][column] + channel, channels - channel); },
+                RUNNEL_INLINE_LAMBDA { return coder.Load(pixels[row][column], channel, channels - channel); },
             [&](int row, const Floats* values) RUNNEL_INLINE_LAMBDA {
               ForEach<kSide, 1>([&](int column, int) RUNNEL_INLINE_LAMBDA {
-                hn::StoreU(values[column], FloatTag(), to + (row * kSide + column) * image_step_);
+                coder.Store(values[column], to + (row * kSide + column) * image_step_, channel, kLanes);
               });
             });
       }
@@ -161,7 +166,7 @@ class TileBlock {
   void Multiply(const Tensor& filter, int64_t panel, int64_t point) const {
     const int64_t first = panel * format_.width;
     const int64_t width = format_.Padded(std::min(format_.width, s_.output_channels - first));
-    const int64_t channels = s_.input_channels;
+    const int64_t channels = s_.input_channels / kPerWord;
     float* const products = products_ + point * product_step_;
     for (int64_t depth = 0; depth < channels; depth += kBlockDepth) {
       const int64_t floats = std::min(kBlockDepth, channels - depth) * width;
@@ -176,13 +181,14 @@ class TileBlock {
                      .b_stride = width,
                      .c = products,
                      .c_stride = format_.width,
+                     .arithmetic = {kPrecision},
                      .earlier = depth > 0 ? products : nullptr,
                      .upcoming = filter.data<float>() + at + floats,
                      .upcoming_count = std::min(floats, filter.elements() - at - floats)});
     }
   }
 
-  void Store(int64_t panel, int64_t begin, int64_t end, const Epilogue& epilogue, float* output) const {
+  void Store(int64_t panel, int64_t begin, int64_t end, const Epilogue& epilogue, void* output) const {
     const int64_t first = panel * format_.width;
     const int64_t columns = std::min(format_.width, s_.output_channels - first);
     for (int64_t tile = begin; tile < end; ++tile) {
@@ -209,7 +215,7 @@ class TileBlock {
   }
 
   HWY_INLINE void StoreVector(const float* products, Corner corner, int64_t channel, const Epilogue& epilogue,
-                              float* output) const {
+                              void* output) const {
     const int64_t channels = s_.output_channels;
     const int64_t count = std::min(kLanes, channels - channel);
     TransformSquare<kSide, kSize, Transforms<kSize>::Output>(
@@ -223,11 +229,12 @@ class TileBlock {
           if (corner.x + kSize <= w_.output) {
             Floats pixels[kSize][1];
             ForEach<kSize, 1>([&](int x, int) RUNNEL_INLINE_LAMBDA { pixels[x][0] = values[x]; });
-            return StoreTile(pixels, epilogue, output, at, channels, count);
+            return StoreTile<(kPerWord > 1)>(pixels, epilogue, {at, channels}, output, {at, channels}, count);
           }
           for (int x = 0; x < kSize && corner.x + x < w_.output; ++x) {
             Floats pixel[1][1] = {{values[x]}};
-            StoreTile(pixel, epilogue, output, at + x * channels, channels, count);
+            const TilePlace place = {at + x * channels, channels};
+            StoreTile<(kPerWord > 1)>(pixel, epilogue, place, output, place, count);
           }
         });
   }
@@ -249,10 +256,11 @@ class TileBlock {
 // Each job takes one panel of one block of tiles through all the stages, within one core's cache: handing a
 // stage's result to another core is slow. Where jobs are too few for many cores, idle ones share their
 // stages.
-template <int kSize>
-void RunJobs(const ConvShape& shape, const float* input, const Tensor& filter, std::span<const int64_t> tiles,
-             const Epilogue& epilogue, float* output) {
-  constexpr int kPoints = TileBlock<kSize>::kPoints;
+template <int kSize, Precision kPrecision = Precision::kFloat32>
+void RunJobs(const ConvShape& shape, const void* input, const Tensor& filter, std::span<const int64_t> tiles,
+             const Epilogue& epilogue, void* output) {
+  using Block = TileBlock<kSize, kPrecision>;
+  constexpr int kPoints = Block::kPoints;
   constexpr int64_t kMostBlockTiles = 30;
   constexpr int64_t kEnoughJobs = 64;
   const PanelFormat& format = NativePanelFormat();
@@ -263,19 +271,20 @@ void RunJobs(const ConvShape& shape, const float* input, const Tensor& filter, s
   // An odd job out would leave a core idle.
   if (blocks > 1) blocks += blocks * panels % 2;
   const int64_t most_tiles = CeilDiv(std::ssize(tiles), blocks);
-  const double point_ns = static_cast<double>(most_tiles * shape.input_channels * width) / 80;
+  const double point_ns =
+      static_cast<double>(most_tiles * shape.input_channels * width) / (80 * Block::kPerWord);
   const auto stage = [&](int64_t count, double ns_per_item, const auto& body) {
     blocks* panels < kEnoughJobs ? ParallelFor(count, ns_per_item, body) : body(0, count);
   };
   ParallelItems(blocks * panels, kPoints * point_ns, [&](Items& jobs) {
-    TileBlock<kSize> block(shape, most_tiles);
+    Block block(shape, most_tiles);
     int64_t transformed = -1;
     while (const std::optional<int64_t> job = jobs.Next()) {
       const int64_t panel = *job % panels;
       const int64_t first = *job / panels * std::ssize(tiles) / blocks;
       const int64_t count = (*job / panels + 1) * std::ssize(tiles) / blocks - first;
       if (std::exchange(transformed, first) != first)
-        block.TransformImage(input, tiles.subspan(first, count));
+        block.TransformImage(static_cast<const typename Block::Number*>(input), tiles.subspan(first, count));
       stage(kPoints, point_ns, [&](int64_t begin, int64_t end) {
         for (int64_t point = begin; point < end; ++point) block.Multiply(filter, panel, point);
       });
@@ -287,7 +296,12 @@ void RunJobs(const ConvShape& shape, const float* input, const Tensor& filter, s
 
 }  // namespace
 
-auto JobRunner(int tile_size) { return tile_size == 2 ? RunJobs<2> : RunJobs<4>; }
+auto JobRunner(int tile_size, Precision precision) {
+  if constexpr (kTargetHas<Precision::kBFloat16>) {
+    if (precision == Precision::kBFloat16) return &RunJobs<2, Precision::kBFloat16>;
+  }
+  return tile_size == 2 ? &RunJobs<2> : &RunJobs<4>;
+}
 
 // To the layout [panel, point, input channel, output channel in the panel].
 template <int kSize>
@@ -333,7 +347,7 @@ HWY_EXPORT(FilterTransformer);
 constexpr double kFewestMultiplyAdds = 8e6;
 constexpr int64_t kFewestTiles = 12;
 // A large transformed filter is worth its memory only if much work uses it.
-constexpr int64_t kLargeFilterBytes = 6 << 20;
+constexpr int64_t kLargeFilterBytes = 10 << 20;
 constexpr int64_t kFewestTilesOfLargeFilter = 64;
 // Transforming one value takes as long as so many multiply-adds.
 constexpr double kTransformCost = 12;
@@ -386,7 +400,30 @@ Tensor Winograd::Transform(const Tensor& filter) const {
 
 void Winograd::Convolve(const float* input, const Tensor& transformed, std::span<const int64_t> tiles,
                         const Epilogue& epilogue, float* output) const {
-  HWY_DYNAMIC_DISPATCH(JobRunner)(tile_size_)(shape_, input, transformed, tiles, epilogue, output);
+  HWY_DYNAMIC_DISPATCH(JobRunner)
+  (tile_size_, Precision::kFloat32)(shape_, input, transformed, tiles, epilogue, output);
+}
+
+Tensor TransformToBFloat16(const Tensor& filter) {
+  const ConvShape shape = {.input_channels = filter.dim(2), .output_channels = filter.dim(3)};
+  const Tensor plain = CastTo(DType::kBFloat16, Winograd(shape, 2).Transform(filter));
+  const int64_t rows = 16 * shape.input_channels;
+  Tensor words(DType::kFloat, {plain.elements() / 2});
+  for (int64_t first = 0; first < plain.elements(); first += rows * NativePanelFormat().width) {
+    const int64_t width = std::min(NativePanelFormat().width, (plain.elements() - first) / rows);
+    CopyElements(PackWords(plain.View(first, {rows, width}), 1, width), 0, words, first / 2,
+                 rows * width / 2);
+  }
+  return words;
+}
+
+void ConvolveBFloat16ByWinograd(const ConvShape& shape, const void* input, const Tensor& transformed,
+                                const Epilogue& epilogue, void* output) {
+  const auto& [d, h, w] = shape.window.axes;
+  std::vector<int64_t> tiles(shape.window.batch * CeilDiv(h.output, 2) * CeilDiv(w.output, 2));
+  std::iota(tiles.begin(), tiles.end(), 0);
+  HWY_DYNAMIC_DISPATCH(JobRunner)
+  (2, Precision::kBFloat16)(shape, input, transformed, tiles, epilogue, output);
 }
 
 }  // namespace runnel

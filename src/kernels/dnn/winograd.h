@@ -27,4 +27,10 @@ class Winograd {
   int tile_size_;
 };
 
+// The same in bfloat16, with tiles of 2 pixels: larger ones would lose too many of its digits. The input has
+// an even number of channels, and the epilogue may have any codings.
+Tensor TransformToBFloat16(const Tensor& filter);
+void ConvolveBFloat16ByWinograd(const ConvShape& shape, const void* input, const Tensor& transformed,
+                                const Epilogue& epilogue, void* output);
+
 }  // namespace runnel

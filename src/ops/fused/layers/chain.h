@@ -40,6 +40,7 @@ struct Layer {
     WindowAttrs attrs;
     std::vector<int64_t> sizes;
     std::vector<int64_t> strides;
+    bool is_dilated = false;
   };
 
   // A product in bfloat16 or int8.
@@ -49,6 +50,8 @@ struct Layer {
     bool codes_each_row = false;
     Tensor panels;
     Tensor starts;  // May have no value.
+    // The panels are those of TransformToBFloat16.
+    bool is_transformed = false;
   };
 
   bool HasWeights() const { return kind == Kind::kProduct || kind == Kind::kDepthwise; }

@@ -29,8 +29,10 @@ Shape SourceShape(const LayerChain& chain, std::span<const Shape> inputs) {
   int64_t channels = 0;
   for (const LayerChain::Piece& piece : chain.pieces) {
     const Shape& shape = inputs[piece.input];
-    Require(shape.rank() > 0 && WithChannels(shape, 1) == WithChannels(first, 1) && piece.first + piece.channels <= shape.back(),
-            "ConcatOp : Dimensions of inputs should match but for the last, and they are ", first, " and ", shape);
+    Require(shape.rank() > 0 && WithChannels(shape, 1) == WithChannels(first, 1) &&
+                piece.first + piece.channels <= shape.back(),
+            "ConcatOp : Dimensions of inputs should match but for the last, and they are ", first, " and ",
+            shape);
     channels += piece.channels;
   }
   return WithChannels(first, channels);
@@ -39,7 +41,8 @@ Shape SourceShape(const LayerChain& chain, std::span<const Shape> inputs) {
 Placement Place(const Layer& layer, const Shape& input, std::span<const Shape> inputs) {
   Placement place = {.input = input, .result = WithChannels(input, layer.outputs)};
   if (const std::optional<Layer::Slide>& slide = layer.slide) {
-    Require(input.rank() == 3 || input.rank() == 4, "the input must be 4-dimensional, but its shape is ", input);
+    Require(input.rank() == 3 || input.rank() == 4, "the input must be 4-dimensional, but its shape is ",
+            input);
     Shape image = input;
     if (input.rank() == 3) image.Insert(1, 1);
     place.window = slide->attrs.Place(image, slide->sizes, slide->strides);
@@ -51,18 +54,23 @@ Placement Place(const Layer& layer, const Shape& input, std::span<const Shape> i
   if (layer.program != nullptr) {
     std::vector<Shape> shapes;
     shapes.reserve(layer.operands.size());
-    for (const int operand : layer.operands) shapes.push_back(operand == Layer::kNone ? input : inputs[operand]);
+    for (const int operand : layer.operands)
+      shapes.push_back(operand == Layer::kNone ? input : inputs[operand]);
     place.output = layer.program->Plan(shapes).values.back().shape;
   }
-  Require(place.output.rank() == input.rank() && place.output.back() == layer.outputs, "an operand broadcasts ",
-          place.result, " to ", place.output, ", which the graph's shapes rule out");
+  Require(place.output.rank() == input.rank() && place.output.back() == layer.outputs,
+          "an operand broadcasts ", place.result, " to ", place.output,
+          ", which the graph's shapes rule out");
   return place;
 }
+
+Coding CodingOf(const Layer& layer) { return layer.narrowing ? layer.narrowing->coding : Coding(); }
 
 // Turns layers into stages, with a copy wherever one cannot read what the one before gives.
 class Lowering {
  public:
-  Lowering(const LayerChain& chain, ChainPlan& plan, int line_axis) : chain_(chain), plan_(plan), line_axis_(line_axis) {}
+  Lowering(const LayerChain& chain, ChainPlan& plan, int line_axis)
+      : chain_(chain), plan_(plan), line_axis_(line_axis) {}
 
   void StartFrom(const Shape& shape) {
     form_ = FormOf(shape);
@@ -100,7 +108,9 @@ class Lowering {
       Gather(true, layer.kind != Layer::Kind::kDepthwise);
       Push(MakeWindowStage(layer, form_, *place.window, line_axis_));
     } else if (const std::optional<ConvShape> shape = ShortcutShape(layer, place)) {
-      Gather(true, true);
+      Gather(false, true);
+      if (const Coding coding = CodingOf(layer); !TryCoding(coding))
+        form_.coding = Copy().output.coding = coding;
       Watch(layer);
       Push(MakeConvolutionStage(layer, caches, form_, *shape, line_axis_));
     } else {
@@ -108,7 +118,8 @@ class Lowering {
                  next_place->output == place.output;
       const std::optional<Window> window = PrepareForProduct(layer, place.window);
       Watch(layer);
-      Push(MakeProductStage(layer, caches, form_, window, line_axis_, has_tail ? MakeMap(*next, place.output) : nullptr));
+      Push(MakeProductStage(layer, caches, form_, window, line_axis_,
+                            has_tail ? MakeMap(*next, place.output) : nullptr));
     }
     if (layer.residual != Layer::kNone) Last().residual = InShape(layer.residual, place.output);
     return has_tail;
@@ -121,7 +132,8 @@ class Lowering {
       const auto next_break = breaks_.upper_bound(first);
       const size_t end = next_break != breaks_.end() ? next_break->first : stages.size();
       const Break before = breaks_.contains(first) ? breaks_[first] : Break();
-      plan_.parts.push_back({Segment::Leading(stages.subspan(first, end - first)), before.growth, before.seen});
+      plan_.parts.push_back(
+          {Segment::Leading(stages.subspan(first, end - first)), before.growth, before.seen});
     }
   }
 
@@ -137,7 +149,8 @@ class Lowering {
   LineForm FormOf(const Shape& shape) const {
     const int rank = shape.rank();
     const int64_t width = rank == 4 && line_axis_ == 1 ? shape[2] : 1;
-    return {shape[0], shape.Product(1, rank == 4 && line_axis_ == 1 ? 2 : rank - 1), width, shape.back(), shape.back()};
+    return {shape[0], shape.Product(1, rank == 4 && line_axis_ == 1 ? 2 : rank - 1), width, shape.back(),
+            shape.back()};
   }
 
   void Push(std::unique_ptr<LayerStage> stage) {
@@ -156,21 +169,26 @@ class Lowering {
 
   // Makes the value one array.
   void Gather(bool as_floats, bool densely = false) {
-    if (!pieces_.empty() || (as_floats && !form_.coding.is_float()) || (densely && form_.stride != form_.channels)) Copy();
+    if (!pieces_.empty() || (as_floats && !form_.coding.is_float()) ||
+        (densely && form_.stride != form_.channels))
+      Copy();
   }
 
   // Has the last stage write in this coding, if it can.
   bool TryCoding(const Coding& coding) {
     if (form_.coding == coding) return true;
-    if (plan_.stages.empty() || !Last().writes_any_coding || breaks_.contains(plan_.stages.size())) return false;
+    if (plan_.stages.empty() || !Last().writes_any_coding || breaks_.contains(plan_.stages.size()))
+      return false;
     form_.coding = Last().output.coding = coding;
     return true;
   }
 
   static std::optional<ConvShape> ShortcutShape(const Layer& layer, const Placement& place) {
-    if (layer.narrowing || !place.window) return std::nullopt;
+    if (!place.window) return std::nullopt;
     const ConvShape shape = {*place.window, layer.inputs, layer.outputs};
-    return Convolution::HasShortcut(shape) ? std::optional(shape) : std::nullopt;
+    return (layer.narrowing ? layer.narrowing->is_transformed : Convolution::HasShortcut(shape))
+               ? std::optional(shape)
+               : std::nullopt;
   }
 
   // Leaves the input padded and in whole words of the product's coding, and returns the window on that.
@@ -181,13 +199,17 @@ class Lowering {
       Push(MakeRowCodingStage(form_));
       return window;
     }
-    const Coding coding = layer.narrowing ? layer.narrowing->coding : Coding();
+    const Coding coding = CodingOf(layer);
     const int64_t stride = InWholeWords(form_.channels, coding);
     const WindowAxis lines = window ? window->axes[line_axis_] : WindowAxis{form_.length, form_.length};
-    const WindowAxis pixels = window && line_axis_ == 1 ? window->axes[2] : WindowAxis{form_.width, form_.width};
-    const bool pads = lines.padding + lines.PaddingAfter() + pixels.padding + pixels.PaddingAfter() > 0 || stride > form_.channels;
+    const WindowAxis pixels =
+        window && line_axis_ == 1 ? window->axes[2] : WindowAxis{form_.width, form_.width};
+    const bool pads = lines.padding + lines.PaddingAfter() + pixels.padding + pixels.PaddingAfter() > 0 ||
+                      stride > form_.channels;
     const bool is_in_place = plan_.stages.empty() && plan_.source;
-    const bool is_aligned = !is_in_place || (window ? form_.stride == stride : (form_.stride | plan_.source->first) % coding.per_word() == 0);
+    const bool is_aligned =
+        !is_in_place ||
+        (window ? form_.stride == stride : (form_.stride | plan_.source->first) % coding.per_word() == 0);
     if (TryCoding(coding) && !pads && is_aligned) return window;
     CopyStage& copy = last_copy_ != nullptr ? *last_copy_ : Copy();
     copy.output.coding = coding;
@@ -258,7 +280,8 @@ class Lowering {
 
 bool IsReadOnce(const LayerChain& chain, int input) {
   auto reads = std::ranges::count(chain.pieces, input, &LayerChain::Piece::input);
-  for (const Layer& layer : chain.layers) reads += std::ranges::count(layer.operands, input) + (layer.residual == input ? 1 : 0);
+  for (const Layer& layer : chain.layers)
+    reads += std::ranges::count(layer.operands, input) + (layer.residual == input ? 1 : 0);
   return reads == 1;
 }
 
@@ -275,7 +298,8 @@ ChainPlan::ChainPlan(const LayerChain& chain, std::deque<LayerCaches>& caches, s
     places.push_back(layer.program != nullptr ? place() : InContext(place, layer.label));
     output_shape = places.back().output;
     const std::optional<Window>& window = places.back().window;
-    has_height |= window && (window->axes[1].input != 1 || window->axes[1].output != 1 || window->axes[1].size != 1);
+    has_height |=
+        window && (window->axes[1].input != 1 || window->axes[1].output != 1 || window->axes[1].size != 1);
   }
   if (output_shape.elements() == 0) return;
 
@@ -283,8 +307,8 @@ ChainPlan::ChainPlan(const LayerChain& chain, std::deque<LayerCaches>& caches, s
   lowering.StartFrom(source_shape);
   for (size_t index = 0; index < places.size(); ++index) {
     const bool is_last = index + 1 == places.size();
-    if (lowering.Add(chain.layers[index], caches[index], places[index], is_last ? nullptr : &chain.layers[index + 1],
-                     is_last ? nullptr : &places[index + 1])) {
+    if (lowering.Add(chain.layers[index], caches[index], places[index],
+                     is_last ? nullptr : &chain.layers[index + 1], is_last ? nullptr : &places[index + 1])) {
       ++index;
     }
   }

@@ -1,6 +1,7 @@
 #include "kernels/dnn/image_patches.h"
 #include "kernels/dnn/narrow_weights.h"
 #include "kernels/dnn/tiled_product.h"
+#include "kernels/dnn/winograd.h"
 #include "ops/fused/layers/stage.h"
 
 namespace runnel {
@@ -98,14 +99,19 @@ class ConvolutionStage : public LayerStage {
     input = form;
     output = FormAfter(shape.window, line_axis, layer.outputs);
     is_product = runs_only_whole = true;
-    writes_any_coding = false;
+    writes_any_coding = layer.narrowing.has_value();
   }
 
   void Run(ChainInputs inputs, const Band& band) const override {
+    Epilogue epilogue = EpilogueOf(layer_, inputs, residual, 0, 0);
+    epilogue.result_coding = band.to.coding;
+    if (layer_.narrowing)
+      return ConvolveBFloat16ByWinograd(shape_, band.from.data, layer_.narrowing->panels, epilogue,
+                                        band.to.data);
     const Shape image = {shape_.window.batch * shape_.window.InputPixels(), layer_.inputs};
     Tensor result = Tensor::Adopt(DType::kFloat, {output.pixels(), layer_.outputs}, band.to.data, nullptr);
     convolution_.Forward(shape_, Tensor::Borrow(DType::kFloat, image, band.from.data, nullptr),
-                         layer_.weights, EpilogueOf(layer_, inputs, residual, 0, 0), result);
+                         layer_.weights, epilogue, result);
   }
 
  private:

@@ -147,7 +147,8 @@ struct LayerCaches {
 std::unique_ptr<LayerStage> MakeProductStage(const Layer& layer, LayerCaches& caches, const LineForm& input,
                                              const std::optional<Window>& window, int line_axis,
                                              std::unique_ptr<MapStage> tail);
-// For the shapes for which a convolution has a shortcut. It takes and gives dense floats.
+// For the shapes for which a convolution has a shortcut. It takes dense floats and gives floats, or takes the
+// bfloat16 of a transformed layer.
 std::unique_ptr<LayerStage> MakeConvolutionStage(const Layer& layer, const LayerCaches& caches,
                                                  const LineForm& input, const ConvShape& shape,
                                                  int line_axis);
