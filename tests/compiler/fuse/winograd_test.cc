@@ -56,7 +56,7 @@ ConvShape Square(int64_t side, int64_t channels) {
 
 TEST(Winograd, IsChosenByTheShape) {
   if (NativePanelFormat().lanes == 1) GTEST_SKIP() << "no vector instructions";
-  const std::vector<std::array<int64_t, 3>> cases = {{56, 64, 4}, {28, 128, 4}, {14, 256, 2},
+  const std::vector<std::array<int64_t, 3>> cases = {{56, 64, 4}, {28, 128, 4}, {14, 256, 4}, {14, 384, 2},
                                                      {7, 512, 0}, {8, 32, 0},   {512, 3, 0}};
   for (const auto& [side, channels, size] : cases)
     EXPECT_EQ(Winograd::TileSizeFor(Square(side, channels)), size) << side;
