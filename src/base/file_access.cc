@@ -51,7 +51,7 @@ struct FileAccess::Rules {
 FileAccess::FileAccess(const std::vector<std::string>& folders) {
   Rules rules{.needs_grant = true};
   for (const std::string& folder : folders) {
-    if (!FileExists(folder)) ThrowFileError(ENOENT, "allow", folder);
+    if (!FileSystemFor(folder).is_remote() && !FileExists(folder)) ThrowFileError(ENOENT, "allow", folder);
     rules.granted.push_back(Resolved(folder));
   }
   rules_ = std::make_shared<Rules>(std::move(rules));

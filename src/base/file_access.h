@@ -12,7 +12,7 @@ class FileAccess {
  public:
   // Any path: for a model that the user runs in their own process.
   FileAccess() = default;
-  // Only what lies under these folders, which must exist.
+  // Only what lies under these folders, which must exist unless they are in a bucket.
   explicit FileAccess(const std::vector<std::string>& folders);
 
   // Refuses what lies under `folders`, even inside a granted folder, but not in a deeper one that was granted

@@ -27,8 +27,10 @@ class FileWriter {
   virtual ~FileWriter() = default;
 
   virtual void Append(std::string_view bytes) = 0;
-  // Makes what was appended durable. Only a file from WriteMode::kCreate may be used afterwards.
+  // Makes what was appended durable. Only a file from kCreate or kAppend may be used afterwards.
   virtual void Commit() = 0;
+  // Lets readers see what was appended to such a file, where that is not so at once.
+  virtual void Publish() {}
 };
 
 enum class WriteMode : uint8_t {
@@ -39,6 +41,8 @@ enum class WriteMode : uint8_t {
   kReplaceName,
   // A new file that readers see grow. A name that is taken is ALREADY_EXISTS.
   kCreate,
+  // At the end of a file, which is made if it is missing.
+  kAppend,
 };
 
 // Held until it is destroyed.
@@ -51,6 +55,9 @@ class FolderLock {
 class FileSystem {
  public:
   virtual ~FileSystem() = default;
+
+  // Whether each call crosses a network: a rename copies, and a write that fails may still have happened.
+  virtual bool is_remote() const { return false; }
 
   // Only a regular file, since reading a pipe or a device may never end.
   virtual std::unique_ptr<FileReader> OpenToRead(const std::string& path) = 0;
@@ -80,7 +87,8 @@ class FileSystem {
   virtual std::unique_ptr<FolderLock> LockFolder(const std::string& folder) = 0;
 };
 
-// Plain paths and file:// URLs are local. Any other scheme is UNIMPLEMENTED.
+// Plain paths and file:// URLs are local, and s3:// and gs:// are object storage. Any other scheme is
+// UNIMPLEMENTED.
 FileSystem& FileSystemFor(std::string_view path);
 
 }  // namespace runnel

@@ -60,6 +60,7 @@ std::string AbsolutePath(const std::string& path) {
 
 std::string PrepareToWrite(std::string_view path, const FileAccess& files) {
   std::string checked = files.Check(path);
+  if (FileSystemFor(checked).is_remote()) return checked;
   if (KindOfFile(checked) == FileKind::kFolder) ThrowFileError(EISDIR, "write", path);
   InContext([&] { FileSystemFor(checked).CreateFolder(FolderOf(checked)); }, "'", path, "'");
   return checked;
@@ -76,10 +77,12 @@ std::vector<std::string> MatchingPaths(const std::string& pattern, const FileAcc
     paths = Descend(paths, std::string(part), files);
   std::erase_if(paths, [&](const std::string& path) {
     const std::string checked = files.Check(path);
+    // A store's listing is not asked about again, name by name.
+    if (system.is_remote() && NameOf(pattern).find_first_of(kWildcards) != std::string::npos) return false;
     FileKind kind = FileKind::kMissing;
     // A wildcard passes over a folder that may not be entered.
     const Status status = Capture([&] { kind = system.KindOf(checked); });
-    if (wildcard == std::string::npos) ThrowIfError(status);
+    if (wildcard == std::string::npos || system.is_remote()) ThrowIfError(status);
     return kind == FileKind::kMissing;
   });
   return paths;

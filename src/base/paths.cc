@@ -1,6 +1,7 @@
 #include "base/paths.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -53,6 +54,10 @@ std::string_view ExtensionOf(std::string_view path) {
 std::string JoinPath(std::string_view folder, std::string_view name) {
   if (folder.empty() || name.starts_with('/')) return std::string(name);
   return Cat(folder, folder.ends_with('/') ? "" : "/", name);
+}
+
+std::string EscapeWildcards(std::string_view path) {
+  return absl::StrReplaceAll(ToAbsl(path), {{"*", "\\*"}, {"?", "\\?"}, {"[", "\\["}, {"\\", "\\\\"}});
 }
 
 bool MatchesWildcards(const std::string& pattern, const std::string& name) {

@@ -17,6 +17,8 @@ std::string_view ExtensionOf(std::string_view path);
 // An absolute `name` stands for itself.
 std::string JoinPath(std::string_view folder, std::string_view name);
 
+// A pattern that fits only this path.
+std::string EscapeWildcards(std::string_view path);
 // Whether a name fits a pattern of `*`, `?` and `[...]`. Both are UTF-8, whatever the host's locale.
 bool MatchesWildcards(const std::string& pattern, const std::string& name);
 

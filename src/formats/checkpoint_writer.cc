@@ -47,6 +47,25 @@ std::string KeyFor(const TensorToSave& tensor, CheckpointIndex& index) {
   return SliceKey(tensor.name, slice);
 }
 
+// Commits the file, and returns what describes it.
+CheckpointIndex WriteShard(const std::vector<TensorToSave>& tensors, FileWriter& file) {
+  CheckpointIndex index;
+  int64_t offset = 0;
+  for (const TensorToSave& tensor : tensors) {
+    const std::string key = KeyFor(tensor, index);
+    const StoredBytes stored = InContext([&] { return AppendStoredTensor(tensor.value, file, offset); },
+                                         "tensor '", tensor.name, "'");
+    proto::BundleEntryProto entry = Describe(tensor.value.dtype(), tensor.value.shape());
+    entry.set_offset(stored.offset);
+    entry.set_size(stored.size);
+    entry.set_crc32c(stored.checksum);
+    AddEntry(index, key, entry);
+    offset += stored.size;
+  }
+  file.Commit();
+  return index;
+}
+
 // The checked path of a folder's entry. If that is a symbolic link, it is the link that will be replaced or
 // removed, and not the other checkpoint that it leads to.
 std::string CheckedEntry(const std::string& path, const FileAccess& files) {
@@ -57,14 +76,14 @@ std::string CheckedEntry(const std::string& path, const FileAccess& files) {
 // A shard is renamed into place, which would destroy a pipe or a device.
 std::string PrepareShard(const std::string& path, const FileAccess& files) {
   std::string entry = PrepareToReplace(path, files);
-  if (KindOfFile(entry) != FileKind::kSpecial) return entry;
+  if (FileSystemFor(entry).is_remote() || KindOfFile(entry) != FileKind::kSpecial) return entry;
   throw FailedPrecondition("cannot replace '", path, "': it is a pipe or a device; choose another prefix");
 }
 
 // The file whose permissions a new shard takes: the one that it replaces, or else the old index.
 std::string PermissionsModel(const std::string& prefix, int shard, int shards, const FileAccess& files) {
   const std::string data = files.Check(DataPath(prefix, shard, shards));
-  return FileExists(data) ? data : files.Check(IndexPath(prefix));
+  return FileSystemFor(data).is_remote() || FileExists(data) ? data : files.Check(IndexPath(prefix));
 }
 
 // Files that go at the end of the scope. What cannot be removed is left.
@@ -143,6 +162,8 @@ class Replacement {
   void Publish(CheckpointIndex& index, const std::vector<std::string>& data_paths) {
     index.shards = static_cast<int>(data_paths.size());
     Flush();
+    // If the store's reply is lost, the index may be live although this fails.
+    if (system_.is_remote()) unpublished_.paths.clear();
     WriteFileAtomically(index_path_, SerializeCheckpointIndex(index), WriteMode::kReplaceName);
     unpublished_.paths.clear();
     Flush();
@@ -193,26 +214,19 @@ std::string PrepareToReplace(const std::string& path, const FileAccess& files) {
 void WriteCheckpoint(const std::string& prefix, const std::vector<TensorToSave>& tensors,
                      const FileAccess& files) {
   FileSystem& system = FileSystemFor(prefix);
+  if (system.is_remote()) {
+    // An upload appears whole by itself, and a rename would copy it.
+    Replacement replacement(prefix, 1, files);
+    return replacement.Commit(
+        WriteShard(tensors, *system.OpenToWrite(replacement.StagedPath(0), WriteMode::kReplaceName)));
+  }
   // The data is written under a name of its own, so that saves take turns only to publish it.
   const std::string written = PrepareToWrite(Cat(prefix, ".tempstate", RandomId()), files);
   Leftovers leftovers;
   leftovers.paths = {written};
   const std::unique_ptr<FileWriter> data_file = system.OpenToWrite(written, WriteMode::kCreate);
   system.CopyPermissions(PermissionsModel(prefix, 0, 1, files), written);
-  CheckpointIndex index;
-  int64_t offset = 0;
-  for (const TensorToSave& tensor : tensors) {
-    const std::string key = KeyFor(tensor, index);
-    const StoredBytes stored = InContext([&] { return AppendStoredTensor(tensor.value, *data_file, offset); },
-                                         "tensor '", tensor.name, "'");
-    proto::BundleEntryProto entry = Describe(tensor.value.dtype(), tensor.value.shape());
-    entry.set_offset(stored.offset);
-    entry.set_size(stored.size);
-    entry.set_crc32c(stored.checksum);
-    AddEntry(index, key, entry);
-    offset += stored.size;
-  }
-  data_file->Commit();
+  CheckpointIndex index = WriteShard(tensors, *data_file);
   Replacement replacement(prefix, 1, files);
   system.Rename(written, replacement.StagedPath(0));
   replacement.Commit(std::move(index));

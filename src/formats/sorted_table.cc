@@ -24,13 +24,15 @@ struct FileSource : leveldb::RandomAccessFile {
       return leveldb::Status::Corruption("a block lies outside the file");
     }
     // No exception may pass through LevelDB.
-    const Status status = Capture([&] { file->ReadAt(offset, count, scratch); });
-    if (!status.ok()) return leveldb::Status::IOError(std::string(status.message()));
+    failure = Capture([&] { file->ReadAt(offset, count, scratch); });
+    if (!failure.ok()) return leveldb::Status::IOError(std::string(failure.message()));
     *result = {scratch, count};
     return {};
   }
 
   std::unique_ptr<FileReader> file;
+  // Of the last read.
+  mutable Status failure;
 };
 
 struct StringSink : leveldb::WritableFile {
@@ -111,6 +113,8 @@ std::string SortedTable::Get(std::string_view key) const {
 }
 
 void SortedTable::ThrowDamaged(std::string_view detail) const {
+  // A file that cannot be read just now may be sound.
+  ThrowIfError(state_->source.failure);
   throw DataLoss("'", path_, "' is damaged (", detail, "); copy the checkpoint again or use an earlier one");
 }
 

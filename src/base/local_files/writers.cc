@@ -22,8 +22,8 @@ namespace {
 constexpr mode_t kUsualMode = 0666;
 constexpr mode_t kPrivateMode = 0600;
 
-FileDescriptor CreateFile(const std::string& file, mode_t mode, const std::string& path) {
-  FileDescriptor created(open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+FileDescriptor CreateFile(const std::string& file, mode_t mode, const std::string& path, int flag = O_EXCL) {
+  FileDescriptor created(open(file.c_str(), O_WRONLY | O_CREAT | flag | O_CLOEXEC, mode));
   if (!created.is_open()) ThrowFileError(errno, "create", path);
   return created;
 }
@@ -146,6 +146,8 @@ std::unique_ptr<FileWriter> OpenLocalWriter(const std::string& path, WriteMode m
   const LinkEnd end = FollowLinks(path);
   if (kind == FileKind::kSpecial || end.own_descriptor >= 0) return OpenStream(path, end.own_descriptor);
   const std::string model = kind == FileKind::kRegular ? path : "";
+  if (mode == WriteMode::kAppend)
+    return std::make_unique<PlainWriter>(CreateFile(path, kUsualMode, path, O_APPEND), path);
   if (mode == WriteMode::kReplaceName) return OpenReplacement(path, model);
   // A rename asks only the folder's permission, and would replace a file that was made read-only.
   if (kind == FileKind::kRegular && faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0)

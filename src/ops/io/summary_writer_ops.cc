@@ -1,8 +1,12 @@
 // The ops behind tf.summary.create_file_writer. Their events go to a file that TensorBoard reads.
+#include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/log.h"
+#include "base/own_thread.h"
 #include "base/timer.h"
 #include "formats/record_file.h"
 #include "formats/summary.h"
@@ -15,29 +19,70 @@
 namespace runnel {
 namespace {
 
-// Each event is handed to the system at once, so a reader sees it and a crash does not lose it.
-class EventFile : public Resource {
+// Each event is handed to the system at once, so a reader sees it and a crash does not lose it. A bucket gets
+// the events within `delay`, and since that sends the whole file again, a long log goes on in further files.
+class EventFile : public Resource, public std::enable_shared_from_this<EventFile> {
  public:
   static constexpr std::string_view kKind = "summary writer";
 
-  explicit EventFile(const std::string& path) : file_(OpenToWrite(path, WriteMode::kCreate)) {
-    Write(FirstEvent());
+  EventFile(std::string folder, std::string suffix, FileAccess files, std::chrono::milliseconds delay)
+      : folder_(std::move(folder)), suffix_(std::move(suffix)), files_(std::move(files)), delay_(delay) {
+    Begin();
   }
 
   void Write(std::string_view event) {
+    constexpr size_t kLongestObject = 32 << 20;
     const std::string record = FrameTfRecord(event);
     const std::lock_guard lock(mutex_);
+    if (is_remote_ && bytes_ >= kLongestObject) {
+      file_->Commit();
+      Begin();
+    }
     file_->Append(record);
+    bytes_ += record.size();
+    if (is_remote_ && !upload_)
+      upload_.emplace(delay_, [weak = weak_from_this()] { SyncInBackground(weak); });
   }
 
   void Sync() {
     const std::lock_guard lock(mutex_);
+    upload_.reset();
     file_->Commit();
   }
 
  private:
+  // TensorBoard reads a folder's files in the order of their names.
+  void Begin() {
+    second_ = std::max(second_ + 1, MicrosSince1970() / 1'000'000);
+    const std::string path = Cat(folder_, "/events.out.tfevents.", second_, ".runnel.", RandomId(),
+                                 suffix_.starts_with('.') ? "" : ".", suffix_);
+    file_ = OpenToWrite(PrepareToWrite(path, files_), WriteMode::kCreate);
+    file_->Append(FrameTfRecord(FirstEvent()));
+    file_->Publish();
+    bytes_ = 0;
+  }
+
+  static void SyncInBackground(const std::weak_ptr<EventFile>& weak) {
+    const auto warn = [](const Status& status) {
+      if (!status.ok()) LogWarning(Cat("summaries are held back: ", status.message()));
+    };
+    warn(Capture([&] {
+      RunOnOwnThread([=] {
+        if (const auto self = weak.lock()) warn(Capture([&] { self->Sync(); }));
+      });
+    }));
+  }
+
+  const std::string folder_;
+  const std::string suffix_;
+  const FileAccess files_;
+  const std::chrono::milliseconds delay_;
+  const bool is_remote_ = FileSystemFor(folder_).is_remote();
   std::mutex mutex_;
   std::unique_ptr<FileWriter> file_;
+  int64_t second_ = 0;
+  size_t bytes_ = 0;
+  std::optional<Timer> upload_;
 };
 
 const std::string& Text(const KernelContext& c, int index, std::string_view name) {
@@ -62,9 +107,9 @@ void Create(KernelContext& c) {
   const std::string& suffix = Text(c, 4, "filename_suffix");
   Require(!folder.empty(), "logdir is empty; name a folder");
   LookupOrCreate<EventFile>(c, c.handle(0), [&] {
-    const std::string path = Cat(folder, "/events.out.tfevents.", MicrosSince1970() / 1'000'000, ".runnel.",
-                                 RandomId(), suffix.starts_with('.') ? "" : ".", suffix);
-    return std::make_shared<EventFile>(PrepareToWrite(path, c.device().files));
+    // Cloud Storage lets an object be written once a second.
+    const std::chrono::milliseconds delay(std::clamp<int64_t>(c.input(3).ToInt(), 1000, 30'000));
+    return std::make_shared<EventFile>(folder, suffix, c.device().files, delay);
   });
 }
 
