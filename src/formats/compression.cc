@@ -1,6 +1,7 @@
 #include "formats/compression.h"
 
 #define ZLIB_CONST
+#include <snappy.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -12,9 +13,8 @@
 namespace runnel {
 
 std::string Inflate(std::string_view bytes, bool is_gzip, int64_t limit) {
-  constexpr int kGzipFlag = 16;
   z_stream stream{};
-  if (inflateInit2(&stream, MAX_WBITS + (is_gzip ? kGzipFlag : 0)) != Z_OK) throw std::bad_alloc();
+  if (inflateInit2(&stream, ZlibWindowBits(is_gzip)) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, int (*)(z_stream*)> closer(&stream, inflateEnd);
   std::string contents;
   char chunk[1 << 14];
@@ -39,6 +39,24 @@ std::string Inflate(std::string_view bytes, bool is_gzip, int64_t limit) {
     if (result == Z_STREAM_END) inflateReset(&stream);
   }
   return contents;
+}
+
+std::string SnappyCompress(std::string_view bytes) {
+  std::string compressed;
+  snappy::Compress(bytes.data(), bytes.size(), &compressed);
+  return compressed;
+}
+
+std::string SnappyUncompress(std::string_view bytes) {
+  size_t size = 0;
+  std::string contents;
+  // Checked first, since a few damaged bytes can claim gigabytes.
+  if (snappy::IsValidCompressedBuffer(bytes.data(), bytes.size()) &&
+      snappy::GetUncompressedLength(bytes.data(), bytes.size(), &size)) {
+    CheckRoomFor(static_cast<double>(size));
+    if (snappy::Uncompress(bytes.data(), bytes.size(), &contents)) return contents;
+  }
+  throw DataLoss("the data is not in Snappy's format; check the compression type");
 }
 
 }  // namespace runnel

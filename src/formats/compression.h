@@ -12,4 +12,11 @@ inline constexpr int64_t kMaxInflatedBytes = int64_t{1} << 31;
 // than `limit` bytes is RESOURCE_EXHAUSTED.
 std::string Inflate(std::string_view bytes, bool is_gzip, int64_t limit = kMaxInflatedBytes);
 
+// zlib's windowBits for either wrapper.
+inline int ZlibWindowBits(bool is_gzip) { return is_gzip ? 15 + 16 : 15; }
+
+std::string SnappyCompress(std::string_view bytes);
+// Damage is DATA_LOSS.
+std::string SnappyUncompress(std::string_view bytes);
+
 }  // namespace runnel

@@ -11,8 +11,12 @@ DataOptions DataOptions::Parse(std::string_view message) {
           "serialized_options is no tf.data Options message; set them with Dataset.with_options");
   const proto::data::OptimizationOptions& asked = options.optimization_options();
   const bool by_default = !asked.has_apply_default_optimizations() || asked.apply_default_optimizations();
+  proto::data::OptimizationOptions singly = asked;
+  singly.clear_apply_default_optimizations();
   return {.fuses_map_and_batch = asked.has_map_and_batch_fusion() ? asked.map_and_batch_fusion() : by_default,
-          .drops_noops = asked.has_noop_elimination() ? asked.noop_elimination() : by_default};
+          .drops_noops = asked.has_noop_elimination() ? asked.noop_elimination() : by_default,
+          .is_rewritten = by_default || singly.ByteSizeLong() > 0,
+          .is_deterministic = !options.has_deterministic() || options.deterministic()};
 }
 
 }  // namespace runnel

@@ -33,6 +33,8 @@ class DebugDump {
   // Any URL but "file://FOLDER" is UNIMPLEMENTED. `files` must outlive it.
   DebugDump(const std::string& url, const FileAccess& files);
 
+  const std::string& folder() const { return folder_; }
+
   void Write(const DebuggedStep& step) const;
   void Write(const std::string& device, const GraphSpec& partition) const;
   void Write(const DumpedTensor& tensor) const;

@@ -1,68 +1,102 @@
 #include "formats/example.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
-#include <unordered_map>
+#include <bit>
 
 #include "base/error.h"
 #include "base/memory_limit.h"
-#include "proto/example.pb.h"
+#include "formats/wire.h"
 
 namespace runnel {
 namespace {
 
-DType DTypeOf(const proto::Feature& feature) {
-  if (feature.has_float_list()) return DType::kFloat;
-  if (feature.has_int64_list()) return DType::kInt64;
-  return feature.has_bytes_list() ? DType::kString : DType::kInvalid;
+// Calls `visit` with each sized field `number` of a message.
+template <class Visit>
+void ForEachSized(std::string_view message, uint32_t number, const Visit& visit) {
+  while (!message.empty()) {
+    const WireField field = TakeWireField(message);
+    if (field.number == number && field.type == WireType::kSized) visit(field.bytes);
+  }
 }
+
+// What is wrong with a record that is well formed.
+struct WrongFeatureType {
+  DType found;
+};
 
 class ColumnBuilder {
  public:
-  explicit ColumnBuilder(const FeatureRequest& request) : request_(request) {
+  ColumnBuilder(const FeatureRequest& request, size_t records) : request_(request) {
     Require(
         request.dtype == DType::kFloat || request.dtype == DType::kInt64 || request.dtype == DType::kString,
         "feature '", request.key, "' is asked for as ", request.dtype, "; use float, int64 or string");
+    counts_.reserve(records);
   }
 
-  void Add(const proto::Feature* feature) {
-    const DType dtype = feature != nullptr ? DTypeOf(*feature) : DType::kInvalid;
-    if (dtype == DType::kInvalid) return counts_.push_back(FeatureColumn::kAbsent);
-    Require(dtype == request_.dtype, "Data types don't match: feature '", request_.key, "' of example ",
-            request_.is_list ? steps_.size() : counts_.size(), " holds ", dtype, " values, not ",
-            request_.dtype);
-    if (dtype == DType::kFloat) Append(feature->float_list().value(), floats_);
-    if (dtype == DType::kInt64) Append(feature->int64_list().value(), ints_);
-    if (dtype == DType::kString) Append(feature->bytes_list().value(), strings_);
-  }
-
-  void Add(const proto::FeatureList* list) {
-    if (list != nullptr) {
-      for (const proto::Feature& step : list->feature()) Add(&step);
-    }
-    steps_.push_back(list != nullptr ? list->feature_size() : FeatureColumn::kAbsent);
+  // A Feature or a FeatureList, or null if the record has none under the key.
+  void Add(const std::string_view* value) {
+    if (!request_.is_list) return AddFeature(value != nullptr ? *value : std::string_view());
+    const size_t before = counts_.size();
+    if (value != nullptr) ForEachSized(*value, 1, [&](std::string_view step) { AddFeature(step); });
+    steps_.push_back(value != nullptr ? static_cast<int64_t>(counts_.size() - before)
+                                      : FeatureColumn::kAbsent);
   }
 
   FeatureColumn Finish() {
-    if (request_.dtype == DType::kFloat) return Finish(floats_);
-    return request_.dtype == DType::kInt64 ? Finish(ints_) : Finish(strings_);
+    if (request_.dtype == DType::kFloat) return Finish<float>(floats_);
+    if (request_.dtype == DType::kInt64) return Finish<int64_t>(ints_);
+    // Several requests may name one feature, and each gets a copy.
+    double bytes = 0;
+    for (const std::string_view text : strings_) bytes += static_cast<double>(text.size());
+    CheckRoomFor(bytes);
+    return Finish<std::string>(strings_);
   }
 
  private:
-  template <class List, class T>
-  void Append(const List& list, CountedVector<T>& values) {
-    if constexpr (std::is_same_v<T, std::string>) {
-      for (const std::string& text : list) text_.AddText(text.size());
+  size_t size() const { return floats_.size() + ints_.size() + strings_.size(); }
+
+  void AddFeature(std::string_view feature) {
+    constexpr DType kKinds[] = {DType::kString, DType::kFloat, DType::kInt64};
+    const size_t before = size();
+    bool is_present = false;
+    while (!feature.empty()) {
+      const WireField list = TakeWireField(feature);
+      if (list.number > std::size(kKinds) || list.type != WireType::kSized) continue;
+      if (kKinds[list.number - 1] != request_.dtype) throw WrongFeatureType{kKinds[list.number - 1]};
+      is_present = true;
+      for (std::string_view rest = list.bytes; !rest.empty();) {
+        if (const WireField field = TakeWireField(rest); field.number == 1) AddValues(field);
+      }
     }
-    values.insert(values.end(), list.begin(), list.end());
-    counts_.push_back(list.size());
+    counts_.push_back(is_present ? static_cast<int64_t>(size() - before) : FeatureColumn::kAbsent);
   }
 
-  template <class T>
-  FeatureColumn Finish(CountedVector<T>& values) {
-    Tensor tensor(request_.dtype, {static_cast<int64_t>(values.size())});
-    std::move(values.begin(), values.end(), tensor.mutable_data<T>());
-    values = CountedVector<T>();
-    text_ = MemoryCharge();
+  // Numbers come packed or one by one.
+  void AddValues(WireField field) {
+    if (request_.dtype == DType::kString) {
+      if (field.type == WireType::kSized) strings_.push_back(field.bytes);
+    } else if (request_.dtype == DType::kInt64) {
+      if (field.type == WireType::kVarint) ints_.push_back(static_cast<int64_t>(field.value));
+      while (field.type == WireType::kSized && !field.bytes.empty())
+        ints_.push_back(static_cast<int64_t>(TakeWireNumber(field.bytes, WireType::kVarint)));
+    } else if (field.type == WireType::kFixed32) {
+      floats_.push_back(std::bit_cast<float>(static_cast<uint32_t>(field.value)));
+    } else if (field.type == WireType::kSized) {
+      Require(field.bytes.size() % sizeof(float) == 0, "a list of floats is cut short");
+      const size_t first = floats_.size();
+      floats_.resize(first + field.bytes.size() / sizeof(float));
+      field.bytes.copy(reinterpret_cast<char*>(floats_.data() + first), field.bytes.size());
+    }
+  }
+
+  template <class T, class Values>
+  FeatureColumn Finish(Values& values) {
+    Tensor tensor(request_.dtype, {std::ssize(values)});
+    std::copy(values.begin(), values.end(), tensor.mutable_data<T>());
+    values = Values();
     tensor.CountText();
     return {std::move(tensor), std::move(counts_), std::move(steps_), request_.is_list};
   }
@@ -70,55 +104,86 @@ class ColumnBuilder {
   const FeatureRequest& request_;
   CountedVector<float> floats_;
   CountedVector<int64_t> ints_;
-  CountedVector<std::string> strings_;
-  // Several requests may name one feature, and each gets a copy.
-  MemoryCharge text_;
+  // They point into the records.
+  CountedVector<std::string_view> strings_;
   std::vector<int64_t> counts_;
   std::vector<int64_t> steps_;
 };
 
-// The columns that are filled from one of a record's maps, whose values are of type Value.
-template <class Value>
+// Finds the wanted entries in one of a record's maps. The last entry for a key counts.
 class MapReader {
  public:
-  void Want(const std::string& key, ColumnBuilder& builder) {
-    builders_.emplace_back(&builder, &found_[key]);
+  // Returns the key's number for Find.
+  int Want(std::string_view key) {
+    const int slot = slots_.try_emplace(key, std::ssize(found_)).first->second;
+    found_.resize(slots_.size());
+    return slot;
   }
 
-  template <class Entries>
-  void Read(const Entries& entries) {
-    for (auto& entry : found_) entry.second = nullptr;
-    for (const auto& entry : entries) {
-      if (const auto wanted = found_.find(entry.key()); wanted != found_.end())
-        wanted->second = &entry.value();
-    }
-    for (auto& [builder, value] : builders_) builder->Add(*value);
+  void Clear() { std::ranges::fill(found_, std::nullopt); }
+
+  void Read(std::string_view map) {
+    size_t position = 0;
+    ForEachSized(map, 1, [&](std::string_view entry) {
+      std::string_view key;
+      std::string_view value;
+      while (!entry.empty()) {
+        const WireField field = TakeWireField(entry);
+        if (field.type == WireType::kSized && field.number <= 2)
+          (field.number == 1 ? key : value) = field.bytes;
+      }
+      if (const int slot = SlotOf(key, position++); slot >= 0) found_[slot] = value;
+    });
   }
+
+  const std::string_view* Find(int slot) const { return found_[slot] ? &*found_[slot] : nullptr; }
 
  private:
-  std::unordered_map<std::string_view, const Value*> found_;
-  std::vector<std::pair<ColumnBuilder*, const Value**>> builders_;
+  // The records of a file mostly have their keys in one order, which saves hashing them.
+  int SlotOf(std::string_view key, size_t position) {
+    if (position < last_order_.size() && last_order_[position].first == key)
+      return last_order_[position].second;
+    const auto wanted = slots_.find(key);
+    const int slot = wanted != slots_.end() ? wanted->second : -1;
+    if (position == last_order_.size()) last_order_.emplace_back();
+    last_order_[position] = {key, slot};
+    return slot;
+  }
+
+  absl::flat_hash_map<std::string_view, int, std::hash<std::string_view>> slots_;
+  std::vector<std::optional<std::string_view>> found_;
+  std::vector<std::pair<std::string_view, int>> last_order_;
 };
 
-template <class Record>
-std::vector<FeatureColumn> Parse(std::span<const std::string> records,
-                                 const std::vector<FeatureRequest>& requests, std::string_view kind) {
-  std::vector<ColumnBuilder> builders(requests.begin(), requests.end());
-  MapReader<proto::Feature> features;
-  MapReader<proto::FeatureList> lists;
-  for (size_t i = 0; i < requests.size(); ++i) {
-    requests[i].is_list ? lists.Want(requests[i].key, builders[i])
-                        : features.Want(requests[i].key, builders[i]);
+// An Example has the layout of a SequenceExample with no feature lists.
+std::vector<FeatureColumn> ParseRecords(std::span<const std::string> records,
+                                        const std::vector<FeatureRequest>& requests, bool has_lists) {
+  MapReader maps[2];
+  std::vector<ColumnBuilder> builders;
+  absl::InlinedVector<int, 16> slots;
+  builders.reserve(requests.size());
+  for (const FeatureRequest& request : requests) {
+    builders.emplace_back(request, records.size());
+    slots.push_back(maps[request.is_list ? 1 : 0].Want(request.key));
   }
-  Record record;  // Reused, and its memory with it.
-  for (size_t i = 0; i < records.size(); ++i) {
-    Require(record.ParseFromString(records[i]), "Could not parse example input: example ", i,
-            " is not a serialised ", kind);
-    if constexpr (std::is_same_v<Record, proto::Example>) {
-      features.Read(record.features().feature());
-    } else {
-      features.Read(record.context().feature());
-      lists.Read(record.feature_lists().feature_list());
+  for (size_t row = 0; row < records.size(); ++row) {
+    size_t column = 0;
+    try {
+      for (MapReader& map : maps) map.Clear();
+      for (std::string_view rest = records[row]; !rest.empty();) {
+        const WireField field = TakeWireField(rest);
+        if (field.type == WireType::kSized && field.number <= (has_lists ? 2 : 1))
+          maps[field.number - 1].Read(field.bytes);
+      }
+      for (; column < builders.size(); ++column)
+        builders[column].Add(maps[requests[column].is_list ? 1 : 0].Find(slots[column]));
+    } catch (const WrongFeatureType& wrong) {
+      throw InvalidArgument("Data types don't match: feature '", requests[column].key, "' of example ", row,
+                            " holds ", wrong.found, " values, not ", requests[column].dtype);
+    } catch (const Error& error) {
+      if (error.code() != Code::kInvalidArgument) throw;
+      throw InvalidArgument("Could not parse example input: example ", row, " is not a serialised ",
+                            has_lists ? "tf.SequenceExample" : "tf.Example");
     }
   }
   std::vector<FeatureColumn> columns;
@@ -131,12 +196,12 @@ std::vector<FeatureColumn> Parse(std::span<const std::string> records,
 
 std::vector<FeatureColumn> ParseExamples(std::span<const std::string> records,
                                          const std::vector<FeatureRequest>& requests) {
-  return Parse<proto::Example>(records, requests, "tf.Example");
+  return ParseRecords(records, requests, false);
 }
 
 std::vector<FeatureColumn> ParseSequenceExamples(std::span<const std::string> records,
                                                  const std::vector<FeatureRequest>& requests) {
-  return Parse<proto::SequenceExample>(records, requests, "tf.SequenceExample");
+  return ParseRecords(records, requests, true);
 }
 
 }  // namespace runnel

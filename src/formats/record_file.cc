@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/memory_limit.h"
 #include "formats/byte_order_mark.h"
+#include "formats/compression.h"
 
 namespace runnel {
 namespace {
@@ -39,13 +40,18 @@ void CheckRecordSize(uint64_t size, std::string_view path) {
 
 }  // namespace
 
+Compression CompressionNamed(std::string_view name) {
+  if (name.empty() || name == "NONE") return Compression::kNone;
+  Require(name == "ZLIB" || name == "GZIP" || name == "SNAPPY", "Unsupported compression_type '", name,
+          "'; use '', 'ZLIB', 'GZIP' or 'SNAPPY'");
+  return name == "ZLIB" ? Compression::kZlib : name == "GZIP" ? Compression::kGzip : Compression::kSnappy;
+}
+
 RecordFile::RecordFile(const std::string& path, Compression compression)
-    : path_(path), file_(OpenToRead(path)) {
-  if (compression == Compression::kNone) return;
-  constexpr int kGzipWrapper = 16;
+    : path_(path), file_(OpenToRead(path)), compression_(compression) {
+  if (compression == Compression::kNone || compression == Compression::kSnappy) return;
   inflater_ = std::make_unique<z_stream>();
-  if (inflateInit2(inflater_.get(), MAX_WBITS + (compression == Compression::kGzip ? kGzipWrapper : 0)) !=
-      Z_OK) {
+  if (inflateInit2(inflater_.get(), ZlibWindowBits(compression == Compression::kGzip)) != Z_OK) {
     throw ResourceExhausted("there is no memory to inflate '", path, "'");
   }
 }
@@ -54,24 +60,40 @@ RecordFile::~RecordFile() {
   if (inflater_) inflateEnd(inflater_.get());
 }
 
-std::string RecordFile::ReadChunk() {
-  std::string chunk(std::min<uint64_t>(kRecordChunkBytes, file_->size() - file_offset_), '\0');
-  file_->ReadAt(file_offset_, chunk.size(), chunk.data());
-  file_offset_ += chunk.size();
-  return chunk;
+size_t RecordFile::ReadRaw(std::string& bytes, uint64_t count) {
+  count = std::min(count, file_->size() - file_offset_);
+  const size_t before = bytes.size();
+  if (before + count > bytes.capacity()) CheckRoomFor(static_cast<double>(before + std::max(before, count)));
+  bytes.resize(before + count);
+  if (const Status status = Capture([&] { file_->ReadAt(file_offset_, count, bytes.data() + before); });
+      !status.ok()) {
+    bytes.resize(before);
+    throw Error(status);
+  }
+  file_offset_ += count;
+  return count;
+}
+
+// Each block follows its length, which is big-endian.
+bool RecordFile::RefillFromSnappy() {
+  uint32_t size = 0;
+  compressed_.clear();
+  if (ReadRaw(compressed_, sizeof(size)) == 0) return false;
+  compressed_.copy(reinterpret_cast<char*>(&size), sizeof(size));
+  compressed_.clear();
+  ReadRaw(compressed_, __builtin_bswap32(size));
+  AppendWithinLimit(buffer_, InContext([&] { return SnappyUncompress(compressed_); }, "'", path_, "'"));
+  return true;
 }
 
 bool RecordFile::Refill() {
   buffer_.erase(0, std::exchange(used_, 0));
-  if (!inflater_) {
-    const std::string chunk = ReadChunk();
-    AppendWithinLimit(buffer_, chunk);
-    return !chunk.empty();
-  }
+  if (compression_ == Compression::kNone) return ReadRaw(buffer_, kRecordChunkBytes) > 0;
+  if (compression_ == Compression::kSnappy) return RefillFromSnappy();
   z_stream& stream = *inflater_;
   if (stream.avail_in == 0) {
-    compressed_ = ReadChunk();
-    if (compressed_.empty() && !is_mid_stream_) return false;
+    compressed_.clear();
+    if (ReadRaw(compressed_, kRecordChunkBytes) == 0 && !is_mid_stream_) return false;
     stream.next_in = reinterpret_cast<Bytef*>(compressed_.data());
     stream.avail_in = compressed_.size();
   }
@@ -97,6 +119,12 @@ std::string_view RecordFile::Peek(uint64_t count) {
 }
 
 void RecordFile::Skip(uint64_t count) {
+  if (compression_ == Compression::kNone && count > buffer_.size() - used_) {
+    file_offset_ = offset_ += std::min(count, file_->size() - offset_);
+    buffer_.clear();
+    used_ = 0;
+    return;
+  }
   while (count > 0) {
     const size_t step = Peek(std::min<uint64_t>(count, kRecordChunkBytes)).size();
     if (step == 0) return;

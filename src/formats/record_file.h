@@ -11,7 +11,9 @@ struct z_stream_s;
 
 namespace runnel {
 
-enum class Compression : uint8_t { kNone, kZlib, kGzip };
+enum class Compression : uint8_t { kNone, kZlib, kGzip, kSnappy };
+// From an op's "", "NONE", "ZLIB", "GZIP" or "SNAPPY". Any other name is INVALID_ARGUMENT.
+Compression CompressionNamed(std::string_view name);
 
 // A file of lines or records, read from start to end by one thread. Damage is DATA_LOSS and names the file.
 class RecordFile {
@@ -37,12 +39,15 @@ class RecordFile {
  private:
   // Returns whether a line feed ended the line.
   bool AppendLine(std::string& line);
-  std::string ReadChunk();
+  // Appends the next `count` bytes of the file itself, or as many as are left. Returns how many.
+  size_t ReadRaw(std::string& bytes, uint64_t count);
+  bool RefillFromSnappy();
   // Returns false at the end of the file.
   bool Refill();
 
   std::string path_;
   std::unique_ptr<FileReader> file_;
+  Compression compression_;
   uint64_t file_offset_ = 0;
   std::unique_ptr<z_stream_s> inflater_;
   std::string compressed_;

@@ -1,6 +1,7 @@
 #include "graph/export.h"
 
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/ascii.h>
 
 #include <algorithm>
 
@@ -45,6 +46,16 @@ std::optional<std::string> NameOfPort(Endpoint value, const Signature& signature
   return {};
 }
 
+// TensorFlow allows a function names that it refuses in a node, such as "__inference_<lambda>_7", and
+// inlining puts those before the names of the body.
+static void MakeLegalName(std::string& name) {
+  const auto is_illegal = [](char c) {
+    return !absl::ascii_isalnum(c) && std::string_view("_./-").find(c) == std::string_view::npos;
+  };
+  std::ranges::replace_if(name, is_illegal, '_');
+  if (name.empty() || name[0] == '/' || name[0] == '-') name.insert(0, "n");
+}
+
 FunctionSpec TakeFunctionSpec(Graph& graph, std::string name, const SignatureSource& ops) {
   FunctionSpec function{{.name = std::move(name), .is_stateful = true}};
   const std::vector<Node*> nodes = graph.nodes();
@@ -57,6 +68,7 @@ FunctionSpec TakeFunctionSpec(Graph& graph, std::string name, const SignatureSou
   for (Node* node : nodes) {
     if (node->op == "_Arg") declare(function.signature.inputs, *node, "component_input_");
     if (node->op == "_Retval") declare(function.signature.outputs, *node, "component_output_");
+    MakeLegalName(node->name);
     while (!taken.insert(node->name).second) node->name += Cat("_", node->id);
   }
   std::vector<std::vector<std::string>> inputs(nodes.size());

@@ -9,20 +9,30 @@ namespace runnel {
 namespace data {
 
 static void AddOps(OpRegistry& ops) {
+  RUNNEL_ADD(AddAssertionOps);
   RUNNEL_ADD(AddBatchingOps);
   RUNNEL_ADD(AddCacheOps);
+  RUNNEL_ADD(AddCsvSourceOps);
   RUNNEL_ADD(AddDistributionOps);
+  RUNNEL_ADD(AddExampleDatasetOps);
   RUNNEL_ADD(AddFileSourceOps);
   RUNNEL_ADD(AddFoldOps);
   RUNNEL_ADD(AddGraphOps);
   RUNNEL_ADD(AddInterleaveOps);
   RUNNEL_ADD(AddIteratorOps);
   RUNNEL_ADD(AddMappingOps);
+  RUNNEL_ADD(AddRandomAccessOps);
+  RUNNEL_ADD(AddSeedOps);
   RUNNEL_ADD(AddSequenceOps);
+  RUNNEL_ADD(AddServiceOps);
   RUNNEL_ADD(AddShuffleOps);
+  RUNNEL_ADD(AddSnapshotOps);
   RUNNEL_ADD(AddSourceOps);
+  RUNNEL_ADD(AddStatisticsOps);
   RUNNEL_ADD(AddTuningOps);
+  RUNNEL_ADD(AddUniqueDatasetOp);
   RUNNEL_ADD(AddWindowOps);
+  RUNNEL_ADD(AddOldDataNames);
 }
 
 }  // namespace data
@@ -89,11 +99,13 @@ static OpRegistry MakeAllOps() {
   RUNNEL_ADD(AddCheckpointOps);
   RUNNEL_ADD(AddExampleOps);
   RUNNEL_ADD(AddFileOps);
+  RUNNEL_ADD(AddMessageOps);
   RUNNEL_ADD(AddReaderOps);
   RUNNEL_ADD(AddSequenceExampleOps);
   RUNNEL_ADD(AddSerializationOps);
   RUNNEL_ADD(AddSummaryOps);
   RUNNEL_ADD(AddSummaryWriterOps);
+  RUNNEL_ADD(AddWarmStartOps);
   // linalg/
   RUNNEL_ADD(AddBandedOps);
   RUNNEL_ADD(AddCrossProductOps);

@@ -9,6 +9,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 
 ROOT_FILES = [
     "tensorflow/core/framework/dataset_options.proto",
+    "tensorflow/core/data/service/dispatcher.proto",
+    "tensorflow/core/data/service/worker.proto",
+    "tensorflow/core/protobuf/debug_event.proto",
+    "tsl/profiler/protobuf/profiler_service.proto",
+    "tsl/profiler/protobuf/xplane.proto",
     *(
         f"tensorflow/core/protobuf/{name}.proto"
         for name in ["worker", "master", "eager_service", "transport_options", "saved_model", "tensor_bundle"]

@@ -1,5 +1,6 @@
 """Input pipelines yield on a Runnel task what they yield on a stock one, errors included."""
 
+import contextlib
 import functools
 import os
 import re
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.data.experimental.ops import distribute
+from tensorflow.python.data.experimental.ops import compression_ops, distribute, random_access
 from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.eager import context
 
@@ -24,6 +25,28 @@ ROWS = np.arange(84, dtype=np.float32).reshape(7, 4, 3)
 WORDS = [b"a", b"", b"ccc", b"dd", b"e", b"ff", b"g"]
 INT64_SCALARS = {"output_types": [tf.int64], "output_shapes": [[]]}
 MOST_STEPS = 90
+extra = tf.data.experimental
+VECTOR = tf.TensorSpec([None], tf.int64)
+MEAN = extra.Reducer(lambda _: (np.int64(0),) * 2, lambda s, n: (s[0] + n, s[1] + 1), lambda a, b: a / b)
+FEATURES = {
+    "words": tf.io.VarLenFeature(tf.string),
+    "n": tf.io.FixedLenFeature([], tf.int64, -1),
+    "ragged": tf.io.RaggedFeature(tf.float32, "x"),
+    "padded": tf.io.FixedLenSequenceFeature([], tf.int64, True),
+}
+EXAMPLES = [
+    tf.train.Example(
+        features={
+            "feature": {
+                "words": {"bytes_list": {"value": WORDS[:n]}},
+                "x": {"float_list": {"value": [0.5] * (n % 3)}},
+                "padded": {"int64_list": {"value": range(-n, 0)}},
+            }
+            | ({"n": {"int64_list": {"value": [n]}}} if n % 2 else {})
+        }
+    ).SerializeToString()
+    for n in range(7)
+]
 
 
 def slices():
@@ -202,6 +225,45 @@ PIPELINES = {
     "parallel interleave 3": lambda: op(
         raw.ParallelInterleaveDatasetV3, count(9), [], 3, 2, 2, runs_function()
     ),
+    "unique": lambda: count(12).map(lambda n: n * n % 7).unique(),
+    "unique words": lambda: slices().map(lambda e: e["words"]).repeat(2).unique(),
+    "unique vectors": lambda: vectors().unique(),
+    "reducers": lambda: count(20).apply(extra.group_by_reducer(lambda n: -n % 3, MEAN)),
+    "dense to sparse": lambda: vectors().sparse_batch(4, [None]).map(tf.sparse.to_dense),
+    "dense to sparse matrices": lambda: (
+        vectors().map(lambda v: v[:, None] + v).sparse_batch(2, [2, 5]).map(lambda s: (s.indices, s.values))
+    ),
+    "sparse slices": lambda: v1.data.Dataset.from_sparse_tensor_slices(
+        tf.sparse.from_dense(ROWS * (ROWS % 17 == 3))
+    ),
+    "parsed examples": lambda: (
+        Dataset.from_tensor_slices(EXAMPLES)
+        .batch(3)
+        .apply(extra.parse_example_dataset(FEATURES, 2))
+        .map(lambda e: (e["n"], e["padded"], tf.sparse.to_dense(e["words"]), e["ragged"].to_tensor()))
+    ),
+    "sliding window": lambda: op(raw.SlidingWindowDataset, count(11), 3, 2, 2, spec=VECTOR),
+    "sampling": lambda: op(raw.SamplingDataset, count(40), 0.4, 5, 6),
+    "sleep": lambda: op(raw.SleepDataset, count(3), 2000),
+    "oldest parallel interleave": lambda: op(
+        raw.ParallelInterleaveDataset, count(9), [], 3, 2, False, 2, 1, runs_function()
+    ),
+    "1.14's names": lambda: op(
+        raw.ExperimentalUniqueDataset,
+        op(raw.ExperimentalIgnoreErrorsDataset, count(12).map(fails_at_3).map(lambda n: n % 6)),
+    ),
+    "global shuffle": lambda: op(
+        raw.GlobalShuffleDataset,
+        count(5).concatenate(count(9, 40).shard(2, 1)).map(tf.square).skip(2),
+        *(3, 4, raw.DummySeedGenerator()),
+    ).repeat(2),
+    "shuffled windows": lambda: count(12).window(3).shuffle(3, seed=1).flat_map(lambda w: w.batch(2)),
+    "datasets of datasets": lambda: (
+        count(7).map(lambda n: runs(n).map(tf.negative)).interleave(lambda d: d, 3)
+    ),
+    "compressed": lambda: slices().map(
+        lambda e: compression_ops.uncompress(compression_ops.compress(e), slices().element_spec)
+    ),
 }
 PIPELINES |= {
     f"interleave {cycle} {block} {calls}": lambda a=(cycle, block, calls): count(14).interleave(runs, *a)
@@ -250,6 +312,74 @@ def test_a_pipeline_yields_what_stock_does(cluster, name):
 @pytest.mark.parametrize("name", [name for name in PIPELINES if re.match("shuffle|cache|random", name)])
 def test_the_newer_ops_yield_the_same(cluster, name):
     assert_reads_alike(cluster, PIPELINES[name], in_function=True)
+
+
+# Their functions draw numbers, and no checkpoint holds where those streams stand.
+WITH_EXTERNAL_STATE = {"random map", "random map used twice", "random inner map", "cache used twice"}
+
+
+def assert_resumes(cluster, pipeline, cuts, carrier="worker"):
+    """From each cut, a restored iterator goes on as the saved one did. The state passes through `carrier`."""
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.through("worker").session() as session:
+        iterator = v1.data.make_initializable_iterator(pipeline())
+        fetches, handle = iterator.get_next(), iterator._iterator_resource
+        prefix = tempfile.mkdtemp(dir=cluster.folder) + "/state"
+        state = raw.SerializeIterator(resource_handle=handle)
+        with tf.device(device(carrier)):
+            save = raw.SaveV2(prefix=prefix, tensor_names=["s"], shape_and_slices=[""], tensors=[state])
+            (stored,) = raw.RestoreV2(
+                prefix=prefix, tensor_names=["s"], shape_and_slices=[""], dtypes=[tf.variant]
+            )
+        restore = raw.DeserializeIterator(resource_handle=handle, serialized=stored)
+        TRIED_OPS.update(["SerializeIterator", "DeserializeIterator"])
+        for cut in cuts:
+            session.run(iterator.initializer)
+            for _ in range(cut):
+                with contextlib.suppress(tf.errors.OpError):
+                    session.run(fetches)
+            session.run(save)
+            rest = drain(session, fetches)
+            session.run(iterator.initializer)
+            # Saved again before it has been pulled.
+            for step in (restore, save, restore):
+                session.run(step)
+            np.testing.assert_equal(drain(session, fetches), rest, f"after {cut}")
+
+
+@pytest.mark.parametrize("name", [name for name in PIPELINES if name not in WITH_EXTERNAL_STATE])
+def test_a_restored_iterator_goes_on_where_it_was_saved(cluster, name):
+    assert_resumes(cluster, PIPELINES[name], (0, 3, 13))
+
+
+def test_a_stock_task_can_store_an_iterator(cluster):
+    assert_resumes(cluster, lambda: slices().shuffle(4).repeat(3).prefetch(2), [5], carrier="chief")
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_a_restored_iterator_finds_its_place_in_a_file(cluster, compression):
+    paths = write_records(cluster.folder, compression)
+    assert_resumes(cluster, lambda: tf.data.TFRecordDataset(paths, compression, None, 2), (2, 7))
+
+
+def test_a_checkpoint_of_another_pipeline_is_refused(cluster):
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.session() as session:
+        iterators = [v1.data.make_initializable_iterator(d) for d in (count(9).skip(1), count(9).map(noisy))]
+        session.run([iterator.initializer for iterator in iterators])
+        plain, drawing = (iterator._iterator_resource for iterator in iterators)
+        with pytest.raises(tf.errors.FailedPreconditionError, match="of another pipeline"):
+            state = raw.SerializeIterator(resource_handle=plain)
+            session.run(raw.DeserializeIterator(resource_handle=drawing, serialized=state))
+        with pytest.raises(tf.errors.FailedPreconditionError, match="RandomUniformInt is stateful"):
+            session.run(raw.SerializeIterator(resource_handle=drawing, external_state_policy=2).op)
+
+
+def test_a_parallel_filter_keeps_its_order(cluster):
+    def pipeline():
+        return op(raw.ParallelFilterDataset, count(30), [], 3, traced(lambda n: n % 3 == 1))
+
+    # Stock runs this op only where its own optimiser has put it.
+    assert read(cluster, "worker", pipeline)[1] == list(range(1, 30, 3))
+    assert_resumes(cluster, pipeline, [2])
 
 
 def write_records(folder, compression):
@@ -432,6 +562,23 @@ def folds():
         Refused(count(2).get_single_element(), "more than one element"),
         Refused(count(5).map(fails_at_3).reduce(np.int64(0), tf.add), "9 is not in"),
     ]
+
+
+@scenario()
+def elements_by_index():
+    mixed = Dataset.zip(slices(), count(3).repeat(9)).take(6).map(lambda e, n: (e["words"], n)).batch(4)
+    return [
+        *(random_access.at(mixed, index) for index in range(2)),
+        *(random_access.at(count(9).shuffle(3, seed=1), index) for index in range(9)),
+        Refused(random_access.at(mixed, 2), "out of range|Out of range"),
+    ]
+
+
+@scenario()
+def table_from_a_dataset():
+    pairs = Dataset.zip(count(4).map(tf.as_string), count(5, 9))
+    table = extra.table_from_dataset(pairs, default_value=-1)
+    return [table.initializer, table.lookup(tf.constant(["2", "x"])), table.size()]
 
 
 @scenario()

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/files.h"
 #include "base/memory_limit.h"
 #include "base/print_listeners.h"
 #include "runtime/node_state.h"
@@ -65,8 +66,10 @@ class Print : public Kernel {
 class PrintV2 : public Kernel {
  public:
   explicit PrintV2(const KernelSetup& setup) : end_(setup.attrs.String("end")) {
-    if (setup.attrs.String("output_stream").starts_with("file://")) {
-      throw Unimplemented("printing to a file is not supported; print to stderr or stdout");
+    constexpr std::string_view kFileScheme = "file://";
+    if (const std::string& name = setup.attrs.String("output_stream"); name.starts_with(kFileScheme)) {
+      path_ = name.substr(kFileScheme.size());
+      return;
     }
     const int choice =
         setup.attrs.Choice("output_stream", {"stdout", "stderr", "log(info)", "log(warning)", "log(error)"});
@@ -75,12 +78,19 @@ class PrintV2 : public Kernel {
 
   void Run(KernelContext& c) const override {
     const std::string text = c.input(0).scalar<std::string>() + end_;
+    if (stream_ == nullptr) {
+      const std::unique_ptr<FileWriter> file = OpenToWrite(c.device().files.Check(path_), WriteMode::kAppend);
+      file->Append(text);
+      return file->Publish();
+    }
     if (!TellPrintListeners(text)) Write(stream_, text);
   }
 
  private:
   std::string end_;
-  std::FILE* stream_;
+  // Null for a file.
+  std::FILE* stream_ = nullptr;
+  std::string path_;
 };
 
 void Timestamp(KernelContext& c) {

@@ -7,6 +7,8 @@
 #include "ops/arguments.h"
 #include "ops/data/read_ahead.h"
 #include "ops/data/slices.h"
+#include "ops/sparse/boxes.h"
+#include "ops/sparse/entries.h"
 #include "runtime/registry.h"
 
 namespace runnel::data {
@@ -37,6 +39,12 @@ class BatchIterator : public Iterator {
  public:
   explicit BatchIterator(std::shared_ptr<const Batching> batching)
       : batching_(std::move(batching)), input_(batching_->input()) {}
+
+  void Transfer(State& state) override {
+    state.Of("batch").Keep(turn_, count_, parts_, error_).MaybeInput(input_);
+    State::Check(turn_ < batching_->sizes.size() && count_ >= 0 &&
+                 (!error_.ok() || parts_.size() == count_ * batching_->components));
+  }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -106,6 +114,8 @@ class BatchIterator : public Iterator {
   BufferBudget budget_{"the batch"};
 };
 
+}  // namespace
+
 Element Stack(const Element& parts, size_t components) {
   const auto rows = static_cast<int64_t>(parts.size() / components);
   Element batch;
@@ -124,6 +134,8 @@ Element Stack(const Element& parts, size_t components) {
   return batch;
 }
 
+namespace {
+
 std::shared_ptr<Batching> BatchingOf(Dataset& dataset, Opener input, int64_t cardinality, int64_t size,
                                      bool drops_remainder) {
   const size_t components = dataset.structure.types.size();
@@ -139,7 +151,7 @@ std::shared_ptr<Batching> BatchingOf(Dataset& dataset, Opener input, int64_t car
 
 // For an op whose first inputs are the dataset and the size, and whose last may be drop_remainder.
 std::shared_ptr<Batching> BatchingOf(Dataset& dataset, bool has_drop_remainder) {
-  return BatchingOf(dataset, PassThrough(dataset), dataset.Input()->cardinality,
+  return BatchingOf(dataset, InputOf(dataset), dataset.Input()->cardinality,
                     dataset.Positive(1, "batch_size"),
                     has_drop_remainder && dataset.Flag(-1, "drop_remainder"));
 }
@@ -167,15 +179,8 @@ Opener Batch(Dataset& dataset) {
 
 Opener ParallelBatch(Dataset& dataset) {
   const auto batching = BatchingOf(dataset, true);
-  ReadAheadOptions options = ReadAheadOptions::ForCalls(dataset, 2);
-  options.job = [stack = std::exchange(batching->stack, nullptr)](const Pump::Caller& /*caller*/,
-                                                                  const Element& parts,
-                                                                  const ReadAheadOptions::Done& done) {
-    Outcome outcome;
-    outcome.status = Capture([&] { outcome.element = stack(parts); });
-    done(std::move(outcome));
-  };
-  return [=] { return std::make_unique<ReadAhead>(std::make_unique<BatchIterator>(batching), options); };
+  Stacker stack = std::exchange(batching->stack, nullptr);
+  return InParallel(Opens<BatchIterator>(batching), ReadAheadOptions::ForCalls(dataset, 2), std::move(stack));
 }
 
 // A negative size in `padded` stands for the longest in the batch.
@@ -231,9 +236,46 @@ Opener PaddedBatch(Dataset& dataset) {
   return Opens<BatchIterator>(batching);
 }
 
+// The rows as the three boxes of one sparse tensor. A negative size in `sizes` stands for the longest.
+Element StackSparsely(const Element& rows, std::vector<int64_t> sizes) {
+  const std::vector<int64_t> most = sizes;
+  const auto rank = std::ssize(sizes);
+  std::vector<int64_t> indices;
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    const Shape& shape = rows[row].shape();
+    Require(shape.rank() == rank, "Input element had shape ", shape,
+            " that is incompatible with the row shape ", most);
+    for (int axis = 0; axis < rank; ++axis) {
+      if (most[axis] >= 0 && shape[axis] > most[axis])
+        throw DataLoss("Input element had shape ", shape, " that is larger than the row shape ", most);
+      sizes[axis] = std::max(sizes[axis], shape[axis]);
+    }
+    for (int64_t element = 0; element < shape.elements(); ++element) {
+      indices.resize(indices.size() + rank + 1, row);
+      for (int64_t axis = rank, rest = element; axis-- > 0; rest /= shape[axis])
+        indices.end()[axis - rank] = rest % shape[axis];
+    }
+  }
+  sizes.insert(sizes.begin(), std::ssize(rows));
+  const Tensor values = JoinElements(rows[0].dtype(), rows);
+  return {BoxSparse(Tensor::Of({values.elements(), rank + 1}, indices), values, Tensor::Vector(sizes))};
+}
+
+Opener SparseBatch(Dataset& dataset) {
+  Require(dataset.Input()->structure.types.size() == 1 && dataset.structure.types.size() == 1,
+          "DenseToSparseBatchDataset only supports inputs with a single component");
+  const auto batching = BatchingOf(dataset, false);
+  const std::vector<int64_t> sizes = WithRank(dataset.Argument(2), 1, "row_shape").ToInts();
+  for (const int64_t size : sizes) Require(size >= -1, "Dimension ", size, " must be >= -1");
+  batching->stack = [sizes](const Element& rows) { return StackSparsely(rows, sizes); };
+  return Opens<BatchIterator>(batching);
+}
+
 class UnbatchIterator : public Iterator {
  public:
   explicit UnbatchIterator(const DatasetPtr& input) : input_(input->Open()) {}
+
+  void Transfer(State& state) override { state.Of("unbatch").Keep(slices_).Input(input_); }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -298,6 +340,7 @@ void AddBatchingOps(OpRegistry& ops) {
                           {kCopies, kPadded, kNamed});
   AddDataset<Rebatch>(
       ops, "RebatchDatasetV2(input_dataset: variant, batch_sizes: int64, drop_remainder: bool)", {kTyped});
+  AddDataset<SparseBatch>(ops, Cat("DenseToSparseBatchDataset", kInputs, ", row_shape: int64)"), {kTyped});
   AddDataset<Unbatch>(ops, "UnbatchDataset(input_dataset: variant)", {kTyped, kNamed});
 }
 

@@ -21,12 +21,23 @@ class Draft {
   virtual bool Claim(Pump& /*pump*/) { return true; }
   virtual void Add(const Element& element) = 0;
   virtual void Finish() = 0;
+  // What it was given so far, if a checkpoint can hold that. Otherwise a restored pass fills no cache.
+  virtual std::optional<std::vector<Element>> Held() const = 0;
 };
 
 class CacheFiller : public Iterator {
  public:
   CacheFiller(const Dataset& input, std::unique_ptr<Draft> draft)
       : input_(input.Open()), cardinality_(input.cardinality), draft_(std::move(draft)) {}
+
+  void Transfer(State& state) override {
+    std::optional<std::vector<Element>> held =
+        draft_ && !state.is_restoring() ? draft_->Held() : std::nullopt;
+    state.Of("cache in the making").Keep(count_, held).Input(input_);
+    if (!state.is_restoring()) return;
+    if (!held) return draft_.reset();
+    for (const Element& element : *held) draft_->Add(element);
+  }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -51,6 +62,44 @@ class CacheFiller : public Iterator {
   std::unique_ptr<Draft> draft_;
 };
 
+// Where the elements are kept. Thread-safe.
+class CacheStore {
+ public:
+  virtual ~CacheStore() = default;
+  virtual bool IsFull() = 0;
+  virtual IteratorPtr OpenReader() = 0;
+  virtual std::unique_ptr<Draft> NewDraft() = 0;
+  // What a checkpoint must hold for a reader to go on in another process.
+  virtual void Transfer(State& /*state*/) {}
+};
+
+class CacheIterator : public Iterator {
+ public:
+  CacheIterator(DatasetPtr input, std::shared_ptr<CacheStore> store)
+      : input_(std::move(input)), store_(std::move(store)), is_reading_(store_->IsFull()), inner_(Open()) {}
+
+  // The cache may have been filled or lost since the checkpoint.
+  void Transfer(State& state) override {
+    const bool was_reading = is_reading_;
+    state.Of("cache").Keep(is_reading_);
+    if (is_reading_) store_->Transfer(state);
+    if (is_reading_ != was_reading) inner_ = Open();
+    state.Input(inner_);
+  }
+
+ private:
+  IteratorPtr Open() const {
+    return is_reading_ ? store_->OpenReader() : std::make_unique<CacheFiller>(*input_, store_->NewDraft());
+  }
+
+  Pull Advance(Pump& pump, Element& out) override { return inner_->Next(pump, out); }
+
+  DatasetPtr input_;
+  std::shared_ptr<CacheStore> store_;
+  bool is_reading_;
+  IteratorPtr inner_;
+};
+
 struct MemoryCache {
   std::mutex mutex;
   // Null until some pass has ended.
@@ -70,6 +119,8 @@ class MemoryDraft : public Draft {
     const std::lock_guard lock(cache_->mutex);
     if (!cache_->elements) cache_->elements = std::make_shared<std::vector<Element>>(std::move(elements_));
   }
+
+  std::optional<std::vector<Element>> Held() const override { return elements_; }
 
  private:
   std::shared_ptr<MemoryCache> cache_;
@@ -119,6 +170,10 @@ class FileDraft : public Draft {
     MergeCheckpoints(shards_, cache_.prefix, {}, cache_.files);
   }
 
+  std::optional<std::vector<Element>> Held() const override {
+    return count_ == 0 ? std::optional(std::vector<Element>()) : std::nullopt;
+  }
+
  private:
   void RemoveShards() const {
     FileSystem& system = FileSystemFor(folder_);
@@ -146,6 +201,8 @@ class FileCacheIterator : public Iterator {
   explicit FileCacheIterator(FileCache cache)
       : cache_(std::move(cache)), reader_(cache_.prefix, cache_.files), tensors_(reader_.List().size()) {}
 
+  void Transfer(State& state) override { state.Of("file cache").Keep(next_); }
+
  private:
   Pull Advance(Pump& /*pump*/, Element& out) override {
     if (next_ * cache_.components >= tensors_) return Pull::kEnd;
@@ -161,31 +218,49 @@ class FileCacheIterator : public Iterator {
   size_t next_ = 0;
 };
 
-Opener CacheInMemory(const DatasetPtr& input) {
-  return [input, cache = std::make_shared<MemoryCache>()]() -> IteratorPtr {
-    std::unique_lock lock(cache->mutex);
-    if (cache->elements) return IterateOver(cache->elements);
-    lock.unlock();
-    return std::make_unique<CacheFiller>(*input, std::make_unique<MemoryDraft>(cache));
-  };
-}
+class MemoryStore : public CacheStore {
+ public:
+  bool IsFull() override { return elements() != nullptr; }
+  IteratorPtr OpenReader() override { return IterateOver(elements()); }
+  std::unique_ptr<Draft> NewDraft() override { return std::make_unique<MemoryDraft>(cache_); }
 
-Opener CacheInFile(const DatasetPtr& input, const FileCache& cache) {
-  Require(cache.components > 0, "an element needs at least one component");
-  return [input, cache]() -> IteratorPtr {
-    if (FileExists(cache.files.Check(cache.prefix + ".index"))) {
-      return std::make_unique<FileCacheIterator>(cache);
-    }
-    return std::make_unique<CacheFiller>(*input, std::make_unique<FileDraft>(cache));
-  };
-}
+  void Transfer(State& state) override {
+    std::vector<Element> all = state.is_restoring() ? std::vector<Element>() : *elements();
+    state.Keep(all);
+    const std::lock_guard lock(cache_->mutex);
+    if (state.is_restoring()) cache_->elements = std::make_shared<std::vector<Element>>(std::move(all));
+  }
+
+ private:
+  std::shared_ptr<const std::vector<Element>> elements() const {
+    const std::lock_guard lock(cache_->mutex);
+    return cache_->elements;
+  }
+
+  std::shared_ptr<MemoryCache> cache_ = std::make_shared<MemoryCache>();
+};
+
+class FileStore : public CacheStore {
+ public:
+  explicit FileStore(FileCache cache) : cache_(std::move(cache)) {}
+
+  bool IsFull() override { return FileExists(cache_.files.Check(cache_.prefix + ".index")); }
+  IteratorPtr OpenReader() override { return std::make_unique<FileCacheIterator>(cache_); }
+  std::unique_ptr<Draft> NewDraft() override { return std::make_unique<FileDraft>(cache_); }
+
+ private:
+  FileCache cache_;
+};
 
 Opener Cache(Dataset& dataset) {
   const DatasetPtr input = dataset.Input();
   const std::string& prefix = dataset.Text(1, "filename");
-  dataset.cardinality = input->cardinality;
-  if (prefix.empty()) return CacheInMemory(input);
-  return CacheInFile(input, {prefix, dataset.recipe.files, input->structure.types.size()});
+  PassThrough(dataset);
+  if (prefix.empty()) return Opens<CacheIterator>(input, std::make_shared<MemoryStore>());
+  const size_t components = input->structure.types.size();
+  Require(components > 0, "an element needs at least one component");
+  return Opens<CacheIterator>(
+      input, std::make_shared<FileStore>(FileCache{prefix, dataset.recipe.files, components}));
 }
 
 }  // namespace

@@ -33,9 +33,7 @@ bool CacheLock::TryToTake(Pump& pump) {
         "There appears to be a concurrent caching iterator running: another pass took '", path,
         "'; give each dataset its own cache, or delete that file if nothing is filling this one");
   }
-  retry_.emplace(kLockRetryInterval, [weak = pump.weak_from_this()] {
-    if (const std::shared_ptr<Pump> waiting = weak.lock()) waiting->Wake();
-  });
+  retry_.emplace(kLockRetryInterval, pump.Waker());
   return false;
 }
 
@@ -46,6 +44,7 @@ bool CacheLock::Create(const std::string& path) {
   ThrowIfError(created);
   // The time is only for people. A disk that cannot take it will fail the cache's own files.
   Capture([&] { file->Append(Cat("Created at: ", MicrosSince1970() / 1'000'000)); }).IgnoreError();
+  file->Publish();
   return true;
 }
 

@@ -20,7 +20,9 @@ class DatasetKernel : public Kernel {
       : recipe_{setup.op, maker, std::make_shared<Attrs>(setup.attrs), {}, setup.device.files},
         functions_(setup.functions),
         calls_functions_(std::ranges::any_of(setup.attrs.entries(), [](const Attrs::Entry& entry) {
-          return std::holds_alternative<FunctionAttr>(entry.second);
+          const auto* list = std::get_if<AttrList>(&entry.second);
+          return list != nullptr ? !list->functions.empty()
+                                 : std::holds_alternative<FunctionAttr>(entry.second);
         })) {}
 
   void Run(KernelContext& c) const override {
@@ -43,9 +45,11 @@ class ListIterator : public Iterator {
   explicit ListIterator(std::shared_ptr<const std::vector<Element>> elements)
       : elements_(std::move(elements)) {}
 
+  void Transfer(State& state) override { state.Of("list").Keep(next_); }
+
  private:
   Pull Advance(Pump& /*pump*/, Element& out) override {
-    if (next_ == elements_->size()) return Pull::kEnd;
+    if (next_ >= elements_->size()) return Pull::kEnd;
     out = (*elements_)[next_++];
     return Pull::kElement;
   }
@@ -81,6 +85,11 @@ Structure Structure::Of(const Attrs& attrs) {
   return structure;
 }
 
+std::shared_ptr<Attrs> Structure::AsAttrs() const {
+  return std::make_shared<Attrs>(
+      Attrs{{"output_shapes", AttrList{.shapes = shapes}}, {"output_types", AttrList{.types = types}}});
+}
+
 void Structure::Check(const Element& element) const {
   CheckCount(types.size(), element.size());
   for (size_t index = 0; index < types.size(); ++index) {
@@ -113,13 +122,28 @@ Tensor Dataset::Build(Recipe recipe) {
   return Tensor::Scalar<Variant>(dataset);
 }
 
-Tensor Dataset::Of(Structure structure, std::vector<Element> elements) {
+Tensor Dataset::Of(Structure structure, std::vector<Element> listed) {
   const auto dataset = std::make_shared<Dataset>();
   dataset->structure = std::move(structure);
-  dataset->cardinality = std::ssize(elements);
-  for (const Element& element : elements) dataset->Inherit(element);
-  dataset->opener_ = Opens<ListIterator>(std::make_shared<const std::vector<Element>>(std::move(elements)));
+  dataset->cardinality = std::ssize(listed);
+  for (const Element& element : listed) dataset->Inherit(element);
+  dataset->elements = std::make_shared<const std::vector<Element>>(std::move(listed));
+  dataset->opener_ = Opens<ListIterator>(dataset->elements);
   return Tensor::Scalar<Variant>(dataset);
+}
+
+Tensor Dataset::Of(Structure structure, int64_t cardinality, Opener opener) {
+  const auto dataset = std::make_shared<Dataset>();
+  dataset->structure = std::move(structure);
+  dataset->cardinality = cardinality;
+  dataset->opener_ = std::move(opener);
+  return Tensor::Scalar<Variant>(dataset);
+}
+
+Tensor Dataset::WithInput(Tensor input) const {
+  Recipe changed = recipe;
+  changed.inputs[0] = std::move(input);
+  return Build(std::move(changed));
 }
 
 void Dataset::Inherit(const std::vector<Tensor>& tensors) {
@@ -184,6 +208,11 @@ const std::string& Dataset::Text(int index, std::string_view name) const {
 
 Opener PassThrough(Dataset& dataset) {
   dataset.cardinality = dataset.Input()->cardinality;
+  dataset.source_index = std::identity();
+  return InputOf(dataset);
+}
+
+Opener InputOf(const Dataset& dataset) {
   return [input = dataset.Input()] { return input->Open(); };
 }
 

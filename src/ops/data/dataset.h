@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/data/iterator.h"
+#include "ops/data/state.h"
 #include "runtime/registry.h"
 #include "runtime/shared_functions.h"
 
@@ -21,6 +21,9 @@ struct Structure {
   // From output_types or Toutput_types, and output_shapes. An op with neither yields one string.
   static Structure Of(const Attrs& attrs);
 
+  // As the attributes output_types and output_shapes.
+  std::shared_ptr<Attrs> AsAttrs() const;
+
   // Both throw INVALID_ARGUMENT for a mismatch.
   void Check(const Element& element) const;
   void Check(const Structure& other) const;
@@ -31,7 +34,6 @@ struct Structure {
 
 class Dataset;
 using DatasetPtr = std::shared_ptr<const Dataset>;
-using Opener = std::function<IteratorPtr()>;
 
 // The value that a dataset op makes. It is immutable once built, and remembers how it was made, so that it
 // can be made again from other inputs.
@@ -55,8 +57,11 @@ class Dataset : public VariantValue {
 
   // As a scalar variant.
   static Tensor Build(Recipe recipe);
-  // One that no op made.
-  static Tensor Of(Structure structure, std::vector<Element> elements);
+  // Those that no op made.
+  static Tensor Of(Structure structure, std::vector<Element> listed);
+  static Tensor Of(Structure structure, int64_t cardinality, Opener opener);
+  // The same op, on another first input.
+  Tensor WithInput(Tensor input) const;
   static bool Is(const Tensor& tensor);
   // Throws INVALID_ARGUMENT unless the tensor is one dataset.
   static DatasetPtr From(const Tensor& tensor);
@@ -81,6 +86,10 @@ class Dataset : public VariantValue {
   std::vector<std::string> options;
   // Whether it or one of its inputs has seeds or functions.
   bool may_draw = false;
+  // Set if it only picks from its first input: which element of that stands at each place of this one.
+  std::function<int64_t(int64_t index)> source_index;
+  // Set if it was made of a list of elements.
+  std::shared_ptr<const std::vector<Element>> elements;
 
  private:
   // From each dataset among `tensors`.
@@ -101,6 +110,8 @@ Opener Opens(Arguments... arguments) {
 
 // The same elements as the first input.
 Opener PassThrough(Dataset& dataset);
+// The same, for a dataset that makes other elements of them.
+Opener InputOf(const Dataset& dataset);
 // Over elements that are already there.
 IteratorPtr IterateOver(std::shared_ptr<const std::vector<Element>> elements);
 

@@ -24,12 +24,17 @@ constexpr std::string_view kKeepBatches =
     "Cache Filter Finalize Model Optimize Options Prefetch Repeat Shard Shuffle ShuffleAndRepeat Skip Take";
 constexpr std::string_view kBatches = "Batch MapAndBatch PaddedBatch";
 constexpr std::string_view kOthersThatShard =
-    "Map MaxIntraOpParallelism ParallelBatch ParallelMap PrivateThreadPool Rebatch Window";
+    "Map MaxIntraOpParallelism ParallelBatch ParallelMap ParseExample PrivateThreadPool Rebatch Window";
 
 // Cuts each batch into one piece for each replica, of which the last may be short or empty.
 class SplitIterator : public Iterator {
  public:
   SplitIterator(const DatasetPtr& input, int64_t pieces) : input_(input->Open()), pieces_(pieces) {}
+
+  void Transfer(State& state) override {
+    state.Of("rebatch").Keep(next_, batch_).Input(input_);
+    State::Check(next_ >= 0 && next_ < pieces_);
+  }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -74,12 +79,6 @@ void ComputeBatchSize(KernelContext& c) {
   c.SetOutput(0, Tensor::Scalar(BatchSize(*Dataset::From(c.input(0)))));
 }
 
-Tensor WithInput(const Dataset& dataset, Tensor input) {
-  Dataset::Recipe recipe = dataset.recipe;
-  recipe.inputs[0] = std::move(input);
-  return Dataset::Build(std::move(recipe));
-}
-
 // The same op, with `change` made to each dataset that it takes.
 Tensor WithInputsChanged(const Tensor& dataset, const std::function<Tensor(const Tensor&)>& change) {
   Dataset::Recipe recipe = Dataset::From(dataset)->recipe;
@@ -90,17 +89,12 @@ Tensor WithInputsChanged(const Tensor& dataset, const std::function<Tensor(const
   return Dataset::Build(std::move(recipe));
 }
 
-std::shared_ptr<Attrs> AttrsFor(const Structure& structure) {
-  return std::make_shared<Attrs>(Attrs{{"output_shapes", AttrList{.shapes = structure.shapes}},
-                                       {"output_types", AttrList{.types = structure.types}}});
-}
-
 bool ReadsFiles(const Attrs& attrs, const FunctionLibrary& library, std::set<std::string>& seen) {
   if (!attrs.Has("f") || seen.size() > kMaxNesting || !seen.insert(attrs.Function("f").name).second)
     return false;
   const auto function = library.find(attrs.Function("f").name);
   return function != library.end() && std::ranges::any_of(function->second.nodes, [&](const NodeSpec& node) {
-           return IsOneOf(node.op, "FixedLengthRecord TextLine TFRecord") ||
+           return IsOneOf(node.op, "CSV ExperimentalCSV FixedLengthRecord TextLine TFRecord") ||
                   (IsOneOf(node.op, kExpansions) && ReadsFiles(node.attrs, library, seen));
          });
 }
@@ -140,13 +134,13 @@ class Sharder {
     std::set<std::string> seen;
     const auto& functions = dataset->recipe.functions;
     const bool reads = functions && ReadsFiles(dataset->attrs(), functions->library(), seen);
-    return WithInput(*dataset, reads ? ShareOfFiles(dataset->Argument(0)) : ByFile(dataset->Argument(0)));
+    return dataset->WithInput(reads ? ShareOfFiles(dataset->Argument(0)) : ByFile(dataset->Argument(0)));
   }
 
   Tensor ByData(const Tensor& tensor, int64_t replicas) const {
     const DatasetPtr dataset = Dataset::From(tensor);
     if (IsOneOf(dataset->recipe.op, "Finalize Options Prefetch")) {
-      return WithInput(*dataset, ByData(dataset->Argument(0), replicas));
+      return dataset->WithInput(ByData(dataset->Argument(0), replicas));
     }
     if (dataset->recipe.op != "RebatchDatasetV2") return ShareOf(tensor);
     // Its sizes differ by worker, and all must cut the batches alike.
@@ -156,7 +150,7 @@ class Sharder {
     }
     return ShareOf(Dataset::Build({"RebatchDataset",
                                    SplitBatches,
-                                   AttrsFor(structure),
+                                   structure.AsAttrs(),
                                    {dataset->Argument(0), Tensor::Scalar(replicas)}}));
   }
 
@@ -170,7 +164,7 @@ class Sharder {
 
  private:
   Tensor ShareOf(const Tensor& dataset) const {
-    const std::shared_ptr<Attrs> attrs = AttrsFor(Dataset::From(dataset)->structure);
+    const std::shared_ptr<Attrs> attrs = Dataset::From(dataset)->structure.AsAttrs();
     attrs->Set("require_non_empty", true);
     return Dataset::Build(
         {"ShardDataset", Shard, attrs, {dataset, Tensor::Scalar(workers_), Tensor::Scalar(index_)}});
@@ -179,8 +173,8 @@ class Sharder {
   // Before a further expansion, TensorFlow takes the elements of an expanded list to stand for files.
   Tensor AfterExpandedList(const Dataset& dataset) const {
     const DatasetPtr input = dataset.Input();
-    return WithInput(dataset,
-                     IsExpandedList(*input) ? ShareOfFiles(dataset.Argument(0)) : AfterExpandedList(*input));
+    return dataset.WithInput(IsExpandedList(*input) ? ShareOfFiles(dataset.Argument(0))
+                                                    : AfterExpandedList(*input));
   }
 
   // Workers would shuffle the names differently, so the shuffle moves behind the shard.
@@ -189,7 +183,7 @@ class Sharder {
     Tensor share = ShareOf(WithoutShuffles(names, shuffle));
     if (!shuffle) return share;
     Dataset::Recipe recipe = shuffle->recipe;
-    const std::shared_ptr<Attrs> attrs = AttrsFor(Dataset::From(share)->structure);
+    const std::shared_ptr<Attrs> attrs = Dataset::From(share)->structure.AsAttrs();
     attrs->Set("reshuffle_each_iteration", shuffle->attrs().Bool("reshuffle_each_iteration"));
     recipe.attrs = attrs;
     recipe.inputs[0] = std::move(share);

@@ -1,16 +1,23 @@
 // Ops that turn a whole dataset into one answer.
+#include "formats/record_writer.h"
+#include "ops/arguments.h"
+#include "ops/data/assertions.h"
+#include "ops/data/batching.h"
+#include "ops/data/fold.h"
 #include "ops/data/function.h"
 #include "ops/data/reader.h"
 #include "ops/state/handles.h"
+#include "ops/state/lookup_table.h"
 #include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {
 
-class Reduction : public Iterator {
+class Reduction : public UnsavableIterator {
  public:
   Reduction(IteratorPtr input, FunctionPtr function, Element state)
-      : input_(std::move(input)),
+      : UnsavableIterator("a fold"),
+        input_(std::move(input)),
         call_(std::move(function)),
         state_(std::move(state)),
         size_(state_.size()) {}
@@ -39,9 +46,9 @@ class Reduction : public Iterator {
   size_t size_;
 };
 
-class SingleElement : public Iterator {
+class SingleElement : public UnsavableIterator {
  public:
-  explicit SingleElement(IteratorPtr input) : input_(std::move(input)) {}
+  explicit SingleElement(IteratorPtr input) : UnsavableIterator("a fold"), input_(std::move(input)) {}
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -60,23 +67,27 @@ class SingleElement : public Iterator {
   std::optional<Element> found_;
 };
 
-// A kernel whose outputs are the first element of an iterator of its own.
-class Fold : public AsyncKernel {
+class Draining : public UnsavableIterator {
  public:
-  explicit Fold(const KernelSetup& setup) : structure_(Structure::Of(setup.attrs)) {}
-
-  void Start(KernelContext& c, Done done) const final {
-    const DatasetPtr dataset = Dataset::From(c.input(0));
-    std::make_shared<Reader>(Open(c, dataset->Open()), 1, DataOptions::Parse(dataset->MergedOptions()))
-        ->Read({c.shared_step(), c.call_depth()}, 0, [this, &c, done = std::move(done)](Outcome outcome) {
-          done(Capture([&] { SetComponents(c, structure_, outcome); }));
-        });
-  }
+  Draining(IteratorPtr input, std::function<void(Element&)> take, std::function<void()> finish)
+      : UnsavableIterator("a fold"),
+        input_(std::move(input)),
+        take_(std::move(take)),
+        finish_(std::move(finish)) {}
 
  private:
-  virtual IteratorPtr Open(KernelContext& c, IteratorPtr input) const = 0;
+  Pull Advance(Pump& pump, Element& out) override {
+    Pull pull = Pull::kElement;
+    while ((pull = input_->Next(pump, out)) == Pull::kElement) {
+      if (take_) take_(out);
+    }
+    if (pull == Pull::kEnd && finish_) finish_();
+    return pull;
+  }
 
-  Structure structure_;
+  IteratorPtr input_;
+  std::function<void(Element&)> take_;
+  std::function<void()> finish_;
 };
 
 class ReduceDataset : public Fold {
@@ -88,14 +99,14 @@ class ReduceDataset : public Fold {
         state_size_(std::ssize(setup.attrs.TypeList("Tstate"))) {}
 
  private:
-  IteratorPtr Open(KernelContext& c, IteratorPtr input) const override {
+  IteratorPtr Open(KernelContext& c, const DatasetPtr& dataset) const override {
     Element state;
     Element captured;
     for (int index = 1; index < c.num_inputs(); ++index) {
       (index <= state_size_ ? state : captured).push_back(Stable(c.TakeInput(index)));
     }
     return std::make_unique<Reduction>(
-        std::move(input),
+        dataset->Open(),
         std::make_shared<Function>(SharedFunctions::Keep(functions_), function_, std::move(captured)),
         std::move(state));
   }
@@ -110,8 +121,52 @@ class DatasetToSingleElement : public Fold {
   using Fold::Fold;
 
  private:
-  IteratorPtr Open(KernelContext& /*c*/, IteratorPtr input) const override {
-    return std::make_unique<SingleElement>(std::move(input));
+  IteratorPtr Open(KernelContext& /*c*/, const DatasetPtr& dataset) const override {
+    return std::make_unique<SingleElement>(dataset->Open());
+  }
+};
+
+class DatasetToTfRecord : public Fold {
+ public:
+  using Fold::Fold;
+
+ private:
+  IteratorPtr Open(KernelContext& c, const DatasetPtr& dataset) const override {
+    const auto file = std::make_shared<RecordWriter>(
+        PrepareToWrite(WithRank(c.input(1), 0, "filename").scalar<std::string>(), c.device().files),
+        CompressionNamed(WithRank(c.input(2), 0, "compression_type").scalar<std::string>()));
+    const auto write = [file](const Element& element) {
+      Require(element.size() == 1 && element[0].dtype() == DType::kString && element[0].rank() == 0,
+              "ToTFRecordOp currently only supports datasets of single strings; serialise the elements");
+      file->Write(element[0].scalar<std::string>());
+    };
+    return Drain(dataset->Open(), write, [file] { file->Commit(); });
+  }
+};
+
+class InitializeTableFromDataset : public Fold {
+ public:
+  explicit InitializeTableFromDataset(const KernelSetup& setup) : Fold(setup, 1) {}
+
+ private:
+  IteratorPtr Open(KernelContext& c, const DatasetPtr& dataset) const override {
+    const auto table = std::dynamic_pointer_cast<LookupTable>(c.Lookup<Table>(0));
+    Require(table != nullptr && !table->layout().is_mutable, "only a HashTable can be filled from a dataset");
+    const Structure pair{{table->layout().key_dtype, table->layout().value_dtype},
+                         {2, PartialShape(Shape())}};
+    pair.Check(dataset->structure);
+    if (table->is_initialized()) return IterateOver(std::make_shared<std::vector<Element>>());
+    const auto parts = std::make_shared<Element>();
+    const auto take = [parts, pair, budget = BufferBudget("the table")](Element& element) mutable {
+      pair.Check(element);
+      budget.Add(element);
+      std::ranges::move(element, std::back_inserter(*parts));
+    };
+    return Drain(dataset->Open(), take, [table, parts, pair] {
+      const Element columns =
+          parts->empty() ? Element{{pair.types[0], {0}}, {pair.types[1], {0}}} : Stack(*parts, 2);
+      table->Import(columns[0], columns[1]);
+    });
   }
 };
 
@@ -121,7 +176,25 @@ void DatasetCardinality(KernelContext& c) {
 
 }  // namespace
 
+void Fold::Start(KernelContext& c, Done done) const {
+  const DatasetPtr dataset = Dataset::From(c.input(dataset_input_));
+  const DataOptions options = DataOptions::Parse(dataset->MergedOptions());
+  CheckAssertions(*dataset, options);
+  std::make_shared<Reader>(Open(c, dataset), 1, options)
+      ->Read({c.shared_step(), c.call_depth()}, 0, [this, &c, done = std::move(done)](Outcome outcome) {
+        done(c.num_outputs() == 0 ? outcome.status : Capture([&] { SetComponents(c, structure_, outcome); }));
+      });
+}
+
+IteratorPtr Drain(IteratorPtr input, std::function<void(Element&)> take, std::function<void()> finish) {
+  return std::make_unique<Draining>(std::move(input), std::move(take), std::move(finish));
+}
+
 void AddFoldOps(OpRegistry& ops) {
+  ops.Add<DatasetToTfRecord>(
+      "stateful DatasetToTFRecord(input_dataset: variant, filename: string, compression_type: string) -> ()");
+  ops.Add<InitializeTableFromDataset>(
+      "stateful InitializeTableFromDataset(table_handle: resource, dataset: variant) -> ()");
   ops.Add<ReduceDataset>(Cat(
       "stateful ReduceDataset(input_dataset: variant, initial_state: Tstate, other_arguments: Targuments) "
       "-> (components: output_types) where ",

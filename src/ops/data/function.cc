@@ -1,6 +1,49 @@
 #include "ops/data/function.h"
 
 namespace runnel::data {
+namespace {
+
+class Expansion : public Iterator {
+ public:
+  Expansion(FunctionPtr function, Element element)
+      : call_(std::move(function)), element_(std::move(element)) {}
+
+  void Transfer(State& state) override {
+    std::optional<Element> inner = saved_inner_;
+    if (inner_) {
+      Outcome saved = Save(*inner_, state.pump());
+      if (saved.HandOver(inner.emplace()) == Pull::kPending) state.Postpone();
+    }
+    state.Of("inner dataset").Keep(element_, has_failed_, inner);
+    if (state.is_restoring()) saved_inner_ = std::move(inner);
+  }
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    if (has_failed_) return Pull::kEnd;
+    if (!inner_) {
+      if (!call_.is_started()) call_.Start(pump, element_);
+      Outcome made = call_.Finish(pump);
+      if (made.pull == Pull::kPending) return made.pull;
+      has_failed_ = true;
+      made.HandOver(out);
+      IteratorPtr inner = ReturnedDataset(out)->Open();
+      if (saved_inner_) Restore(*inner, *std::exchange(saved_inner_, std::nullopt));
+      inner_ = std::move(inner);
+      has_failed_ = false;
+    }
+    return inner_->Next(pump, out);
+  }
+
+  Call call_;
+  Element element_;
+  bool has_failed_ = false;
+  IteratorPtr inner_;
+  // Restored, and waiting for the function's result.
+  std::optional<Element> saved_inner_;
+};
+
+}  // namespace
 
 FunctionPtr Function::Of(const Dataset& dataset, std::string_view name, int first, std::string_view types) {
   const auto captured = dataset.recipe.inputs.begin() + first;
@@ -83,12 +126,26 @@ Outcome Call::Finish(Pump& pump) {
       run_->phase.compare_exchange_strong(phase, Run::Phase::kAwaited);
     }
     if (phase != Run::Phase::kDone) return {Pull::kPending};
-    if (run_->outcome.status.ok() || !run_->callers_step->cancellation.cancelled()) {
+    if (run_->outcome.status.ok() || !run_->callers_step || !run_->callers_step->cancellation.cancelled()) {
       return std::move(std::exchange(run_, nullptr)->outcome);
     }
     if (pump.caller().step->cancellation.cancelled()) return {Pull::kPending};
     Start(pump, std::move(run_->arguments));
   }
+}
+
+void Call::Transfer(State& state) {
+  std::optional<Outcome> outcome;
+  if (run_ && (outcome = Finish(state.pump()))->pull == Pull::kPending) return state.Postpone();
+  state.Keep(outcome);
+  if (!outcome) return;
+  run_ = std::make_shared<Run>();
+  run_->outcome = *std::move(outcome);
+  run_->phase = Run::Phase::kDone;
+}
+
+IteratorPtr Expand(FunctionPtr function, Element element) {
+  return std::make_unique<Expansion>(std::move(function), std::move(element));
 }
 
 Outcome SettleOutOfRange(Outcome outcome, bool may_end_dataset) {
@@ -103,6 +160,12 @@ bool IsTrue(const Element& results) {
   Require(results.size() == 1 && results[0].dtype() == DType::kBool && results[0].elements() == 1,
           "`predicate` must return a scalar bool");
   return results[0].scalar<bool>();
+}
+
+int64_t OneInt(const Element& results, std::string_view name) {
+  Require(results.size() == 1 && results[0].dtype() == DType::kInt64 && results[0].elements() == 1, "`", name,
+          "` must return a scalar int64");
+  return results[0].scalar<int64_t>();
 }
 
 DatasetPtr ReturnedDataset(const Element& results) {

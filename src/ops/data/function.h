@@ -53,6 +53,8 @@ class Call {
   // The results or the error, or kPending while it runs. A call that was cut short with its caller starts
   // again for the next one.
   Outcome Finish(Pump& pump);
+  // A call that is under way is waited for, and its results are kept.
+  void Transfer(State& state);
 
  private:
   struct Run;
@@ -61,11 +63,16 @@ class Call {
   std::shared_ptr<Run> run_;
 };
 
+// The elements of the dataset that a function makes of one element. A restored one calls the function again.
+IteratorPtr Expand(FunctionPtr function, Element element = {});
+
 // Where a function may end its dataset with OUT_OF_RANGE, that becomes the end. Elsewhere it becomes an error
 // that cannot pass for one.
 Outcome SettleOutOfRange(Outcome outcome, bool may_end_dataset);
 // The answer of a predicate.
 bool IsTrue(const Element& results);
+// The answer of the function `name`, which must be a scalar int64.
+int64_t OneInt(const Element& results, std::string_view name);
 // The dataset that a function returned.
 DatasetPtr ReturnedDataset(const Element& results);
 

@@ -11,27 +11,6 @@ namespace {
 constexpr int64_t kMostOpenedAhead = 256;
 constexpr size_t kLongestCycle = 1 << 16;
 
-// The elements of the dataset that a function makes of one element.
-class Expansion : public Iterator {
- public:
-  Expansion(FunctionPtr function, Element element)
-      : call_(std::move(function)), element_(std::move(element)) {}
-
- private:
-  Pull Advance(Pump& pump, Element& out) override {
-    if (element_) call_.Start(pump, *std::exchange(element_, std::nullopt));
-    if (call_.is_started()) {
-      if (call_.Finish(pump).HandOver(out) == Pull::kPending) return Pull::kPending;
-      inner_ = ReturnedDataset(out)->Open();
-    }
-    return inner_ ? inner_->Next(pump, out) : Pull::kEnd;
-  }
-
-  Call call_;
-  std::optional<Element> element_;
-  IteratorPtr inner_;
-};
-
 struct Interleaving {
   DatasetPtr input;
   FunctionPtr function;
@@ -41,7 +20,7 @@ struct Interleaving {
   int64_t parallelism = 0;
   int64_t buffered_outputs = kAutotune;
   int64_t prefetched_inputs = 0;
-  bool keeps_order = true;
+  Order order = Order::kKept;
 };
 
 class InterleaveIterator : public Iterator {
@@ -51,6 +30,25 @@ class InterleaveIterator : public Iterator {
         input_(plan_.input->Open()),
         lanes_(plan_.parallelism > 0 ? LanesFor(plan_.parallelism) : nullptr) {
     plan_.function->Prepare();
+  }
+
+  void Transfer(State& state) override {
+    const Opener inner = [this] { return OpenInner({}); };
+    // A tuned length follows the cores, which may be others now.
+    state.Of("interleave").Keep(plan_.cycle_length, place_, taken_).MaybeInput(input_);
+    std::vector<Status> statuses;
+    for (const Opened& opened : ahead_) statuses.push_back(opened.status);
+    size_t length = cycle_.size();
+    state.Keep(statuses, length);
+    State::Check(length <= kLongestCycle && place_ <= length);
+    ahead_.resize(statuses.size());
+    cycle_.resize(length);
+    for (size_t index = 0; index < ahead_.size(); ++index) {
+      ahead_[index].status = statuses[index];
+      state.MaybeInput(ahead_[index].iterator, inner);
+      State::Check(ahead_[index].iterator || !statuses[index].ok());
+    }
+    for (IteratorPtr& member : cycle_) state.MaybeInput(member, inner);
   }
 
  private:
@@ -80,7 +78,7 @@ class InterleaveIterator : public Iterator {
       if (outcome.pull == Pull::kEnd) {
         cycle_[place_].reset();
         waiting = 0;
-      } else if (plan_.keeps_order || ++waiting > cycle_.size()) {
+      } else if (IsKept(plan_.order, pump.caller()) || ++waiting > cycle_.size()) {
         return Pull::kPending;
       }
       MoveOn(outcome.pull == Pull::kEnd || !ahead_.empty());
@@ -127,13 +125,16 @@ class InterleaveIterator : public Iterator {
     if (outcome.pull != Pull::kElement) return false;
     Opened& opened = ahead_.emplace_back(Opened{nullptr, outcome.status});
     if (!outcome.status.ok()) return true;
-    opened.iterator = std::make_unique<Expansion>(plan_.function, std::move(outcome.element));
-    if (!lanes_) return true;
-    auto background = std::make_unique<ReadAhead>(
-        std::move(opened.iterator), ReadAheadOptions{.capacity = plan_.buffered_outputs, .lanes = lanes_});
-    background->Begin(pump);
-    opened.iterator = std::move(background);
+    opened.iterator = OpenInner(std::move(outcome.element));
+    if (lanes_) static_cast<ReadAhead&>(*opened.iterator).Begin(pump);
     return true;
+  }
+
+  IteratorPtr OpenInner(Element element) const {
+    IteratorPtr inner = Expand(plan_.function, std::move(element));
+    if (!lanes_) return inner;
+    return std::make_unique<ReadAhead>(std::move(inner),
+                                       ReadAheadOptions{.capacity = plan_.buffered_outputs, .lanes = lanes_});
   }
 
   Interleaving plan_;
@@ -177,14 +178,14 @@ Opener ParallelInterleave(Dataset& dataset) {
   const bool has_buffer_sizes = dataset.recipe.op.ends_with("V4");
   // The order depends on the cycle's length, so this is chosen as TensorFlow chooses it.
   const int64_t tuned_length = calls.capacity == kAutotune
-                                   ? std::max<int64_t>(CoresInMask() * 66 / 100, 1)
+                                   ? (CoresInMask() + 2) / 3
                                    : std::min<int64_t>(calls.parallel_jobs, CoresInMask());
   Interleaving plan = InterleavingOf(dataset, has_buffer_sizes ? -5 : -3, tuned_length);
   Require(dataset.Int(-1, "num_parallel_calls") <= plan.cycle_length ||
               dataset.Int(has_buffer_sizes ? -5 : -3, "cycle_length") == kAutotune,
           "num_parallel_calls must be less than or equal to cycle_length");
   plan.parallelism = calls.parallel_jobs;
-  plan.keeps_order = calls.keeps_order;
+  plan.order = calls.order;
   plan.prefetched_inputs = std::min(plan.cycle_length, kMostOpenedAhead);
   if (has_buffer_sizes) ReadBufferSizes(dataset, -3, plan);
   return Opens<InterleaveIterator>(plan);
@@ -192,9 +193,10 @@ Opener ParallelInterleave(Dataset& dataset) {
 
 // What TFRecordDataset's num_parallel_reads makes.
 Opener LegacyParallelInterleave(Dataset& dataset) {
-  Interleaving plan = InterleavingOf(dataset, -4, CoresInMask());
+  const bool takes_sloppy = !dataset.attrs().Has("deterministic");
+  Interleaving plan = InterleavingOf(dataset, takes_sloppy ? -5 : -4, CoresInMask());
   plan.parallelism = std::min(plan.cycle_length, kMaxParallelCalls);
-  plan.keeps_order = dataset.attrs().Choice("deterministic", {"false", "true", "default"}) != 0;
+  plan.order = takes_sloppy && dataset.Flag(-3, "sloppy") ? Order::kFree : OrderOf(dataset.attrs());
   ReadBufferSizes(dataset, -2, plan);
   return Opens<InterleaveIterator>(plan);
 }
@@ -215,6 +217,8 @@ void AddInterleaveOps(OpRegistry& ops) {
                                  {attrs, kOrdered});
   AddDataset<ParallelInterleave>(ops, Cat("ParallelInterleaveDatasetV4", kInputs, kBuffers, kParallel),
                                  {attrs, kOrdered});
+  AddDataset<LegacyParallelInterleave>(
+      ops, Cat("ParallelInterleaveDataset", kInputs, ", sloppy: bool", kBuffers, ")"), {attrs});
   AddDataset<LegacyParallelInterleave>(ops, Cat("LegacyParallelInterleaveDatasetV2", kInputs, kBuffers, ")"),
                                        {attrs, kOrdered});
 }

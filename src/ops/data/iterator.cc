@@ -18,6 +18,10 @@ Pull Iterator::Next(Pump& pump, Element& out) {
   return Advance(pump, out);
 }
 
+void UnsavableIterator::Transfer(State& /*state*/) {
+  throw Unimplemented(what_, " does not support checkpointing; leave the iterator out of the checkpoint");
+}
+
 Outcome Outcome::Of(Iterator& iterator, Pump& pump) {
   Outcome outcome;
   outcome.status = Capture([&] { outcome.pull = iterator.Next(pump, outcome.element); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,8 @@ enum class Pull : uint8_t {
 // How deep datasets and iterators may nest, which bounds the stack.
 inline constexpr int kMaxNesting = 1000;
 
+class State;
+
 // One pass over a dataset. It never blocks, and the same pump pulls it all its life.
 class Iterator {
  public:
@@ -29,12 +32,25 @@ class Iterator {
   // `out` means something only after kElement. An error takes the place of one element: the next call goes on
   // after it.
   Pull Next(Pump& pump, Element& out);
+  // Saves where it stands, between two calls of Next, or restores that into an iterator that is new.
+  virtual void Transfer(State& state) = 0;
 
  private:
   virtual Pull Advance(Pump& pump, Element& out) = 0;
 };
 
 using IteratorPtr = std::unique_ptr<Iterator>;
+using Opener = std::function<IteratorPtr()>;
+
+// An iterator that has no place to go back to. `what` is the subject of the error.
+class UnsavableIterator : public Iterator {
+ public:
+  explicit UnsavableIterator(std::string_view what) : what_(what) {}
+  void Transfer(State& state) final;
+
+ private:
+  std::string_view what_;
+};
 
 // What one call of Next gave, to be handed on later. An error counts as kElement.
 struct Outcome {

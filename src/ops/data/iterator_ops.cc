@@ -2,8 +2,12 @@
 #include <absl/strings/str_split.h>
 
 #include "base/hash.h"
+#include "base/own_thread.h"
 #include "ops/arguments.h"
+#include "ops/data/assertions.h"
+#include "ops/data/checkpoints.h"
 #include "ops/data/function.h"
+#include "ops/data/graphs.h"
 #include "ops/data/reader.h"
 #include "ops/state/containers.h"
 #include "ops/state/handles.h"
@@ -40,13 +44,28 @@ class IteratorResource : public Resource {
   explicit IteratorResource(IteratorSpec declared) : spec(std::move(declared)) {}
 
   // Returns the number of the new pass. Requests that wait on the last one are still answered from it.
-  int64_t Restart(const Dataset& dataset) {
-    spec.structure.Check(dataset.structure);
-    auto reader =
-        std::make_shared<Reader>(dataset.Open(), spec.shards, DataOptions::Parse(dataset.MergedOptions()));
+  int64_t Restart(DatasetPtr dataset) {
+    spec.structure.Check(dataset->structure);
+    std::shared_ptr<Reader> reader = NewReader(*dataset);
     const std::lock_guard lock(mutex_);
     reader_.swap(reader);
+    dataset_.swap(dataset);
     return ++incarnation_;
+  }
+
+  // On failure it stays where it was.
+  void Restore(Element flat) {
+    std::shared_ptr<Reader> reader = NewReader(*dataset());
+    reader->Restore(std::move(flat));
+    const std::lock_guard lock(mutex_);
+    reader_.swap(reader);
+  }
+
+  DatasetPtr dataset() const {
+    const std::lock_guard lock(mutex_);
+    if (!dataset_)
+      throw FailedPrecondition("the iterator has not been initialized; run its initializer first");
+    return dataset_;
   }
 
   std::shared_ptr<Reader> reader(std::optional<int64_t> incarnation = std::nullopt) const {
@@ -64,6 +83,7 @@ class IteratorResource : public Resource {
   void OnCleared() override {
     std::unique_lock lock(mutex_);
     const std::shared_ptr<Reader> reader = std::exchange(reader_, nullptr);
+    const DatasetPtr dataset = std::exchange(dataset_, nullptr);
     lock.unlock();
     if (reader) reader->Abandon(Cancelled("the iterator was deleted").status());
   }
@@ -71,7 +91,14 @@ class IteratorResource : public Resource {
   const IteratorSpec spec;
 
  private:
+  std::shared_ptr<Reader> NewReader(const Dataset& dataset) const {
+    const DataOptions options = DataOptions::Parse(dataset.MergedOptions());
+    CheckAssertions(dataset, options);
+    return std::make_shared<Reader>(dataset.Open(), spec.shards, options);
+  }
+
   mutable std::mutex mutex_;
+  DatasetPtr dataset_;
   std::shared_ptr<Reader> reader_;
   int64_t incarnation_ = 0;
 };
@@ -136,7 +163,7 @@ class OneShotIterator : public AsyncKernel {
         [this, &slot, done = std::move(done)](const Status& status, const std::vector<Tensor>& results) {
           done(!status.ok() ? status : Capture([&] {
             const auto iterator = std::make_shared<IteratorResource>(spec_);
-            iterator->Restart(*ReturnedDataset(results));
+            iterator->Restart(ReturnedDataset(results));
             slot.SetIfEmpty(iterator);
           }));
         });
@@ -165,7 +192,7 @@ class AnonymousIterator : public Kernel {
 };
 
 void MakeIterator(KernelContext& c) {
-  const int64_t incarnation = c.Lookup<IteratorResource>(1)->Restart(*Dataset::From(c.input(0)));
+  const int64_t incarnation = c.Lookup<IteratorResource>(1)->Restart(Dataset::From(c.input(0)));
   if (c.num_outputs() > 0) c.SetOutput(0, Tensor::Scalar(incarnation));
 }
 
@@ -207,6 +234,39 @@ class GetNext : public AsyncKernel {
 
   Structure structure_;
   bool gives_optional_;
+};
+
+class SerializeIterator : public AsyncKernel {
+ public:
+  explicit SerializeIterator(const KernelSetup& setup) : policy_(setup.attrs.Int("external_state_policy")) {}
+
+  void Start(KernelContext& c, Done done) const override {
+    const auto iterator = c.Lookup<IteratorResource>(0);
+    CheckExternalState(*iterator->dataset(), policy_);
+    iterator->reader()->Save(
+        {c.shared_step(), c.call_depth(), true}, [&c, done = std::move(done)](Outcome saved) {
+          done(!saved.status.ok() ? saved.status
+                                  : Capture([&] { c.SetOutput(0, EncodeState(std::move(saved.element))); }));
+        });
+  }
+
+ private:
+  int64_t policy_;
+};
+
+class DeserializeIterator : public AsyncKernel {
+ public:
+  explicit DeserializeIterator(const KernelSetup& setup) : functions_(setup.functions) {}
+
+  void Start(KernelContext& c, Done done) const override {
+    RunOnOwnThread([this, &c, iterator = c.Lookup<IteratorResource>(0), done = std::move(done)] {
+      const Status status = Capture([&] { iterator->Restore(DecodeState(c, functions_, c.input(1))); });
+      done(status.ok() ? status : WithPrefix(status, "Failed to restore dataset iterator from checkpoint"));
+    });
+  }
+
+ private:
+  FunctionRuntime* functions_;
 };
 
 // The text is opaque to clients, and of use only on the task that made it.
@@ -291,6 +351,12 @@ void AddIteratorOps(OpRegistry& ops) {
   ops.Add<GetNext>(
       typed("MultiDeviceIteratorGetNextFromShard(multi_device_iterator: resource, shard_num: int32, "
             "incarnation_id: int64) -> (components: output_types)"));
+
+  ops.Add<SerializeIterator>(
+      "stateful SerializeIterator(resource_handle: resource) -> (serialized: variant) "
+      "where external_state_policy: int = 0 => {?}");
+  ops.Add<DeserializeIterator>(
+      "stateful DeserializeIterator(resource_handle: resource, serialized: variant) -> ()");
 
   ops.Add("stateful IteratorToStringHandle(resource_handle: resource) -> (string_handle: string) => {}",
           ToStringHandle);

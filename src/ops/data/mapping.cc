@@ -20,6 +20,8 @@ class MapIterator : public Iterator {
   MapIterator(const DatasetPtr& input, FunctionPtr function, bool may_end, Element state)
       : input_(input->Open()), call_(std::move(function)), may_end_(may_end), state_(std::move(state)) {}
 
+  void Transfer(State& state) override { state.Of("map").Keep(call_, state_).Input(input_); }
+
  private:
   Pull Advance(Pump& pump, Element& out) override {
     if (!call_.is_started()) {
@@ -53,7 +55,7 @@ Opener Scan(Dataset& dataset) {
                             Element(state, state + size));
 }
 
-Opener InParallel(DatasetPtr input, FunctionPtr function, ReadAheadOptions options) {
+Opener CallingInParallel(DatasetPtr input, FunctionPtr function, ReadAheadOptions options) {
   return [input = std::move(input), function = std::move(function), options = std::move(options)] {
     function->Prepare();
     return std::make_unique<ReadAhead>(input->Open(), options);
@@ -70,7 +72,7 @@ Opener MappedInParallel(Dataset& dataset, ReadAheadOptions options) {
           done(SettleOutOfRange({Pull::kElement, std::move(status), std::move(results)}, may_end));
         });
   };
-  return InParallel(dataset.Input(), function, std::move(options));
+  return CallingInParallel(dataset.Input(), function, std::move(options));
 }
 
 Opener ParallelMap(Dataset& dataset) {
@@ -89,6 +91,8 @@ class FilterIterator : public Iterator {
  public:
   FilterIterator(const DatasetPtr& input, FunctionPtr predicate, bool ends_at_refusal)
       : input_(input->Open()), call_(std::move(predicate)), ends_at_refusal_(ends_at_refusal) {}
+
+  void Transfer(State& state) override { state.Of("filter").Keep(call_, candidate_).MaybeInput(input_); }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -117,6 +121,40 @@ Opener Filter(Dataset& dataset) {
   return Opens<FilterIterator>(dataset.Input(), Function::Of(dataset, "predicate"), false);
 }
 
+// Leaves out the elements that were refused, which have no components.
+class SieveIterator : public Iterator {
+ public:
+  explicit SieveIterator(const Opener& input) : input_(input()) {}
+
+  void Transfer(State& state) override { state.Of("parallel filter").Input(input_); }
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    Pull pull = Pull::kElement;
+    while ((pull = input_->Next(pump, out)) == Pull::kElement && out.empty()) {
+    }
+    return pull;
+  }
+
+  IteratorPtr input_;
+};
+
+Opener ParallelFilter(Dataset& dataset) {
+  const FunctionPtr predicate = Function::Of(dataset, "predicate");
+  ReadAheadOptions options = ReadAheadOptions::ForCalls(dataset, -1);
+  options.job = [predicate](const Pump::Caller& caller, const Element& element, ReadAheadOptions::Done done) {
+    predicate->Start(caller, std::make_shared<Step>(), element,
+                     [element, done = std::move(done)](const Status& status, const Element& results) {
+                       Outcome outcome;
+                       outcome.status = !status.ok() ? status : Capture([&] {
+                         if (IsTrue(results)) outcome.element = element;
+                       });
+                       done(std::move(outcome));
+                     });
+  };
+  return Opens<SieveIterator>(CallingInParallel(dataset.Input(), predicate, std::move(options)));
+}
+
 Opener TakeWhile(Dataset& dataset) {
   return Opens<FilterIterator>(dataset.Input(), Function::Of(dataset, "predicate"), true);
 }
@@ -141,6 +179,8 @@ void AddMappingOps(OpRegistry& ops) {
                    {calls, "Tstate: list(type), use_default_device: bool = true"});
   const std::string tests = Cat("predicate: func, Targuments: list(type), ", kTyped, kNamed);
   AddDataset<Filter>(ops, Cat("FilterDataset", kInputs, ")"), {tests});
+  AddDataset<ParallelFilter>(ops, Cat("ParallelFilterDataset", kInputs, ", num_parallel_calls: int64)"),
+                             {tests, kOrdered});
   AddDataset<TakeWhile>(ops, Cat("TakeWhileDataset", kInputs, ")"), {tests});
 }
 

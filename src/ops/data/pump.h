@@ -42,6 +42,12 @@ class Pump : public std::enable_shared_from_this<Pump> {
 
   // Work will run again, on the pool. Call it with no lock held.
   void Wake();
+  // Wakes the pump if it still exists.
+  std::function<void()> Waker() {
+    return [weak = weak_from_this()] {
+      if (const auto pump = weak.lock()) pump->Wake();
+    };
+  }
   // Only for iterators, while they are pulled.
   const Caller& caller() const { return caller_; }
   // Counts one pull. False if the caller is cancelled, or if the pump has had its turn and will come back.

@@ -1,6 +1,7 @@
 #include "ops/data/read_ahead.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <list>
 
@@ -40,13 +41,15 @@ class ReadAhead::Producer : public Pump {
   void Begin(const Caller& reader) {
     caller().step->numa_node = reader.step->numa_node;
     set_caller({.step = caller().step, .pipeline = reader.pipeline});
+    keeps_order_ = IsKept(options_.order, reader);
     Wake();
   }
 
   Pull Take(Pump& reader, Element& out) {
     std::unique_lock lock(mutex_);
-    const auto last =
-        options_.keeps_order && !entries_.empty() ? std::next(entries_.begin()) : entries_.end();
+    const bool was_saving = std::exchange(is_saving_, false);
+    saved_input_.reset();
+    const auto last = keeps_order_ && !entries_.empty() ? std::next(entries_.begin()) : entries_.end();
     const auto ready =
         std::find_if(entries_.begin(), last, [](const Entry& entry) { return entry.is_ready; });
     Outcome outcome{has_ended_ && entries_.empty() ? Pull::kEnd : Pull::kPending};
@@ -63,8 +66,30 @@ class ReadAhead::Producer : public Pump {
     const bool has_long_jobs = options_.job && brief_jobs_ < kBriefJobs;
     const bool resumes = (has_long_jobs || entries_.size() <= capacity_ / 2) && Unstall();
     lock.unlock();
-    if (resumes) Wake();
+    if (resumes || was_saving) Wake();
     return outcome.HandOver(out);
+  }
+
+  // A producer that has begun saves its input itself, once its jobs have ended, and rests until Take.
+  void Transfer(State& state, bool has_begun) {
+    Outcome input = has_begun || state.is_restoring() ? Outcome() : Save(*input_, state.pump());
+    std::unique_lock lock(mutex_);
+    if (has_begun && !saved_input_) {
+      is_saving_ = true;
+      reader_ = state.pump().weak_from_this();
+      lock.unlock();
+      Wake();
+      return state.Postpone();
+    }
+    if (has_begun) input = *saved_input_;
+    Element flat;
+    if (input.HandOver(flat) == Pull::kPending) return state.Postpone();
+    std::vector<Outcome> ready;
+    for (const Entry& entry : entries_) ready.push_back(entry.outcome);
+    state.Of("read-ahead buffer").Keep(ready, has_ended_, flat);
+    if (!state.is_restoring()) return;
+    for (Outcome& outcome : ready) Fill(entries_.emplace_back(), std::move(outcome));
+    Restore(*input_, std::move(flat));
   }
 
  private:
@@ -82,7 +107,8 @@ class ReadAhead::Producer : public Pump {
   void Work() override {
     while (true) {
       {
-        const std::lock_guard lock(mutex_);
+        std::unique_lock lock(mutex_);
+        if (is_saving_) return SaveInput(lock);
         was_full_ |= IsFull();
         is_stalled_ = !HasRoom();
         if (is_stalled_) return;
@@ -106,6 +132,16 @@ class ReadAhead::Producer : public Pump {
     }
   }
 
+  void SaveInput(std::unique_lock<std::mutex>& lock) {
+    if (running_ > 0 || saved_input_) return;
+    lock.unlock();
+    Outcome saved = Save(*input_, *this);
+    lock.lock();
+    if (saved.pull == Pull::kPending || !is_saving_) return;
+    saved_input_ = std::move(saved);
+    WakeReader(lock);
+  }
+
   void Launch(Place place, Element element) {
     if (brief_jobs_ >= kBriefJobs) return RunJob(place, std::move(element));
     job_lanes_->Run([this, self = shared_from_this(), place, element = std::move(element)]() mutable {
@@ -122,7 +158,7 @@ class ReadAhead::Producer : public Pump {
                    brief_jobs_ = was_brief ? std::min(brief_jobs_ + 1, kBriefJobs) : 0;
                    --running_;
                    Fill(*place, std::move(outcome));
-                   const bool resumes = Unstall();
+                   const bool resumes = Unstall() || is_saving_;
                    WakeReader(lock);
                    if (resumes) Wake();
                  });
@@ -136,7 +172,7 @@ class ReadAhead::Producer : public Pump {
 
   // Releases the lock.
   void WakeReader(std::unique_lock<std::mutex>& lock) {
-    const bool has_news = !options_.keeps_order || entries_.empty() || entries_.front().is_ready;
+    const bool has_news = !keeps_order_ || entries_.empty() || entries_.front().is_ready;
     const std::shared_ptr<Pump> reader = has_news ? std::exchange(reader_, {}).lock() : nullptr;
     lock.unlock();
     if (reader) reader->Wake();
@@ -148,6 +184,7 @@ class ReadAhead::Producer : public Pump {
   const bool is_tuned_;
   const Limits limits_;
   std::atomic<int> brief_jobs_{0};
+  bool keeps_order_ = true;
 
   std::mutex mutex_;
   std::list<Entry> entries_;
@@ -158,18 +195,30 @@ class ReadAhead::Producer : public Pump {
   bool has_ended_ = false;
   bool is_stalled_ = false;
   bool was_full_ = false;
+  bool is_saving_ = false;
+  std::optional<Outcome> saved_input_;
 };
+
+Order OrderOf(const Attrs& attrs) {
+  using enum Order;
+  if (attrs.Has("deterministic"))
+    return std::array{kKept, kFree,
+                      kAsOptionsSay}[attrs.Choice("deterministic", {"true", "false", "default"})];
+  return !attrs.Has("sloppy") ? kKept : attrs.Bool("sloppy") ? kFree : kAsOptionsSay;
+}
+
+bool IsKept(Order order, const Pump::Caller& caller) {
+  return order == Order::kKept ||
+         (order == Order::kAsOptionsSay && caller.pipeline->options().is_deterministic);
+}
 
 ReadAheadOptions ReadAheadOptions::ForCalls(const Dataset& dataset, int parallelism_input) {
   const bool is_tuned = dataset.Int(parallelism_input, "num_parallel_calls") == kAutotune;
   const int64_t calls =
       std::min<int64_t>(is_tuned ? CoresInMask() : dataset.Positive(parallelism_input, "num_parallel_calls"),
                         kMaxParallelCalls);
-  const Attrs& attrs = dataset.attrs();
-  const bool is_sloppy = attrs.Has("deterministic")
-                             ? attrs.Choice("deterministic", {"false", "true", "default"}) == 0
-                             : attrs.Has("sloppy") && attrs.Bool("sloppy");
-  return {.capacity = is_tuned ? kAutotune : calls, .parallel_jobs = calls, .keeps_order = !is_sloppy};
+  return {
+      .capacity = is_tuned ? kAutotune : calls, .parallel_jobs = calls, .order = OrderOf(dataset.attrs())};
 }
 
 ReadAhead::ReadAhead(IteratorPtr input, ReadAheadOptions options)
@@ -185,9 +234,23 @@ void ReadAhead::Begin(const Pump& reader) {
   producer_->Begin(reader.caller());
 }
 
+void ReadAhead::Transfer(State& state) { producer_->Transfer(state, has_begun_); }
+
 Pull ReadAhead::Advance(Pump& pump, Element& out) {
   if (!has_begun_) Begin(pump);
   return producer_->Take(pump, out);
+}
+
+Opener InParallel(Opener input, ReadAheadOptions options, std::function<Element(const Element&)> work) {
+  options.job = [work = std::move(work)](const Pump::Caller& /*caller*/, const Element& element,
+                                         const ReadAheadOptions::Done& done) {
+    Outcome outcome;
+    outcome.status = Capture([&] { outcome.element = work(element); });
+    done(std::move(outcome));
+  };
+  return [input = std::move(input), options = std::move(options)] {
+    return std::make_unique<ReadAhead>(input(), options);
+  };
 }
 
 std::shared_ptr<Lanes> LanesFor(int64_t parallel_calls) {

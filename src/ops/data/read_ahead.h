@@ -9,8 +9,14 @@ namespace runnel::data {
 
 inline constexpr int64_t kMaxParallelCalls = 256;
 
+// Whether a finished element may overtake those before it.
+enum class Order : uint8_t { kKept, kFree, kAsOptionsSay };
+// From an op's `deterministic` or `sloppy`.
+Order OrderOf(const Attrs& attrs);
+bool IsKept(Order order, const Pump::Caller& caller);
+
 struct ReadAheadOptions {
-  // From an op's num_parallel_calls, and its `deterministic` or `sloppy`.
+  // From an op's num_parallel_calls and its order.
   static ReadAheadOptions ForCalls(const Dataset& dataset, int parallelism_input);
 
   // How many elements may be ready or in the making. With kAutotune it grows while that saves the reader a
@@ -20,8 +26,7 @@ struct ReadAheadOptions {
   using Done = std::function<void(Outcome outcome)>;
   std::function<void(const Pump::Caller& caller, Element element, Done done)> job;
   int64_t parallel_jobs = 1;
-  // Otherwise a finished element overtakes those before it.
-  bool keeps_order = true;
+  Order order = Order::kKept;
   // May be null.
   std::shared_ptr<Lanes> lanes;
 };
@@ -34,6 +39,7 @@ class ReadAhead : public Iterator {
 
   // Otherwise it begins when it is first pulled.
   void Begin(const Pump& reader);
+  void Transfer(State& state) override;
 
  private:
   class Producer;
@@ -43,6 +49,9 @@ class ReadAhead : public Iterator {
   std::shared_ptr<Producer> producer_;
   bool has_begun_ = false;
 };
+
+// Runs `work` on each element, in parallel as `options` say. What it throws takes the element's place.
+Opener InParallel(Opener input, ReadAheadOptions options, std::function<Element(const Element&)> work);
 
 // A call that waits holds no thread, so lanes beyond twice the cores would only crowd the pool.
 std::shared_ptr<Lanes> LanesFor(int64_t parallel_calls);

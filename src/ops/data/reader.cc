@@ -41,6 +41,7 @@ void Reader::Abandon(const Status& reason) {
 
 void Reader::Work() {
   while (const RequestPtr request = Choose()) {
+    if (request->shard == kState) return AnswerWithState(request);
     std::deque<Outcome>& held = held_[request->shard];
     if (!held.empty()) {
       if (!Claim(request)) continue;
@@ -61,10 +62,27 @@ void Reader::Work() {
   }
 }
 
+void Reader::AnswerWithState(const RequestPtr& request) {
+  set_caller(request->caller);
+  Outcome saved = data::Save(*iterator_, *this);
+  set_caller({});
+  if (saved.pull == Pull::kPending) return;
+  saved.element = State(*this).Keep(held_, turn_, saved.element).Flatten();
+  if (Claim(request)) request->done(std::move(saved));
+}
+
+void Reader::Restore(Element flat) {
+  const size_t shards = held_.size();
+  Element inner;
+  State(std::move(flat)).Keep(held_, turn_, inner);
+  State::Check(held_.size() == shards && turn_ < shards);
+  data::Restore(*iterator_, std::move(inner));
+}
+
 Reader::RequestPtr Reader::Choose() {
   const std::lock_guard lock(mutex_);
   for (const RequestPtr& request : requests_) {
-    if (!held_[request->shard].empty()) return request;
+    if (request->shard != kState && !held_[request->shard].empty()) return request;
   }
   return requests_.empty() ? nullptr : requests_.front();
 }

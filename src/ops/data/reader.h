@@ -22,10 +22,17 @@ class Reader : public Pump {
   // Calls `done` once: before it returns if nothing must be waited for, and promptly if the step is
   // cancelled.
   void Read(Caller caller, size_t shard, Done done);
+  // The same, but the element is the flat state of the reader.
+  void Save(Caller caller, Done done) { Read(std::move(caller), kState, std::move(done)); }
+  // Only before the first request.
+  void Restore(Element flat);
   // Fails the requests that wait.
   void Abandon(const Status& reason);
 
  private:
+  // In place of a shard.
+  static constexpr size_t kState = SIZE_MAX;
+
   struct Request {
     Caller caller;
     size_t shard;
@@ -35,6 +42,7 @@ class Reader : public Pump {
   using RequestPtr = std::shared_ptr<Request>;
 
   void Work() override;
+  void AnswerWithState(const RequestPtr& request);
   RequestPtr Choose();
   // Whoever takes a request out of the line answers it.
   bool Claim(const RequestPtr& request);

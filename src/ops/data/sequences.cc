@@ -2,8 +2,10 @@
 #include "ops/data/sequences.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/log.h"
+#include "ops/arguments.h"
 #include "runtime/registry.h"
 
 namespace runnel::data {
@@ -13,6 +15,11 @@ class TakeIterator : public Iterator {
  public:
   TakeIterator(const DatasetPtr& input, int64_t count)
       : input_(count != 0 ? input->Open() : nullptr), left_(count) {}
+
+  void Transfer(State& state) override {
+    state.Of("take").Keep(left_).MaybeInput(input_);
+    State::Check(input_ || left_ == 0);
+  }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -33,14 +40,17 @@ Opener Take(Dataset& dataset) {
   const int64_t count = dataset.Int(1, "count");
   const int64_t available = dataset.Input()->cardinality;
   dataset.cardinality = available == kUnknown || count < 0 ? available : SureCount(available, count);
+  dataset.source_index = std::identity();
   return Opens<TakeIterator>(dataset.Input(), count);
 }
 
 // Drops `first` elements, and then `between` after each that it yields.
 class SkipIterator : public Iterator {
  public:
-  SkipIterator(const DatasetPtr& input, int64_t first, int64_t between)
-      : input_(input->Open()), to_skip_(first), between_(between) {}
+  SkipIterator(const Opener& input, int64_t first, int64_t between)
+      : input_(input()), to_skip_(first), between_(between) {}
+
+  void Transfer(State& state) override { state.Of("skip").Keep(to_skip_).Input(input_); }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -62,7 +72,8 @@ Opener Skip(Dataset& dataset) {
   const int64_t available = dataset.Input()->cardinality;
   dataset.cardinality = available < 0 ? available : count < 0 ? 0 : std::max<int64_t>(available - count, 0);
   if (count < 0) return Opens<TakeIterator>(dataset.Input(), 0);
-  return Opens<SkipIterator>(dataset.Input(), count, 0);
+  dataset.source_index = [count](int64_t index) { return index + count; };
+  return Skipping(InputOf(dataset), count);
 }
 
 // A worker's shard, which yields nothing until it has seen that no shard will be empty.
@@ -70,6 +81,8 @@ class FullShardIterator : public Iterator {
  public:
   FullShardIterator(const DatasetPtr& input, int64_t shards, int64_t index)
       : input_(input->Open()), shards_(shards), index_(index) {}
+
+  void Transfer(State& state) override { state.Of("shard").Keep(seen_, own_).Input(input_); }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -98,6 +111,10 @@ class RepeatIterator : public Iterator {
   RepeatIterator(Opener pass, int64_t count)
       : pass_(std::move(pass)), left_(count), input_(count != 0 ? pass_() : nullptr) {}
 
+  void Transfer(State& state) override {
+    state.Of("repeat").Keep(left_, is_pass_empty_).MaybeInput(input_, pass_);
+  }
+
  private:
   Pull Advance(Pump& pump, Element& out) override {
     while (left_ != 0) {
@@ -121,25 +138,37 @@ class RepeatIterator : public Iterator {
 Opener Repeat(Dataset& dataset) {
   const int64_t count = dataset.Int(1, "count");
   Opener pass = PassThrough(dataset);
+  dataset.source_index = [size = dataset.cardinality](int64_t index) { return index % size; };
   dataset.cardinality = RepeatedCardinality(dataset.cardinality, count);
   return Repeated(std::move(pass), count);
 }
 
-class ConcatenateIterator : public Iterator {
+class ChainIterator : public Iterator {
  public:
-  ConcatenateIterator(const DatasetPtr& first, DatasetPtr second)
-      : input_(first->Open()), second_(std::move(second)) {}
+  ChainIterator(int64_t count, std::function<IteratorPtr(int64_t)> open)
+      : count_(count), open_(std::move(open)), input_(count > 0 ? open_(0) : nullptr) {}
+
+  void Transfer(State& state) override {
+    state.Of("concatenate").Keep(part_);
+    State::Check(part_ >= 0 && part_ <= count_);
+    if (state.is_restoring() && part_ > 0) input_.reset();
+    state.MaybeInput(input_, [this] { return part_ < count_ ? open_(part_) : nullptr; });
+  }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
-    const Pull pull = input_->Next(pump, out);
-    if (pull != Pull::kEnd || !second_) return pull;
-    input_ = std::exchange(second_, nullptr)->Open();
-    return input_->Next(pump, out);
+    for (; part_ < count_; ++part_) {
+      if (!input_) input_ = open_(part_);
+      if (const Pull pull = input_->Next(pump, out); pull != Pull::kEnd) return pull;
+      input_.reset();
+    }
+    return Pull::kEnd;
   }
 
+  int64_t count_;
+  std::function<IteratorPtr(int64_t)> open_;
+  int64_t part_ = 0;
   IteratorPtr input_;
-  DatasetPtr second_;
 };
 
 Opener Concatenate(Dataset& dataset) {
@@ -153,13 +182,52 @@ Opener Concatenate(Dataset& dataset) {
              first->cardinality <= INT64_MAX - second->cardinality) {
     dataset.cardinality = first->cardinality + second->cardinality;
   }
-  return Opens<ConcatenateIterator>(first, second);
+  return Chained(2, [=](int64_t part) { return (part == 0 ? first : second)->Open(); });
+}
+
+// Takes from each input in turn, in the proportions of the weights.
+Opener WeightedFlatMap(Dataset& dataset) {
+  const auto count = static_cast<int>(dataset.attrs().Int("N"));
+  Require(count > 1 && dataset.attrs().Int("M") == count,
+          "there must be two or more datasets, each with a weight");
+  std::vector<DatasetPtr> inputs;
+  std::vector<double> weights;
+  for (int index = 0; index < count; ++index) {
+    const int64_t size = inputs.emplace_back(dataset.Input(index))->cardinality;
+    const double weight =
+        weights.emplace_back(WithRank(dataset.Argument(count + index), 0, "a weight").scalar<double>());
+    Require(size >= 0 && weight > 0 && std::isfinite(weight), "input ", index,
+            " needs a known size and a weight above 0");
+  }
+  const double heaviest = std::ranges::max(weights);
+  const auto scaled = [&](int index) {
+    return static_cast<double>(inputs[index]->cardinality) * weights[index] / heaviest;
+  };
+  int least = 0;
+  for (int index = 1; index < count; ++index) least = scaled(index) < scaled(least) ? index : least;
+  std::vector<int64_t> sizes;
+  dataset.cardinality = 0;
+  for (int index = 0; index < count; ++index) {
+    const double size = std::floor(scaled(least) * weights[index] / weights[least]);
+    Require(size <= static_cast<double>(inputs[index]->cardinality), "Input ", index,
+            " needs to have at least ", size, " elements, but has ", inputs[index]->cardinality);
+    dataset.cardinality += sizes.emplace_back(static_cast<int64_t>(size));
+  }
+  return Chained(count,
+                 [=](int64_t part) { return std::make_unique<TakeIterator>(inputs[part], sizes[part]); });
 }
 
 class ZipIterator : public Iterator {
  public:
   explicit ZipIterator(const std::vector<DatasetPtr>& inputs) {
     for (const DatasetPtr& input : inputs) inputs_.push_back(input->Open());
+  }
+
+  void Transfer(State& state) override {
+    bool has_ended = inputs_.empty();
+    state.Of("zip").Keep(has_ended, next_, joint_);
+    if (has_ended) inputs_.clear();
+    for (IteratorPtr& input : inputs_) state.Input(input);
   }
 
  private:
@@ -199,6 +267,12 @@ class ChoiceIterator : public Iterator {
   ChoiceIterator(const std::vector<DatasetPtr>& inputs, bool ends_with_any)
       : selector_(inputs[0]->Open()), ends_with_any_(ends_with_any) {
     for (size_t index = 1; index < inputs.size(); ++index) choices_.push_back(inputs[index]->Open());
+  }
+
+  void Transfer(State& state) override {
+    state.Of("choice").Keep(chosen_, ended_).Input(selector_);
+    for (IteratorPtr& choice : choices_) state.MaybeInput(choice);
+    State::Check(!chosen_ || (*chosen_ < choices_.size() && choices_[*chosen_]));
   }
 
  private:
@@ -244,6 +318,8 @@ class IgnoreErrorsIterator : public Iterator {
  public:
   IgnoreErrorsIterator(const DatasetPtr& input, bool logs) : input_(input->Open()), logs_(logs) {}
 
+  void Transfer(State& state) override { state.Of("ignore_errors").Input(input_); }
+
  private:
   Pull Advance(Pump& pump, Element& out) override {
     while (true) {
@@ -264,6 +340,8 @@ Opener IgnoreErrors(Dataset& dataset) {
 class CountingIterator : public Iterator {
  public:
   CountingIterator(const DatasetPtr& input, int64_t expected) : input_(input->Open()), expected_(expected) {}
+
+  void Transfer(State& state) override { state.Of("assert_cardinality").Keep(seen_).Input(input_); }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -286,10 +364,17 @@ class CountingIterator : public Iterator {
 Opener AssertCardinality(Dataset& dataset) {
   dataset.cardinality = dataset.Int(1, "cardinality");
   Require(dataset.cardinality >= kUnknown, dataset.cardinality, " is no cardinality");
+  dataset.source_index = std::identity();
   return Opens<CountingIterator>(dataset.Input(), dataset.cardinality);
 }
 
 }  // namespace
+
+Opener Skipping(Opener input, int64_t count) { return Opens<SkipIterator>(std::move(input), count, 0); }
+
+Opener Chained(int64_t count, std::function<IteratorPtr(int64_t part)> open) {
+  return Opens<ChainIterator>(count, std::move(open));
+}
 
 Opener Repeated(Opener pass, int64_t count) { return Opens<RepeatIterator>(std::move(pass), count); }
 
@@ -308,9 +393,10 @@ Opener Shard(Dataset& dataset) {
   Require(index >= 0 && index < shards, "Index must be between 0 and ", shards - 1, ", but is ", index);
   const int64_t count = dataset.Input()->cardinality;
   dataset.cardinality = count < 0 ? count : count / shards + (index < count % shards ? 1 : 0);
+  dataset.source_index = [=](int64_t place) { return index + place * shards; };
   if (dataset.attrs().Bool("require_non_empty"))
     return Opens<FullShardIterator>(dataset.Input(), shards, index);
-  return Opens<SkipIterator>(dataset.Input(), index, shards - 1);
+  return Opens<SkipIterator>(InputOf(dataset), index, shards - 1);
 }
 
 void AddSequenceOps(OpRegistry& ops) {
@@ -321,6 +407,8 @@ void AddSequenceOps(OpRegistry& ops) {
                     {"require_non_empty: bool = false, ", kTyped, kNamed});
   AddDataset<Concatenate>(ops, "ConcatenateDataset(input_dataset: variant, another_dataset: variant)",
                           {kTyped, kNamed});
+  AddDataset<WeightedFlatMap>(ops, "WeightedFlatMapDataset(input_datasets: N * variant, weights: M * double)",
+                              {kTyped, kNamed, "N: int, M: int"});
   AddDataset<Zip>(ops, "ZipDataset(input_datasets: N * variant)", {kTyped, kNamed, "N: int"});
   AddDataset<Choose>(
       ops, "DirectedInterleaveDataset(selector_input_dataset: variant, data_input_datasets: N * variant)",

@@ -4,6 +4,11 @@
 
 namespace runnel::data {
 
+Opener Skipping(Opener input, int64_t count);
+
+// The elements of `count` iterators, each opened when the last has ended.
+Opener Chained(int64_t count, std::function<IteratorPtr(int64_t part)> open);
+
 // `count` passes, or with a negative count, passes until one is empty.
 Opener Repeated(Opener pass, int64_t count);
 int64_t RepeatedCardinality(int64_t cardinality, int64_t count);

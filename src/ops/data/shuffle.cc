@@ -1,58 +1,26 @@
 // Datasets that draw random numbers, from the same streams as TensorFlow's.
 
+#include <numeric>
+
+#include "ops/data/seeds.h"
 #include "ops/data/sequences.h"
-#include "ops/random/words.h"
-#include "ops/state/handles.h"
-#include "runtime/anonymous.h"
-#include "runtime/registry.h"
 
 namespace runnel::data {
 namespace {
 
-// Gives each pass over a dataset its stream. Thread-safe.
-class Seeds : public Resource {
- public:
-  // A dataset that is made again from its recipe, as a worker's share is, goes on with the same passes. So
-  // they are kept behind the op's last input, if that is a seed generator.
-  static std::shared_ptr<Seeds> Of(Dataset& dataset, int first, bool differ_by_pass) {
-    dataset.may_draw = true;
-    auto seeds = std::make_shared<Seeds>(dataset, first, differ_by_pass);
-    Tensor& generator = dataset.recipe.inputs.back();
-    if (generator.dtype() != DType::kResource) return seeds;
-    ResourceHandle handle = generator.scalar<ResourceHandle>();
-    if (auto kept = std::dynamic_pointer_cast<Seeds>(FindAnonymousSlot(handle.name)->Get())) return kept;
-    handle.slot = NewAnonymousSlot(handle.name);
-    handle.slot->SetIfEmpty(seeds);
-    generator = Tensor::Scalar(std::move(handle));
-    return seeds;
-  }
-
-  // The op's seeds are its inputs `first` and `first + 1`.
-  Seeds(const Dataset& dataset, int first, bool differ_by_pass)
-      : stream_(StreamOfSeeds(dataset.Int(first, "seed"), dataset.Int(first + 1, "seed2"))),
-        words_(stream_),
-        differ_by_pass_(differ_by_pass) {}
-
-  WordReader ForPass() {
-    if (!differ_by_pass_) return WordReader(stream_);
-    const std::lock_guard lock(mutex_);
-    return WordReader(Philox{*words_.Take(1), 0, *words_.Take(1)});
-  }
-
- private:
-  const Philox stream_;
-  std::mutex mutex_;
-  WordReader words_;
-  const bool differ_by_pass_;
-};
-
 class ShuffleIterator : public Iterator {
  public:
   ShuffleIterator(const DatasetPtr& input, int64_t capacity, const std::shared_ptr<Seeds>& seeds)
-      : words_(seeds->ForPass()),
+      : draws_(seeds),
         input_(input->Open()),
         capacity_(capacity),
         sure_to_hold_(SureCount(input->cardinality, capacity)) {}
+
+  void Transfer(State& state) override {
+    state.Of("shuffle").Keep(draws_, buffer_).MaybeInput(input_);
+    if (!state.is_restoring()) return;
+    for (const Element& element : buffer_) budget_.Add(element);
+  }
 
  private:
   Pull Advance(Pump& pump, Element& out) override {
@@ -67,7 +35,7 @@ class ShuffleIterator : public Iterator {
       }
     }
     if (buffer_.empty()) return Pull::kEnd;
-    buffer_.front().swap(buffer_[*words_.Take(1) % buffer_.size()]);
+    buffer_.front().swap(buffer_[*draws_.Next() % buffer_.size()]);
     spare_ = std::exchange(out, std::move(buffer_.front()));
     spare_.clear();
     buffer_.pop_front();
@@ -75,7 +43,7 @@ class ShuffleIterator : public Iterator {
     return Pull::kElement;
   }
 
-  WordReader words_;
+  Draws draws_;
   IteratorPtr input_;
   int64_t capacity_;
   int64_t sure_to_hold_;
@@ -85,34 +53,63 @@ class ShuffleIterator : public Iterator {
   BufferBudget budget_{"the shuffle buffer"};
 };
 
+// What random access sees of a shuffle, whatever its buffer. It is drawn when it is first needed.
+std::function<int64_t(int64_t)> WholePermutation(int64_t count, std::shared_ptr<Seeds> seeds) {
+  struct Drawn {
+    std::once_flag once;
+    Tensor order;
+  };
+  return [count, seeds = std::move(seeds), drawn = std::make_shared<Drawn>()](int64_t index) {
+    if (count < 0) throw FailedPrecondition("a shuffle of unknown size does not support random access");
+    std::call_once(drawn->once, [&] {
+      const std::span<int64_t> order =
+          (drawn->order = Tensor(DType::kInt64, {count})).mutable_span<int64_t>();
+      std::iota(order.begin(), order.end(), 0);
+      WordReader words(seeds->Own());
+      for (int64_t next = 0; next < count; ++next)
+        std::swap(order[next], order[next + *words.Take(1) % (count - next)]);
+    });
+    return drawn->order.data<int64_t>()[index];
+  };
+}
+
 Opener Shuffle(Dataset& dataset) {
   // An unknown size stands for all the elements.
   const int64_t capacity =
       dataset.Int(1, "buffer_size") == kUnknown ? INT64_MAX : dataset.Positive(1, "buffer_size");
   dataset.cardinality = dataset.Input()->cardinality;
-  return Opens<ShuffleIterator>(dataset.Input(), capacity,
-                                Seeds::Of(dataset, 2, dataset.attrs().Bool("reshuffle_each_iteration")));
+  const bool has_seeds = dataset.attrs().Has("reshuffle_each_iteration");
+  const std::shared_ptr<Seeds> seeds =
+      has_seeds ? Seeds::Of(dataset, 2, dataset.attrs().Bool("reshuffle_each_iteration"))
+                : Seeds::Kept(dataset);
+  if (!seeds) throw NotFound("the seed generator does not exist; make it on the dataset's task");
+  dataset.may_draw = true;
+  dataset.source_index = WholePermutation(dataset.cardinality, seeds);
+  return Opens<ShuffleIterator>(dataset.Input(), capacity, seeds);
 }
 
 Opener ShuffleAndRepeat(Dataset& dataset) {
   const int64_t count = dataset.Int(4, "count");
   Require(count > 0 || count == -1, "count must be greater than zero or -1, but is ", count);
   Opener pass = Shuffle(dataset);
+  dataset.source_index = nullptr;
   dataset.cardinality = RepeatedCardinality(dataset.cardinality, count);
   return Repeated(std::move(pass), count);
 }
 
 class RandomIterator : public Iterator {
  public:
-  explicit RandomIterator(const std::shared_ptr<Seeds>& seeds) : words_(seeds->ForPass()) {}
+  explicit RandomIterator(const std::shared_ptr<Seeds>& seeds) : draws_(seeds) {}
+
+  void Transfer(State& state) override { state.Of("random").Keep(draws_); }
 
  private:
   Pull Advance(Pump& /*pump*/, Element& out) override {
-    out = {Tensor::Scalar<int64_t>(*words_.Take(1))};
+    out = {Tensor::Scalar<int64_t>(*draws_.Next())};
     return Pull::kElement;
   }
 
-  WordReader words_;
+  Draws draws_;
 };
 
 Opener Random(Dataset& dataset) {
@@ -122,8 +119,31 @@ Opener Random(Dataset& dataset) {
       Seeds::Of(dataset, 0, dataset.attrs().Has(kRerandomize) && dataset.attrs().Bool(kRerandomize)));
 }
 
-// As in TensorFlow, the handle names nothing, and the dataset that takes it makes its own seeds or cache.
-void DummyHandle(KernelContext& c) { c.SetOutput(0, AnonymousHandle(c.device(), "Dummy", nullptr)); }
+class SamplingIterator : public Iterator {
+ public:
+  SamplingIterator(const DatasetPtr& input, float rate, const std::shared_ptr<Seeds>& seeds)
+      : input_(input->Open()), rate_(rate), draws_(seeds) {}
+
+  void Transfer(State& state) override { state.Of("sampling").Keep(draws_).Input(input_); }
+
+ private:
+  Pull Advance(Pump& pump, Element& out) override {
+    Pull pull = Pull::kElement;
+    while ((pull = input_->Next(pump, out)) == Pull::kElement &&
+           !(UnitInterval<float>(draws_.Next()) < rate_)) {
+    }
+    return pull;
+  }
+
+  IteratorPtr input_;
+  float rate_;
+  Draws draws_;
+};
+
+Opener Sample(Dataset& dataset) {
+  return Opens<SamplingIterator>(dataset.Input(), dataset.Argument(1).scalar<float>(),
+                                 Seeds::Of(dataset, 2, false));
+}
 
 }  // namespace
 
@@ -132,6 +152,9 @@ void AddShuffleOps(OpRegistry& ops) {
       "(input_dataset: variant, buffer_size: int64, seed: int64, seed2: int64";
   const std::string attrs = Cat("reshuffle_each_iteration: bool = true, ", kTyped, kNamed);
   AddDataset<Shuffle>(ops, Cat("ShuffleDataset", kInputs, ")"), {attrs});
+  AddDataset<Shuffle>(
+      ops, "ShuffleDatasetV2(input_dataset: variant, buffer_size: int64, seed_generator: resource)",
+      {kTyped, kNamed});
   AddDataset<Shuffle>(ops, Cat("ShuffleDatasetV3", kInputs, ", seed_generator: resource)"), {attrs});
   AddDataset<ShuffleAndRepeat>(ops, Cat("ShuffleAndRepeatDataset", kInputs, ", count: int64)"), {attrs});
   AddDataset<ShuffleAndRepeat>(
@@ -139,8 +162,8 @@ void AddShuffleOps(OpRegistry& ops) {
   AddDataset<Random>(ops, "RandomDataset(seed: int64, seed2: int64)", {kTyped, kNamed});
   AddDataset<Random>(ops, "RandomDatasetV2(seed: int64, seed2: int64, seed_generator: resource)",
                      {"rerandomize_each_iteration: bool = false, ", kTyped, kNamed});
-  ops.Add("stateful DummySeedGenerator() -> (handle: resource) => {}", DummyHandle);
-  ops.Add("stateful DummyMemoryCache() -> (handle: resource) => {}", DummyHandle);
+  AddDataset<Sample>(ops, "SamplingDataset(input_dataset: variant, rate: float, seed: int64, seed2: int64)",
+                     {kTyped});
 }
 
 }  // namespace runnel::data

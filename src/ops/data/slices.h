@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ops/data/iterator.h"
+#include "ops/data/state.h"
 
 namespace runnel::data {
 
@@ -24,6 +24,21 @@ class Slices {
   }
 
   int64_t left() const { return rows_ - next_; }
+
+  void Skip(int64_t rows) {
+    State::Check(rows >= 0 && rows <= left());
+    next_ += rows;
+  }
+
+  // With the rows that are left.
+  void Transfer(State& state) {
+    Element whole = left() > 0 ? whole_ : Element();
+    int64_t next = next_;
+    state.Keep(whole, next);
+    if (!state.is_restoring() || whole.empty()) return;
+    *this = Slices(std::move(whole));
+    Skip(next);
+  }
 
   // Returns false when none is left.
   bool Take(Element& out) {

@@ -1,9 +1,14 @@
 // Datasets that come from tensors, numbers and functions.
+#include <numeric>
+
 #include "base/scheduler.h"
 #include "kernels/cast.h"
+#include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/data/function.h"
+#include "ops/data/sequences.h"
 #include "ops/data/slices.h"
+#include "ops/sparse/entries.h"
 #include "runtime/registry.h"
 
 namespace runnel::data {
@@ -12,9 +17,8 @@ namespace {
 Opener OverElements(Dataset& dataset, std::vector<Element> elements) {
   for (const Element& element : elements) dataset.structure.Check(element);
   dataset.cardinality = std::ssize(elements);
-  return [shared = std::make_shared<const std::vector<Element>>(std::move(elements))] {
-    return IterateOver(shared);
-  };
+  dataset.elements = std::make_shared<const std::vector<Element>>(std::move(elements));
+  return [shared = dataset.elements] { return IterateOver(shared); };
 }
 
 Opener FromTensors(Dataset& dataset) { return OverElements(dataset, {dataset.recipe.inputs}); }
@@ -34,6 +38,13 @@ class SliceIterator : public Iterator {
  public:
   explicit SliceIterator(Slices slices) : slices_(std::move(slices)) {}
 
+  void Transfer(State& state) override {
+    int64_t left = slices_.left();
+    state.Of("slices").Keep(left);
+    State::Check(left >= 0);
+    slices_.Skip(slices_.left() - left);
+  }
+
  private:
   Pull Advance(Pump& /*pump*/, Element& out) override {
     return slices_.Take(out) ? Pull::kElement : Pull::kEnd;
@@ -49,10 +60,43 @@ Opener FromSlices(Dataset& dataset) {
   return Opens<SliceIterator>(slices);
 }
 
+// Each row of a sparse tensor, as its indices, values and shape.
+Opener FromSparseSlices(Dataset& dataset) {
+  const SparseEntries whole(dataset.Argument(0), dataset.Argument(1), dataset.Argument(2));
+  const int64_t rank = whole.indices.rank - 1;
+  Require(rank >= 0 && whole.shape[0] >= 0,
+          "The shape argument requires at least one element, and no negative size");
+  for (int64_t entry = 1; entry < whole.indices.count; ++entry) {
+    if (whole.indices[entry][0] < whole.indices[entry - 1][0])
+      throw Unimplemented("The SparseTensor must be ordered in the batch dimension; use tf.sparse.reorder");
+  }
+  dataset.structure = {{DType::kInt64, whole.values.dtype(), DType::kInt64}, std::vector<PartialShape>(3)};
+  dataset.cardinality = whole.shape[0];
+  const Tensor shape = SliceRows(dataset.Argument(2), 1, rank + 1);
+  return Chained(dataset.cardinality, [inputs = dataset.recipe.inputs, shape, rank](int64_t row) {
+    const int64_t* indices = inputs[0].data<int64_t>();
+    const auto first_of = [&](int64_t wanted) {
+      int64_t low = 0;
+      for (int64_t high = inputs[1].elements(); low < high;) {
+        const int64_t middle = std::midpoint(low, high);
+        indices[middle * (rank + 1)] < wanted ? low = middle + 1 : high = middle;
+      }
+      return low;
+    };
+    const int64_t first = first_of(row);
+    const int64_t last = first_of(row + 1);
+    const Tensor own = ReadStrided({last - first, rank}, inputs[0], {first * (rank + 1) + 1, {rank + 1, 1}});
+    return IterateOver(
+        std::make_shared<std::vector<Element>>(1, Element{own, SliceRows(inputs[1], first, last), shape}));
+  });
+}
+
 class RangeIterator : public Iterator {
  public:
   RangeIterator(int64_t start, int64_t step, uint64_t count, DType dtype)
       : next_(start), step_(step), left_(count), dtype_(dtype) {}
+
+  void Transfer(State& state) override { state.Of("range").Keep(next_, left_); }
 
  private:
   Pull Advance(Pump& /*pump*/, Element& out) override {
@@ -86,10 +130,14 @@ Opener Range(Dataset& dataset) {
   return Opens<RangeIterator>(start, step, count, dataset.structure.types[0]);
 }
 
-class GeneratorIterator : public Iterator {
+class GeneratorIterator : public UnsavableIterator {
  public:
   GeneratorIterator(FunctionPtr init, FunctionPtr next, const FunctionPtr& finalize)
-      : init_(std::move(init)), next_(std::move(next)), finalize_(finalize), finalizer_(finalize) {}
+      : UnsavableIterator("GeneratorDataset"),
+        init_(std::move(init)),
+        next_(std::move(next)),
+        finalize_(finalize),
+        finalizer_(finalize) {}
 
   // A pass that is dropped half way is finalised too, though nobody can be told how that went.
   ~GeneratorIterator() override {
@@ -142,6 +190,9 @@ void AddSourceOps(OpRegistry& ops) {
   AddDataset<FromTensors>(ops, "TensorDataset(components: Toutput_types)", {kComponents, kNamed});
   AddDataset<FromSlices>(ops, "TensorSliceDataset(components: Toutput_types)",
                          {kComponents, kNamed, "is_files: bool = false, ", kReplicated});
+  AddDataset<FromSparseSlices>(
+      ops, "SparseTensorSliceDataset(indices: int64, values: Tvalues, dense_shape: int64)",
+      {"Tvalues: type"});
   AddDataset<FromList>(ops, "ListDataset(tensors: Tinput_types)",
                        {"Tinput_types: list(type), ", kTyped, kNamed});
   AddDataset<Range>(ops, "RangeDataset(start: int64, stop: int64, step: int64)",

@@ -1,4 +1,5 @@
-// A keyed permutation of [0, max_index]: the Simon cipher, applied until its result is in range.
+#include "ops/random/index_shuffle.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -7,9 +8,6 @@
 #include "runtime/registry.h"
 
 namespace runnel {
-namespace {
-
-constexpr int64_t kKeyWords = 3;
 
 uint64_t Permuted(uint64_t index, uint64_t max_index, const int64_t* key, std::vector<uint64_t>& round_keys) {
   const int bits = static_cast<int>(std::ceil(std::log2(std::max<uint64_t>(max_index, 1))));
@@ -39,6 +37,8 @@ uint64_t Permuted(uint64_t index, uint64_t max_index, const int64_t* key, std::v
   } while ((left << width | right) > max_index);
   return left << width | right;
 }
+
+namespace {
 
 class IndexShuffle : public Kernel {
  public:

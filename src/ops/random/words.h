@@ -42,6 +42,14 @@ class WordReader {
  public:
   explicit WordReader(const Philox& stream) : stream_(stream) {}
 
+  // Goes on from where another reader stood.
+  WordReader(const Philox& stream, int64_t used) : stream_(stream), used_(used) {
+    stream_.After(used / kBlockWords).Generate(1, block_);
+  }
+
+  const Philox& stream() const { return stream_; }
+  int64_t used() const { return used_; }
+
   // `count` is the same in every call, and divides a block.
   const uint32_t* Take(int64_t count) {
     if (used_ % kBlockWords == 0) stream_.After(used_ / kBlockWords).Generate(1, block_);

@@ -5,6 +5,7 @@
 #include "kernels/broadcast.h"
 #include "kernels/cast.h"
 #include "kernels/reduce.h"
+#include "ops/sparse/boxes.h"
 #include "ops/sparse/entries.h"
 #include "runtime/registry.h"
 #include "tensor/dispatch.h"
@@ -126,8 +127,6 @@ void RaggedRange(KernelContext& c) {
     c.SetOutput(1, CastTo(c.output_dtype(1), values));
   });
 }
-
-constexpr std::string_view kRaggedVariant = "RaggedTensorVariant";
 
 class RaggedValue : public VariantValue {
  public:

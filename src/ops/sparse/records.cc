@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "formats/tensor_bytes.h"
+#include "ops/sparse/boxes.h"
 #include "ops/sparse/entries.h"
 #include "ops/state/handles.h"
 #include "runtime/registry.h"
@@ -11,32 +11,9 @@
 namespace runnel {
 namespace {
 
-constexpr std::string_view kBoxedTensor = "tensorflow::Tensor";
-
-// Element `at` of a tensor of strings or variants holds a tensor.
-void Box(const Tensor& tensor, Tensor& boxes, int64_t at) {
-  if (boxes.dtype() == DType::kString) {
-    CopyElements(Tensor::Scalar(SerializeTensor(tensor)), 0, boxes, at, 1);
-  } else {
-    boxes.mutable_data<Variant>()[at] = DecodeVariant({std::string(kBoxedTensor), "", {tensor}});
-  }
-}
-
-Tensor Unbox(const Tensor& boxes, int64_t at) {
-  if (boxes.dtype() == DType::kString) return ParseTensor(boxes.data<std::string>()[at]);
-  const Variant& box = boxes.data<Variant>()[at];
-  const EncodedVariant encoded = box != nullptr ? box->Encode() : EncodedVariant{};
-  Require(encoded.type_name == kBoxedTensor && encoded.tensors.size() == 1, "element ", at,
-          " of serialized_sparse does not hold a tensor; make it with SerializeSparse");
-  return encoded.tensors[0];
-}
-
 Tensor RecordOfWhole(const KernelContext& c, DType dtype) {
-  Tensor boxes(dtype, {3});
-  Box(WithRank(c.input(0), 2, "the indices"), boxes, 0);
-  Box(WithRank(c.input(1), 1, "the values"), boxes, 1);
-  Box(WithRank(c.input(2), 1, "the dense shape"), boxes, 2);
-  return boxes;
+  return BoxSparse(WithRank(c.input(0), 2, "the indices"), WithRank(c.input(1), 1, "the values"),
+                   WithRank(c.input(2), 1, "the dense shape"), dtype);
 }
 
 Tensor RecordsOfRows(const KernelContext& c, DType dtype) {

@@ -1,25 +1,24 @@
 #include <algorithm>
 
 #include "base/memory_limit.h"
+#include "base/parallel.h"
 #include "formats/byte_order_mark.h"
-#include "ops/text/parse_number.h"
+#include "ops/text/csv_field.h"
 #include "runtime/registry.h"
-#include "tensor/dispatch.h"
 
 namespace runnel {
 namespace {
 
-// Consumes a field in quotes, within which two quotes stand for one.
-std::string TakeQuoted(std::string_view& text) {
-  std::string field;
-  while (true) {
-    const size_t end = text.find('"', 1);
+// Consumes a field in quotes, and returns what lies between them.
+std::string_view TakeQuoted(std::string_view& text) {
+  for (size_t end = 0;; ++end) {
+    end = text.find('"', end + 1);
     Require(end != std::string_view::npos,
             "Quoted field has to end with quote, and one has no closing quote");
-    field += text.substr(1, end - 1);
+    if (end + 1 < text.size() && text[end + 1] == '"') continue;
+    const std::string_view field = text.substr(1, end - 1);
     text.remove_prefix(end + 1);
-    if (!text.starts_with('"')) return field;
-    field += '"';
+    return field;
   }
 }
 
@@ -34,88 +33,104 @@ class DecodeCsv : public Kernel {
     delimiter_ = delimiter[0];
     Require(selected_.empty() || selected_.size() == setup.output_types.size(),
             "select_cols must have one entry for each output");
-    Require(
-        (selected_.empty() || selected_[0] >= 0) &&
-            std::adjacent_find(selected_.begin(), selected_.end(), std::greater_equal()) == selected_.end(),
-        "select_cols must rise and not be negative");
+    CheckCsvColumns(selected_, "select_cols");
+    for (const char stop : {delimiter_, '\r', '\n', quotes_ ? '"' : delimiter_})
+      ends_plain_text_[static_cast<uint8_t>(stop)] = true;
   }
 
   void Run(KernelContext& c) const override {
-    for (int column = 0; column < c.num_outputs(); ++column) {
-      const Tensor& fallback = c.input(1 + column);
-      Require(fallback.rank() <= 1 && fallback.elements() <= 1, "the default of field ", column,
-              " must have one value or none, not shape ", fallback.shape());
-      c.Allocate(column, c.input(0).shape());
-    }
     const std::span<const std::string> records = c.input(0).span<std::string>();
-    MemoryCharge text;
-    for (size_t row = 0; row < records.size(); ++row) {
-      InContext([&] { Store(c, row, Split(records[row], c.num_outputs()), text); }, "record ", row);
+    std::vector<CsvColumn> columns;
+    std::vector<void*> outputs;
+    size_t default_bytes = 0;
+    for (int column = 0; column < c.num_outputs(); ++column) {
+      columns.emplace_back(column, c.input(1 + column), missing_);
+      outputs.push_back(c.Allocate(column, c.input(0).shape()).mutable_raw());
+      default_bytes += TextBytes(c.input(1 + column));
     }
+    // A long default may be copied for every record.
+    if (!HasRoomFor(static_cast<double>(default_bytes) * static_cast<double>(records.size())))
+      CheckRoomFor(CopiedDefaultBytes(c));
+    constexpr double kFieldNs = 25;
+    ParallelFor(std::ssize(records), kFieldNs * c.num_outputs(), [&](int64_t begin, int64_t end) {
+      std::vector<Field> fields;
+      std::string scratch;
+      for (int64_t row = begin; row < end; ++row) {
+        const auto store = [&] {
+          Split(records[row], columns.size(), fields);
+          for (size_t column = 0; column < columns.size(); ++column) {
+            const auto& [text, is_quoted] = fields[column];
+            columns[column].Store(is_quoted ? UnescapeCsv(text, scratch) : text, outputs[column], row);
+          }
+        };
+        InContext(store, "record ", row);
+      }
+    });
   }
 
  private:
-  std::vector<std::string> Split(std::string_view text, size_t wanted) const {
-    std::vector<std::string> fields;
+  struct Field {
+    std::string_view text;
+    bool is_quoted = false;
+  };
+
+  double CopiedDefaultBytes(const KernelContext& c) const {
+    double bytes = 0;
+    std::vector<Field> fields;
+    for (const std::string& record : c.input(0).span<std::string>()) {
+      Split(record, c.num_outputs(), fields);
+      for (int column = 0; column < c.num_outputs(); ++column) {
+        if (fields[column].text.empty() || fields[column].text == missing_)
+          bytes += static_cast<double>(TextBytes(c.input(1 + column)));
+      }
+    }
+    return bytes;
+  }
+
+  void Split(std::string_view text, size_t wanted, std::vector<Field>& fields) const {
+    fields.clear();
     const bool ends_with_empty_field = text.ends_with(delimiter_);
     int64_t column = 0;
     size_t count = 0;
     const auto has_all = [&] { return !selected_.empty() && fields.size() == selected_.size(); };
-    const auto add = [&](std::string field) {
+    const auto add = [&](Field field) {
       if (!selected_.empty() && selected_[fields.size()] != column++) return;
-      if (++count <= wanted) fields.push_back(std::move(field));
+      if (++count <= wanted) fields.push_back(field);
     };
     while (!has_all()) {
-      text.remove_prefix(std::min(text.find_first_not_of("\r\n"), text.size()));
+      while (text.starts_with('\r') || text.starts_with('\n')) text.remove_prefix(1);
       if (text.empty()) break;
       add(TakeField(text));
     }
-    if (ends_with_empty_field && !has_all()) add("");
+    if (ends_with_empty_field && !has_all()) add({});
     Require(count == wanted, "Expect ", wanted, " fields but have ", count);
-    return fields;
   }
 
   // Consumes the delimiter too.
-  std::string TakeField(std::string_view& text) const {
-    std::string field;
-    if (quotes_ && text.starts_with('"')) {
-      field = TakeQuoted(text);
+  Field TakeField(std::string_view& text) const {
+    Field field{{}, quotes_ && text.starts_with('"')};
+    if (field.is_quoted) {
+      field.text = TakeQuoted(text);
       Require(text.empty() || text.starts_with(delimiter_),
               "Quote inside a string has to be escaped: it must be doubled");
     } else {
-      field = text.substr(0, text.find(delimiter_));
-      text.remove_prefix(field.size());
-      if (field.find_first_of(quotes_ ? "\r\n\"" : "\r\n") != std::string::npos) {
-        const std::string_view mark = ExplainByteOrderMark(field);
+      size_t length = 0;
+      while (length < text.size() && !ends_plain_text_[static_cast<uint8_t>(text[length])]) ++length;
+      if (length < text.size() && text[length] != delimiter_) {
+        const std::string_view mark = ExplainByteOrderMark(text);
         throw InvalidArgument("Unquoted fields cannot have quotes/CRLFs inside", mark.empty() ? "; " : ": ",
                               mark.empty() ? "quote them, and strip each record's own line end" : mark);
       }
+      field.text = text.substr(0, length);
+      text.remove_prefix(length);
     }
     if (!text.empty()) text.remove_prefix(1);
     return field;
   }
 
-  void Store(KernelContext& c, size_t row, std::vector<std::string> fields, MemoryCharge& text) const {
-    for (int column = 0; column < c.num_outputs(); ++column) {
-      std::string& field = fields[column];
-      Dispatch<Types<float, double, int32_t, int64_t, std::string>>(c.output_dtype(column), [&]<class T>() {
-        T& value = c.output(column).mutable_data<T>()[row];
-        if (field.empty() || field == missing_) {
-          Require(c.input(1 + column).elements() == 1, "Field ", column,
-                  " is required but missing; give it a default");
-          value = c.input(1 + column).scalar<T>();
-        } else if constexpr (std::is_same_v<T, std::string>) {
-          value = std::move(field);
-        } else {
-          value = ParseNumber<T>(field);
-        }
-        if constexpr (std::is_same_v<T, std::string>) text.AddText(value.capacity());
-      });
-    }
-  }
-
   char delimiter_;
   bool quotes_;
+  bool ends_plain_text_[256] = {};
   std::string missing_;
   std::vector<int64_t> selected_;
 };

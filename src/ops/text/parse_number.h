@@ -14,8 +14,12 @@ namespace runnel {
 // The number in `text`, which may have spaces around it. Anything else is INVALID_ARGUMENT.
 template <class T>
 T ParseNumber(std::string_view text) {
-  const absl::string_view digits = absl::StripAsciiWhitespace(ToAbsl(text));
   T value{};
+  // The plain form, which nearly all have, is read faster.
+  if (const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+      error == std::errc() && end == text.end())
+    return value;
+  const absl::string_view digits = absl::StripAsciiWhitespace(ToAbsl(text));
   bool valid = false;
   if constexpr (std::is_same_v<T, float>) {
     valid = absl::SimpleAtof(digits, &value);
