@@ -33,8 +33,8 @@ struct ServerOptions {
   std::string listen = {};
   std::string metrics = {};
   bool shared_memory = true;
-  // "grpc" or "ucx".
-  std::string transport = "grpc";
+  // "tcp", "grpc" or "ucx".
+  std::string transport = "tcp";
   Seconds peer_timeout{20};
   // Zero turns either off.
   Seconds start_timeout{1800};

@@ -1,5 +1,7 @@
 """Ops of a training job beside its model and its data: messages, warm starts, printing and debugging."""
 
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -64,7 +66,8 @@ def messages(packed):
 
 @scenario()
 def json_examples():
-    text = '{"features": {"feature": {"a": {"bytesList": {"value": ["eA=="]}}, "b": {"float_list": {"value": [1]}}}}}'
+    features = {"a": {"bytesList": {"value": ["eA=="]}}, "b": {"float_list": {"value": [1]}}}
+    text = json.dumps({"features": {"feature": features}})
     spec = {"a": tf.io.FixedLenFeature([], tf.string, ""), "b": tf.io.FixedLenFeature([], tf.float32, 0)}
     return [
         tf.io.parse_example(tf.io.decode_json_example([text, "{}"]), spec),

@@ -215,8 +215,8 @@ def give_out_keys(request):
 @pytest.mark.parametrize("source", ["none", "profile", "web identity", "container", "instance"])
 def test_credentials_are_found_where_aws_keeps_them(proxy, tmp_path, monkeypatch, source):
     (tmp_path / ".aws").mkdir()
-    text = f"\ufeff[other]\r\naws_access_key_id=x\r\n[job]\r\naws_access_key_id = {KEY}\r\naws_secret_access_key = {SECRET}\r\n"
-    (tmp_path / ".aws/credentials").write_text(text)
+    text = f"\ufeff[other]\naws_access_key_id=x\n[job]\naws_access_key_id = {KEY}\n"
+    (tmp_path / ".aws/credentials").write_text(f"{text}aws_secret_access_key={SECRET}", newline="\r\n")
     (tmp_path / "token").write_text("jwt\n")
     variables = {
         "profile": ("AWS_PROFILE", "job"),

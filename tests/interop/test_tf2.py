@@ -85,6 +85,12 @@ def test_seeded_ops_go_on_and_start_again_as_on_stock(tmp_path):
         assert "DONE" in tasks.run_chief(HERE / "tf2_client.py", "seeded_ops")
 
 
+@pytest.mark.parametrize("runnel_jobs", ["worker", "ps worker"])
+def test_lambdas_collectives_the_profiler_and_debug_dumps(runnel_jobs, tmp_path):
+    with Tasks(tmp_path, runnel_jobs) as tasks:
+        assert "DONE" in tasks.run_chief(HERE / "tf2_client.py", "job_features", tmp_path)
+
+
 def test_an_unsupported_op_is_named(tmp_path):
     with Tasks(tmp_path, "ps worker") as tasks:
         assert "DONE" in tasks.run_chief(HERE / "tf2_client.py", "unsupported_ops")

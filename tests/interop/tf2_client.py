@@ -6,12 +6,17 @@ A line "KILL job task" or "RESTART job task" asks the test for that, which answe
 import contextlib
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.debug.lib import debug_events_reader
+from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
+from tensorflow.python.profiler.internal import _pywrap_profiler_plugin
 
 PS, WORKERS = (
     [f"/job:{job}/replica:0/task:{task}/device:CPU:0" for task in (0, 1)] for job in ("ps", "worker")
@@ -143,24 +148,26 @@ def seeded_ops():
 
 def unsupported_ops():
     tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
+
+    def query(text):
+        return tf.data.experimental.SqlDataset("sqlite", "empty.db", text, tf.int32)
+
+    @tf.function
+    def with_stocks_help(number):
+        text = "select " + tf.as_string(number)
+        with tf.device(CHIEF):
+            answer, fact = query(text).reduce(0, tf.add), tf.raw_ops.Fact()
+        return answer + 1, tf.strings.length(fact) > 0
+
+    Path("empty.db").touch()
     with tf.device(WORKERS[0]):
-        kept = tf.constant(2.0) + 1
-        for sample in (tf.math.sobol_sample, tf.function(tf.math.sobol_sample)):
-            with pytest.raises(tf.errors.UnimplementedError, match="SobolSample"):
-                sample(2, 3).numpy()
-        with pytest.raises(tf.errors.OpError, match="CollectiveReduceV2"):
-            tf.function(
-                lambda: tf.raw_ops.CollectiveReduceV2(
-                    input=kept,
-                    group_size=2,
-                    group_key=1,
-                    instance_key=1,
-                    ordering_token=[],
-                    merge_op="Add",
-                    final_op="Id",
-                )
-            )().numpy()
+        kept = tf.constant(2) + 1
+        for call in (query, tf.function(query)):
+            with pytest.raises(tf.errors.UnimplementedError, match="SqlDataset.* stock task"):
+                call("select 1").cardinality().numpy()
+        close(with_stocks_help(kept), (4, True))
         close(tf.function(lambda x: x * 2, jit_compile=True)(kept), 6)
+    assert "has the op SqlDataset" in Path("worker0.log").read_text()
 
 
 def strategy_features():
@@ -226,6 +233,68 @@ def datasets():
     step = tf.function(lambda batches: next(batches))
     for _ in range(7):
         assert coordinator.schedule(step, (batches,)).fetch().tolist() in expected
+
+
+def job_features():
+    tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
+    agrees_everywhere(lambda _, x, y: x * y + tf.constant(1.0, name="a.b"), noise(3), noise(3))
+
+    def mean(value, members):
+        return tf.raw_ops.CollectiveReduceV2(
+            input=value,
+            group_size=members,
+            group_key=members,
+            instance_key=members,
+            ordering_token=[],
+            merge_op="Add",
+            final_op="Div",
+            timeout_seconds=30,
+        )
+
+    @tf.function
+    def everywhere(x):
+        results = []
+        for index, device in enumerate([*WORKERS, PS[0]]):
+            with tf.device(device):
+                results.append(mean(x * index, 3))
+        return results
+
+    for caller in (CHIEF, WORKERS[0], WORKERS[0]):
+        with tf.device(caller):
+            close(everywhere(tf.range(9.0)), [np.arange(9)] * 3)
+    in_one_call = tf.function(lambda x: mean(x, 2))
+    for _ in range(2):
+        with context.async_scope():
+            means = []
+            for index, device in enumerate(WORKERS):
+                with tf.device(device):
+                    means.append(in_one_call(tf.constant([2.0 * index])))
+        close(means, [np.ones(1)] * 2)
+
+    folder = Path(sys.argv[2])
+    busy = tf.function(lambda x: tf.tanh(x @ x, name="squashed"))
+    for log_folder in (folder / "logs", folder.with_name(folder.name + "-elsewhere")):
+        address = RESOLVER.cluster_spec().task_address("worker", 0)
+        with ThreadPoolExecutor() as pool, tf.device(WORKERS[0]):
+            capture = pool.submit(tf.profiler.experimental.client.trace, address, str(log_folder), 300)
+            while not capture.done():
+                busy(tf.ones([64, 64])).numpy()
+        capture.result()
+        (profile,) = log_folder.glob("plugins/profile/*/*.xplane.pb")
+        trace, _ = _pywrap_profiler_plugin.xspace_to_tools_data([str(profile)], "trace_viewer")
+        assert b"squashed:Tanh" in trace and b"group_id" in trace
+
+    dump = tf.debugging.experimental.enable_dump_debug_info(str(folder / "dump"), "CURT_HEALTH")
+    with tf.device(WORKERS[0]):
+        tf.function(lambda x: tf.math.log(x))(tf.constant([0.0])).numpy()
+    dump.FlushNonExecutionFiles()
+    deadline = time.monotonic() + 30
+    while not any(WORKERS[0].encode() in path.read_bytes() for path in folder.glob("dump/*_traces")):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    with debug_events_reader.DebugDataReader(str(folder / "dump")) as reader:
+        reader.update()
+        assert ("Log", 1) in [(t.op_type, t.debug_tensor_value[1]) for t in reader.graph_execution_traces()]
 
 
 def faults():

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cluster/eager/foreign_ops.h"
 #include "compiler/onednn_names.h"
 #include "compiler/place/function_placer.h"
 #include "formats/session_config.h"
@@ -86,7 +87,7 @@ Graph Callee::Import(const std::vector<Argument>& arguments) const {
     graph.library = library_;
     return graph;
   }
-  Graph graph = ImportFunction(function_, library_, WithClientOps(AllOps()));
+  Graph graph = ImportFunction(function_, DisguiseForeignOps(library_), WithClientOps(AllOps()));
   CheckArguments(graph, name(), arguments);
   // A `_class` may name an argument.
   const std::vector<ArgSpec>& declared = library_->at(name()).signature.inputs;
@@ -191,6 +192,7 @@ const Program& Callee::AsComponent() const {
   library->at(name()).control_returns.clear();
   UndoOneDnnNames(library->at(name()));
   Graph graph = ImportFunction(function_, library, AllOps());
+  RefuseForeignOps(graph);
   for (Node* node : graph.nodes()) node->device = device_;
   component_ = std::make_unique<Program>(std::move(graph), host_->device,
                                          OptionsOfPrograms(host_->rewrites.Has(Pass::kRemap)));

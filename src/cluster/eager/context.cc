@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cluster/eager/foreign_ops.h"
 #include "formats/graph_proto.h"
 #include "formats/tensor_proto.h"
 #include "graph/attr_key.h"
@@ -160,6 +161,7 @@ void EagerContext::StartOperation(eager::Operation& operation,
   const FunctionAttr function = TakeCallee(operation);
   std::vector<Argument> arguments = TakeArguments(operation);
   const auto step = std::make_shared<Step>();
+  step->collectives = host_->collectives;
   step->numa_node = host_->device->numa_node;
   const auto stop = [step](const Status& reason) { step->cancellation.Cancel(reason); };
   const std::array tokens{cancellation->Subscribe(stop), closed_.Subscribe(stop)};
@@ -245,10 +247,13 @@ void EagerContext::Perform(eager::QueueItem& item, eager::QueueResponse& respons
     case eager::QueueItem::kSendPackedHandle:
       Pack(*item.mutable_send_packed_handle());
       break;
-    case eager::QueueItem::kRegisterFunction:
-      functions_.Register(TakeFunction(*item.mutable_register_function()->mutable_function_def()),
+    case eager::QueueItem::kRegisterFunction: {
+      FunctionSpec function = TakeFunction(*item.mutable_register_function()->mutable_function_def());
+      WarnOfForeignOps(function);
+      functions_.Register(std::move(function),
                           TakeLibrary(*item.mutable_register_function()->mutable_library()));
       break;
+    }
     case eager::QueueItem::kRemoveFunction:
       for (const std::string& name : functions_.Remove(item.remove_function().function_name()))
         callees_.EraseIf([prefix = PlanKey(name)](const std::string& key, const Callee* /*callee*/) {

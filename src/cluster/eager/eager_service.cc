@@ -152,6 +152,7 @@ void EagerService::Describe(status::TaskStatus& response) {
 }
 
 void EagerService::Stop() {
+  collectives_->Stop();
   std::vector<Entry> ended;
   std::unique_lock lock(mutex_);
   for (auto& entry : std::exchange(entries_, {})) ended.push_back(std::move(entry.second));
@@ -170,6 +171,7 @@ void EagerService::CreateContext(const Call& call) {
   host->device = worker_->NewDevices(cluster, host->is_isolated);
   host->steps = worker_->shared_steps();
   host->peers = peers_;
+  host->collectives = collectives_->For(host, config.experimental().collective_group_leader());
   host->rewrites = SessionConfigFromProto(config).rewrites;
   host->is_soft = config.allow_soft_placement();
   eager::CreateContextResponse response;

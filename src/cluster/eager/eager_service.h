@@ -6,8 +6,10 @@
 #include <mutex>
 
 #include "base/timer.h"
+#include "cluster/eager/standing_collectives.h"
 #include "cluster/rpc/idleness.h"
 #include "cluster/rpc/rpc_server.h"
+#include "cluster/worker/worker_service.h"
 #include "proto/status.pb.h"
 
 namespace runnel {
@@ -15,7 +17,6 @@ namespace runnel {
 class Coordination;
 class EagerContext;
 class Peers;
-class WorkerService;
 
 // tensorflow.eager.EagerService. It must be owned by a shared_ptr, which work in progress holds.
 class EagerService : public std::enable_shared_from_this<EagerService> {
@@ -64,6 +65,8 @@ class EagerService : public std::enable_shared_from_this<EagerService> {
 
   const std::shared_ptr<WorkerService> worker_;
   const std::shared_ptr<Peers> peers_;
+  const std::shared_ptr<StandingCollectives> collectives_ = std::make_shared<StandingCollectives>(
+      worker_->incarnation(), worker_->shared_steps(), worker_->collectives());
   const std::shared_ptr<Coordination> coordination_;
   // Held while a context is made or closed, since a new one may take over the step id of an old one.
   std::mutex change_mutex_;

@@ -8,6 +8,7 @@
 
 #include "cluster/worker/step_table.h"
 #include "formats/rewrite_config.h"
+#include "runtime/collectives.h"
 #include "runtime/device.h"
 
 namespace runnel {
@@ -41,6 +42,7 @@ class EagerHost {
   bool is_isolated = false;
   std::shared_ptr<StepTable> steps;
   std::shared_ptr<Peers> peers;
+  std::shared_ptr<Collectives> collectives;
   // For a call that brings no configuration of its own.
   RewriteConfig rewrites;
   bool is_soft = false;

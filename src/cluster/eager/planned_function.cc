@@ -4,6 +4,8 @@
 #include <atomic>
 
 #include "base/hash.h"
+#include "cluster/eager/foreign_ops.h"
+#include "cluster/profiler/profile.h"
 #include "cluster/worker/tied_step.h"
 
 namespace runnel {
@@ -98,6 +100,9 @@ PlannedFunction::PlannedFunction(std::shared_ptr<const EagerHost> host,
       part.arguments.push_back({input.node->attrs.Int("index"), input.node->attrs.Int(kMember)});
     for (const Endpoint output : component.outputs) part.results.push_back(output.node->attrs.Int("index"));
     result_count_ += part.results.size();
+    component.graph.library = RevealForeignOps(component.graph.library);
+    if (host_->IsLocal(device) || view_->runnel_tasks.contains(TaskOfDevice(device)))
+      RefuseForeignOps(component.graph);
     if (host_->IsLocal(device)) {
       part.local = std::make_unique<Program>(std::move(component.graph), host_->device, options);
     } else {
@@ -124,9 +129,11 @@ void PlannedFunction::Start(std::shared_ptr<Step> step, int64_t operation, std::
         ->Start(operation, std::move(arguments), depth);
   std::vector<Tensor> values = LocalArguments(parts_[0], arguments);
   arguments.clear();
+  const auto watcher = depth == 0 ? Profile::Watch(*step, "FunctionRun") : nullptr;
   parts_[0].local->Start(
       std::move(step), std::move(values),
-      [self = shared_from_this(), done = std::move(done)](const Status& status, std::vector<Tensor> results) {
+      [self = shared_from_this(), watcher, done = std::move(done)](const Status& status,
+                                                                   std::vector<Tensor> results) {
         std::vector<Held> held(results.size());
         for (size_t index = 0; index < held.size(); ++index)
           held[self->parts_[0].results[index]].tensor = std::move(results[index]);
@@ -142,6 +149,7 @@ void StartComponent(const EagerHost& host, const Program& program, int64_t step_
   step->id = step_id;
   step->node_states = std::move(node_states);
   step->rendezvous = host.MakeRendezvous(ports);
+  step->collectives = host.collectives;
   step->numa_node = host.device->numa_node;
   StartTiedStep(program, step, ports.mailbox, std::move(arguments), std::move(done), depth);
 }

@@ -1,6 +1,7 @@
 #include "cluster/eager/remote_component.h"
 
 #include "base/hash.h"
+#include "cluster/eager/foreign_ops.h"
 #include "cluster/transport/rpc_message.h"
 #include "compiler/place/function_placer.h"
 #include "formats/graph_proto.h"
@@ -45,7 +46,8 @@ RemoteComponent::RemoteComponent(std::shared_ptr<const EagerHost> host, const Cl
       address_(view.cluster->AddressOf(TaskOfDevice(device_))),
       name_(Cat(function, "_component_", RandomId())),
       results_(std::move(results)) {
-  const FunctionSpec spec = TakeFunctionSpec(graph, name_, WithClientOps(AllOps()));
+  FunctionSpec spec = TakeFunctionSpec(graph, name_, WithClientOps(AllOps()));
+  RevealForeignOps(spec);
   registration_ = OneItem(host_->context_id, [&](eager::QueueItem& item) {
     eager::QueueItem::RegisterFunction& registration = *item.mutable_register_function();
     registration.set_is_component_function(true);

@@ -44,7 +44,7 @@ GraphResult DecodeResult(grpc::ByteBuffer& bytes,
 
 uint64_t WorkerClient::local_incarnation() const { return local_->incarnation(); }
 
-CollectiveService& WorkerClient::collectives() const { return local_->collectives(); }
+CollectiveService& WorkerClient::collectives() const { return *local_->collectives(); }
 
 std::string WorkerClient::DescribeWait(int64_t step_id) const {
   const auto ledger = local_->steps().FindLedger(step_id);

@@ -151,13 +151,15 @@ void RpcServer::Serve(Methods methods, StreamMethods stream_methods, Methods seq
   methods_ = std::move(methods);
   for (int i = 0; i < kAcceptBacklog; ++i) Accept();
   if (listener_ == nullptr) return;
-  listener_->Start([this](AcceptedConnection connection) { TakeConnection(std::move(connection)); });
+  listener_->Start([this](AcceptedConnection connection) { TakeConnection(std::move(connection)); },
+                   [this] { return socket_tokens_->IsAnyOutstanding(); });
 }
 
 // A refused connection goes to gRPC too, so that its calls can be told the reason.
 void RpcServer::TakeConnection(AcceptedConnection connection) {
   const bool has_certificate = gate_->access().tls && !gate_->access().ranges;
   const std::optional<Status> verdict = has_certificate ? Status() : gate_->Judge(connection);
+  if (socket_tokens_->Redeem(connection.socket, verdict && verdict->ok())) return;
   if (!callers_.Add(std::make_shared<Caller>(connection, verdict))) return;
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
   parameters.fd = connection.socket.Release();

@@ -18,6 +18,7 @@
 #include "base/cancellation.h"
 #include "cluster/rpc/gate/callers.h"
 #include "cluster/rpc/gate/gate.h"
+#include "cluster/transport/channel/socket_carrier.h"
 #include "cluster/transport/event_loop.h"
 #include "cluster/transport/rpc_stream.h"
 
@@ -103,6 +104,7 @@ class RpcServer {
   std::map<Code, int64_t> CountAnswers() const;
   int port() const { return listener_ != nullptr ? listener_->port() : 0; }
   const std::shared_ptr<const Gate>& gate() const { return gate_; }
+  const std::shared_ptr<SocketTokens>& socket_tokens() const { return socket_tokens_; }
   EventLoop& loop() const { return *loop_; }
 
   // Before Serve. A caller that is not admitted gets this reply from `method`, with its request unread.
@@ -133,6 +135,7 @@ class RpcServer {
 
   const std::shared_ptr<const Gate> gate_;
   Callers callers_;
+  const std::shared_ptr<SocketTokens> socket_tokens_ = std::make_shared<SocketTokens>();
   const std::unique_ptr<TcpListener> listener_;
   const int64_t most_open_calls_;
   std::array<std::atomic<int64_t>, static_cast<int>(Code::kUnauthenticated) + 1> answers_{};

@@ -4,9 +4,11 @@
 #include "base/log.h"
 #include "base/memory_limit.h"
 #include "cluster/coordination/coordination.h"
+#include "cluster/data_service/data_service_client.h"
 #include "cluster/eager/eager_service.h"
 #include "cluster/eager/host.h"
 #include "cluster/master/master_service.h"
+#include "cluster/profiler/profiler_service.h"
 #include "cluster/server/channel_server.h"
 #include "cluster/server/operations/health.h"
 #include "cluster/server/operations/housekeeper.h"
@@ -48,16 +50,21 @@ Server::Server(ServerOptions options) {
   for (const auto& task : options.cluster.addresses) options.access.known_addresses.insert(task.second);
   options.channel.keeps_to_loopback = IsLoopback(given);
   rpc_server_ = std::make_unique<RpcServer>(given, options.access);
+  if (options.allows_socket && !access.tls) options.channel.socket_tokens = rpc_server_->socket_tokens();
   address_ = Cat(given.substr(0, given.rfind(':')), ":", rpc_server_->port());
   if (options.channel.allows_ucx && !options.channel.keeps_to_loopback)
     LogWarning(
         "anyone who can reach UCX's ports controls this task; use --transport ucx only on a trusted fabric");
   client_ = std::make_shared<RpcClient>(rpc_server_->loop(), options.peer_timeout, options.access);
+  data_service_ =
+      std::make_shared<DataServiceClient>(rpc_server_->loop(), options.peer_timeout, options.access);
+  data::OfferDataService(data_service_);
   const auto peers = std::make_shared<Peers>(options.cluster.task(), options.channel, client_);
   worker_ = std::make_shared<WorkerService>(options.cluster, options.files, std::move(devices),
                                             options.config, peers);
   RpcServer::Methods methods;
   worker_->AddMethods(methods);
+  AddProfilerMethods(methods, options.files);
   coordination_ = std::make_shared<Coordination>(address_, client_);
   coordination_->AddMethods(methods);
   coordination_->Start(options.config, options.cluster, methods);
@@ -127,6 +134,7 @@ Server::~Server() {
   rpc_server_->Stop();
   eager_->Stop();
   worker_->Stop();
+  data_service_->Stop();
   client_->Stop();
 }
 

@@ -14,6 +14,7 @@
 namespace runnel {
 
 class Coordination;
+class DataServiceClient;
 class EagerService;
 class Housekeeper;
 class HttpPage;
@@ -29,6 +30,8 @@ struct ServerOptions {
   std::chrono::milliseconds peer_timeout{15'000};
   // It sets the task's devices, and the defaults of the sessions that it is master of.
   proto::ConfigProto config;
+  // Whether channels may have sockets of their own. With TLS they never do.
+  bool allows_socket = true;
   ChannelOptions channel;
   Access access;
   // Where to listen, if not on the task's own address in the cluster.
@@ -60,6 +63,7 @@ class Server {
   std::string address_;
   std::unique_ptr<RpcServer> rpc_server_;
   std::shared_ptr<RpcClient> client_;
+  std::shared_ptr<DataServiceClient> data_service_;
   std::shared_ptr<Coordination> coordination_;
   std::shared_ptr<WorkerService> worker_;
   std::shared_ptr<MasterService> master_;

@@ -70,11 +70,14 @@ void Peers::EndAttempt(const std::string& address, const Status& status) {
   peer.patience.reset();
   if (!status.ok()) {
     const auto failed = std::move(peer.channel);
-    if (failed != nullptr && failed->has_tried_ucx()) {
+    if (const channel::Carrier tried = failed ? failed->tried_carrier() : channel::STREAM;
+        tried != channel::STREAM) {
       lock.unlock();
-      LogWarningOnce(
-          Cat("the channel to ", address, " tries a gRPC stream, since UCX failed: ", status.message()));
-      return Attempt(address, {.allows_shared_memory = false});
+      const auto tokens = tried != channel::SOCKET ? options_.socket_tokens : nullptr;
+      LogWarningOnce(Cat("the channel to ", address, " tries a ", tokens ? "socket" : "gRPC stream",
+                         ", since ", tried == channel::SOCKET ? "its socket" : "UCX",
+                         " failed: ", status.message()));
+      return Attempt(address, {.allows_shared_memory = false, .socket_tokens = tokens});
     }
     peer.refused_until = Timer::Clock::now() + kRetryAfter;
     LogWarningOnce(

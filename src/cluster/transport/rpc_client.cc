@@ -80,7 +80,8 @@ void RpcClient::OpenStream(const std::string& address, const std::string& method
     call->stream->Finish(&call->status, EventLoop::Tag([this, peer, call](bool) { Finish(*peer, call); }));
   };
   const auto stream = std::make_shared<RpcStream>(
-      RpcStream::Call{call->stream.get(), call->stream.get(), [call] { call->context.TryCancel(); }, finish});
+      RpcStream::Call{call->stream.get(), call->stream.get(), [call] { call->context.TryCancel(); }, finish,
+                      [call] { return call->context.peer(); }});
   call->stream->StartCall(EventLoop::Tag([stream, started = std::move(started)](bool) { started(stream); }));
 }
 

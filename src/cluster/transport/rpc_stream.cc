@@ -34,6 +34,11 @@ void RpcStream::Write(const grpc::ByteBuffer& message, std::function<void()> wri
                        }));
 }
 
+std::string RpcStream::peer() {
+  const std::lock_guard lock(mutex_);
+  return call_ != nullptr && call_->peer ? call_->peer() : "";
+}
+
 void RpcStream::Cancel() {
   const std::lock_guard lock(mutex_);
   if (call_ != nullptr) call_->cancel();

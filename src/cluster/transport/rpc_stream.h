@@ -25,6 +25,8 @@ class RpcStream : public std::enable_shared_from_this<RpcStream> {
     std::function<void()> cancel;
     // Runs once no more can be read.
     std::function<void(OnEnd on_end)> finish;
+    // Only a client has it.
+    std::function<std::string()> peer = nullptr;
   };
 
   explicit RpcStream(Call call) : call_(std::make_shared<Call>(std::move(call))) {}
@@ -34,6 +36,8 @@ class RpcStream : public std::enable_shared_from_this<RpcStream> {
   // One at a time. If the stream ends first, `written` is dropped.
   void Write(const grpc::ByteBuffer& message, std::function<void()> written);
   void Cancel();
+  // As gRPC spells it, once a message has come. Empty if it is not known.
+  std::string peer();
 
  private:
   void ReadNext();

@@ -1,5 +1,7 @@
 #include "cluster/worker/tied_step.h"
 
+#include "cluster/profiler/profile.h"
+
 namespace runnel {
 
 void StartTiedStep(const Program& program, std::shared_ptr<Step> step, std::shared_ptr<Mailbox> mailbox,
@@ -7,8 +9,8 @@ void StartTiedStep(const Program& program, std::shared_ptr<Step> step, std::shar
   const Cancellation::Token token =
       mailbox->closed().Subscribe([step](const Status& reason) { step->cancellation.Cancel(reason); });
   if (token == Cancellation::kAlreadyCancelled) return done(mailbox->closed().reason(), {});
-  auto finish = [mailbox = std::move(mailbox), token, done = std::move(done)](const Status& status,
-                                                                              std::vector<Tensor> results) {
+  auto finish = [mailbox = std::move(mailbox), token, watcher = Profile::Watch(*step, "RunGraph"),
+                 done = std::move(done)](const Status& status, std::vector<Tensor> results) {
     mailbox->closed().Unsubscribe(token);
     done(status, std::move(results));
     if (!status.ok()) mailbox->Close(status);

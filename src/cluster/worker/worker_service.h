@@ -35,7 +35,7 @@ class WorkerService : public std::enable_shared_from_this<WorkerService> {
   std::shared_ptr<const Device> NewDevices(const Cluster& cluster, bool is_isolated) const;
   void DescribeDevices(const Device& first,
                        google::protobuf::RepeatedPtrField<proto::DeviceAttributes>& list) const;
-  CollectiveService& collectives() const { return *parts_.collectives; }
+  const std::shared_ptr<CollectiveService>& collectives() const { return parts_.collectives; }
   // RunGraph and CleanupGraph, as this task's own master calls them. The first works on the calling thread
   // until the graph must wait.
   void StartGraph(GraphCall call, std::shared_ptr<Cancellation> cancellation, GraphDone done);

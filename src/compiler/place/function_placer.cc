@@ -105,7 +105,11 @@ const Signature* WithClientOps::FindSignature(std::string_view op) const {
       "(input: Tin) -> (output: Tout) where token: string, Tin: list(type), Tout: list(type)";
   static const auto* const client_ops = new std::vector{
       ParseSignature(Cat("stateful EagerPyFunc", kPorts, ", is_async: bool = false")),
-      ParseSignature(Cat("stateful PyFunc", kPorts)), ParseSignature(Cat("PyFuncStateless", kPorts))};
+      ParseSignature(Cat("stateful PyFunc", kPorts)), ParseSignature(Cat("PyFuncStateless", kPorts)),
+      // Stands for any op that only stock has.
+      ParseSignature(
+          "stateful _RunnelForeign(input: Tin) -> (output: Tout) where op: func, ports: list(string), "
+          "Tin: list(type), Tout: list(type)")};
   if (const Signature* signature = ops_.FindSignature(op)) return signature;
   const auto found = std::ranges::find(*client_ops, op, &Signature::name);
   return found != client_ops->end() ? &*found : nullptr;

@@ -112,9 +112,10 @@ void AddTaskFlags(CLI::App& serve, v1::ServerOptions& server) {
       "--no-shared-memory", [&] { server.shared_memory = false; },
       "Treat tasks on this host as those on others");
   serve
-      .add_option("--transport", server.transport,
-                  "What carries tensors to Runnel tasks on other hosts; ucx is for a trusted fabric")
-      ->check(CLI::IsMember({"grpc", "ucx"}));
+      .add_option(
+          "--transport", server.transport,
+          "What carries tensors to Runnel tasks on other hosts (default: tcp); ucx is for a trusted fabric")
+      ->check(CLI::IsMember({"tcp", "grpc", "ucx"}));
   const auto add_time = [&](const char* flag, v1::ServerOptions::Seconds& time, double least,
                             const char* help) {
     AddSeconds(

@@ -24,8 +24,8 @@ Cluster ChooseCluster(const ServerOptions& options) {
 }
 
 runnel::ServerOptions InnerOptions(const ServerOptions& options) {
-  Require(options.transport == "grpc" || options.transport == "ucx", "there is no transport '",
-          options.transport, "'; use grpc or ucx");
+  Require(options.transport == "tcp" || options.transport == "grpc" || options.transport == "ucx",
+          "there is no transport '", options.transport, "'; use tcp, grpc or ucx");
   for (const ServerOptions::Seconds timeout :
        {options.peer_timeout, options.start_timeout, options.idle_timeout})
     Require(timeout.count() >= 0 && timeout < 2 * kLongestTimeout, "a timeout must be from 0 to 1e9 seconds");
@@ -35,6 +35,7 @@ runnel::ServerOptions InnerOptions(const ServerOptions& options) {
       // The rest of the time may pass before the peer is asked for a sign of life.
       .peer_timeout = std::chrono::ceil<std::chrono::milliseconds>(options.peer_timeout * 0.75),
       .config = ParseConfig(options.config),
+      .allows_socket = options.transport != "grpc",
       .channel = {options.shared_memory, options.transport == "ucx"},
       .access = ReadAccess(options.tls),
       .listen_address = options.listen,

@@ -101,7 +101,8 @@ Opener Window(Dataset& dataset) {
   const int64_t least = plan.drops_remainder ? plan.span : 1;
   dataset.cardinality = count < 0 ? count : count < least ? 0 : (count - least) / plan.shift + 1;
   // TensorFlow counts these as if they were one element long.
-  if (stacks && count >= 0) dataset.cardinality = count / plan.shift + (!plan.drops_remainder && count % plan.shift != 0 ? 1 : 0);
+  if (stacks && count >= 0)
+    dataset.cardinality = count / plan.shift + (!plan.drops_remainder && count % plan.shift != 0 ? 1 : 0);
   return Opens<WindowIterator>(plan);
 }
 

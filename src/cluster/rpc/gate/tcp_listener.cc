@@ -1,14 +1,15 @@
 #include "cluster/rpc/gate/tcp_listener.h"
 
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <climits>
+#include <list>
 #include <system_error>
 
 #include "base/error.h"
@@ -19,17 +20,12 @@ namespace runnel {
 namespace {
 
 constexpr int kAcceptRetryMs = 50;
-constexpr int kKeepAliveIdleSeconds = 60;
-constexpr int kKeepAliveIntervalSeconds = 10;
-constexpr int kSilenceLimitMs = 120'000;
+constexpr std::chrono::seconds kFirstBytesPatience(1);
+constexpr size_t kMostAwaited = 256;
 // The port that was free on a name's first address may be taken on another.
 constexpr int kFreePortAttempts = 16;
 
 std::string ErrorText(int error) { return std::generic_category().message(error); }
-
-void SetOption(int socket, int level, int name, int value) {
-  setsockopt(socket, level, name, &value, sizeof value);
-}
 
 std::vector<SocketAddress> AddressesToBind(const std::string& host) {
   std::vector<SocketAddress> addresses = LookUpHost(host);
@@ -49,22 +45,12 @@ int AcceptOne(int listening, const TcpListener::Handler& handler) {
   const std::optional<SocketAddress> peer = SocketAddress::PeerOf(socket.get());
   const std::optional<SocketAddress> own = SocketAddress::OwnOf(socket.get());
   if (!peer || !own) return 0;
-  SetOption(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-  // The peer's kernel answers these probes, so a client that is paused in a debugger stays connected.
-  SetOption(socket.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
-  SetOption(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, kKeepAliveIdleSeconds);
-  SetOption(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, kKeepAliveIntervalSeconds);
-  SetOption(socket.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, kSilenceLimitMs);
-  const Status status = Capture([&] { handler({std::move(socket), *peer, *own}); });
-  if (!status.ok()) LogWarningOnce(Cat("a connection is dropped: ", status.message()));
+  socket.TuneConnection();
+  handler({std::move(socket), *peer, *own});
   return 0;
 }
 
 }  // namespace
-
-OwnedSocket::~OwnedSocket() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
 
 TcpListener::TcpListener(const std::string& address) : stop_(eventfd(0, EFD_CLOEXEC)) {
   const Status status = Capture([&] {
@@ -105,8 +91,8 @@ int TcpListener::Bind(const SocketAddress& address) {
   OwnedSocket listening(socket(raw.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (listening.get() < 0) return errno;
   // A restarted task need not wait for its old connections to time out. Two listeners still conflict.
-  SetOption(listening.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  if (raw.ss_family == AF_INET6) SetOption(listening.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  listening.SetOption(SOL_SOCKET, SO_REUSEADDR, 1);
+  if (raw.ss_family == AF_INET6) listening.SetOption(IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (bind(listening.get(), reinterpret_cast<const sockaddr*>(&raw), size) != 0 ||
       listen(listening.get(), INT_MAX) != 0) {
     return errno;
@@ -116,8 +102,11 @@ int TcpListener::Bind(const SocketAddress& address) {
   return 0;
 }
 
-void TcpListener::Start(Handler handler) {
-  thread_ = StartThread("runnel-listener", [this, handler = std::move(handler)] { Work(handler); });
+void TcpListener::Start(Handler handler, std::function<bool()> awaits_bytes) {
+  thread_ = StartThread("runnel-listener",
+                        [this, handler = std::move(handler), awaits_bytes = std::move(awaits_bytes)] {
+                          Work(handler, awaits_bytes);
+                        });
 }
 
 void TcpListener::Stop() {
@@ -128,13 +117,33 @@ void TcpListener::Stop() {
   sockets_.clear();
 }
 
-void TcpListener::Work(const Handler& handler) {
+void TcpListener::Work(const Handler& handler, const std::function<bool()>& awaits_bytes) {
+  using Clock = std::chrono::steady_clock;
+  std::list<std::pair<AcceptedConnection, Clock::time_point>> awaited;
+  const Handler hand_over = [&](AcceptedConnection connection) {
+    const Status status = Capture([&] { handler(std::move(connection)); });
+    if (!status.ok()) LogWarningOnce(Cat("a connection is dropped: ", status.message()));
+  };
+  const Handler receive = [&](AcceptedConnection connection) {
+    if (!awaits_bytes || awaited.size() == kMostAwaited || !awaits_bytes())
+      return hand_over(std::move(connection));
+    awaited.emplace_back(std::move(connection), Clock::now() + kFirstBytesPatience);
+  };
   std::vector<pollfd> watched{{stop_.get(), POLLIN}};
   for (const OwnedSocket& listening : sockets_) watched.push_back({listening.get(), POLLIN});
   while (watched[0].revents == 0) {
-    if (poll(watched.data(), watched.size(), -1) < 0) continue;
-    for (const pollfd& listening : std::span(watched).subspan(1)) {
-      const int error = listening.revents != 0 ? AcceptOne(listening.fd, handler) : 0;
+    watched.resize(1 + sockets_.size());
+    for (const auto& entry : awaited) watched.push_back({entry.first.socket.get(), POLLIN});
+    if (poll(watched.data(), watched.size(), awaited.empty() ? -1 : kAcceptRetryMs) < 0) continue;
+    auto entry = awaited.begin();
+    for (const pollfd& connection : std::span(watched).subspan(1 + sockets_.size())) {
+      const auto current = entry++;
+      if (connection.revents == 0 && Clock::now() < current->second) continue;
+      hand_over(std::move(current->first));
+      awaited.erase(current);
+    }
+    for (const pollfd& listening : std::span(watched).subspan(1, sockets_.size())) {
+      const int error = listening.revents != 0 ? AcceptOne(listening.fd, receive) : 0;
       if (error == 0 || error == EAGAIN || error == EINTR || error == ECONNABORTED) continue;
       LogWarningOnce(Cat("connections to port ", port_, " must wait: ", ErrorText(error),
                          error == EMFILE ? "; raise `ulimit -n`" : ""));

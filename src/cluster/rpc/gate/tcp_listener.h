@@ -7,23 +7,9 @@
 #include <vector>
 
 #include "cluster/transport/ip_address.h"
+#include "cluster/transport/owned_socket.h"
 
 namespace runnel {
-
-// Closes its descriptor, unless that is negative.
-class OwnedSocket {
- public:
-  explicit OwnedSocket(int descriptor) : descriptor_(descriptor) {}
-  OwnedSocket(OwnedSocket&& other) noexcept : descriptor_(other.Release()) {}
-  OwnedSocket& operator=(OwnedSocket&&) = delete;
-  ~OwnedSocket();
-
-  int get() const { return descriptor_; }
-  int Release() { return std::exchange(descriptor_, -1); }
-
- private:
-  int descriptor_;
-};
 
 // Its socket does not block, and fails about two minutes after the peer's host falls silent.
 struct AcceptedConnection {
@@ -46,7 +32,8 @@ class TcpListener {
 
   int port() const { return port_; }
 
-  void Start(Handler handler);
+  // While `awaits_bytes`, a connection is handed over only once it has sent something, or after a second.
+  void Start(Handler handler, std::function<bool()> awaits_bytes = nullptr);
   // Waits for the handler, and closes the port.
   void Stop();
 
@@ -54,7 +41,7 @@ class TcpListener {
   // Returns errno, or 0.
   int Bind(const SocketAddress& address);
   void BindAll(const std::vector<SocketAddress>& addresses, uint16_t port);
-  void Work(const Handler& handler);
+  void Work(const Handler& handler, const std::function<bool()>& awaits_bytes);
 
   std::vector<OwnedSocket> sockets_;
   uint16_t port_ = 0;

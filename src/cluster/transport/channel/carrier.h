@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "base/error.h"
@@ -17,6 +18,9 @@ class Carrier {
     virtual ~Listener() = default;
     // Returns whether the rest of a message is under way.
     virtual bool OnBytes(std::string_view bytes) = 0;
+    // Where the next bytes belong, if they are part of a body. OnBytes need not copy those that are read
+    // there.
+    virtual std::span<char> Vacancy() { return {}; }
     virtual void OnWritten() = 0;
     virtual void Close(const Status& reason) = 0;
   };

@@ -55,6 +55,7 @@ class Channel : public Carrier::Listener,
   void OnStreamMessage(grpc::ByteBuffer& message);
   void Refuse(const Status& malformed);
   bool OnBytes(std::string_view bytes) final;
+  std::span<char> Vacancy() final { return inbox_.Vacancy(); }
   void OnWritten() final;
   void Flush() final;
   void FlushSoon();

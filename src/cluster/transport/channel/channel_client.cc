@@ -68,7 +68,7 @@ void ChannelClient::OnGreeting(const channel::Greeting& greeting) {
   peer_incarnation_ = greeting.incarnation();
   channel::Greeting answer;
   setup().Prepare(opening_.options, chosen->carriers(0), greeting, true, answer);
-  has_tried_ucx_ = setup().kind() != channel::STREAM;
+  tried_carrier_ = setup().kind();
   SendGreeting(answer);
   Send(HeadOf(Head::PING, 0));
   StartCarrier(opening_.traffic->Of(greeting.task(), CarrierName(setup().kind())));

@@ -59,7 +59,7 @@ class ChannelClient : public Channel {
   void GiveUpOpening(const Status& reason);
   // Both are valid once it has opened.
   uint64_t peer_incarnation() const { return peer_incarnation_; }
-  bool has_tried_ucx() const { return has_tried_ucx_; }
+  channel::Carrier tried_carrier() const { return tried_carrier_; }
   // Whether anything waits for the peer.
   bool IsWaiting();
 
@@ -85,7 +85,7 @@ class ChannelClient : public Channel {
 
   Setup opening_;
   uint64_t peer_incarnation_ = 0;
-  std::atomic<bool> has_tried_ucx_{false};
+  std::atomic<channel::Carrier> tried_carrier_{channel::STREAM};
 
   std::mutex mutex_;
   Status close_reason_;

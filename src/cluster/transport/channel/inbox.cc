@@ -34,6 +34,11 @@ bool Inbox::IsWithinMessage() const {
          std::any_of(lanes_.begin(), lanes_.end(), [](const Message& lane) { return lane.missing > 0; });
 }
 
+std::span<char> Inbox::Vacancy() {
+  if (filling_ == nullptr || !filling_->body.has_value()) return {};
+  return {static_cast<char*>(filling_->body.mutable_raw()) + filling_->filled, left_in_record_};
+}
+
 bool Inbox::Gather(size_t count, std::string_view& bytes, std::string_view& whole) {
   whole = bytes.substr(0, count - partial_.size());
   bytes.remove_prefix(whole.size());
@@ -73,8 +78,8 @@ void Inbox::BeginRecord(std::string_view head) {
 void Inbox::Fill(std::string_view& bytes) {
   Message& message = *filling_;
   const size_t count = std::min<uint64_t>(bytes.size(), left_in_record_);
-  if (message.body.has_value())
-    std::copy_n(bytes.data(), count, static_cast<char*>(message.body.mutable_raw()) + message.filled);
+  if (char* place = Vacancy().data(); place != nullptr && place != bytes.data())
+    std::copy_n(bytes.data(), count, place);
   bytes.remove_prefix(count);
   message.filled += count;
   message.missing -= count;

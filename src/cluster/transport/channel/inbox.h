@@ -26,6 +26,8 @@ class Inbox {
   // Throws INVALID_ARGUMENT for a malformed record, and is of no use afterwards.
   void Consume(std::string_view bytes);
   bool IsWithinMessage() const;
+  // The rest of the record that is coming, in its tensor. Bytes that are already there are not copied.
+  std::span<char> Vacancy();
 
  private:
   struct Message {

@@ -41,6 +41,7 @@ channel::Offer MakeOffer(const ChannelOptions& options) {
   offer.set_version(kVersion);
   if (options.allows_ucx) offer.add_carriers(channel::UCX);
   if (options.allows_shared_memory) offer.add_carriers(channel::SHARED_MEMORY);
+  if (options.socket_tokens) offer.add_carriers(channel::SOCKET);
   offer.add_carriers(channel::STREAM);
   return offer;
 }
@@ -48,7 +49,9 @@ channel::Offer MakeOffer(const ChannelOptions& options) {
 std::optional<channel::Offer> AnswerOffer(const ChannelOptions& options, const channel::Offer& offer,
                                           bool is_on_same_host) {
   if (offer.version() != kVersion) return std::nullopt;
-  channel::Offer answer = MakeOffer({options.allows_shared_memory && is_on_same_host, options.allows_ucx});
+  ChannelOptions usable = options;
+  usable.allows_shared_memory &= is_on_same_host;
+  channel::Offer answer = MakeOffer(usable);
   const auto chosen = std::find_first_of(offer.carriers().begin(), offer.carriers().end(),
                                          answer.carriers().begin(), answer.carriers().end());
   if (chosen == offer.carriers().end()) return std::nullopt;
@@ -60,6 +63,7 @@ std::optional<channel::Offer> AnswerOffer(const ChannelOptions& options, const c
 std::string_view CarrierName(channel::Carrier carrier) {
   return carrier == channel::SHARED_MEMORY ? "shared memory"
          : carrier == channel::UCX         ? "UCX"
+         : carrier == channel::SOCKET      ? "socket"
                                            : "gRPC stream";
 }
 
@@ -71,6 +75,14 @@ void CarrierSetup::Prepare(const ChannelOptions& options, channel::Carrier wante
   kind_ = wanted;
   const Status status = Capture([&] {
     if (kind_ == channel::STREAM) return;
+    if (kind_ == channel::SOCKET) {
+      socket_ = SocketCarrier::Make();
+      if (!connects) return ours.set_token(options.socket_tokens->Issue(socket_));
+      // The very address that was checked for the stream.
+      const std::optional<SocketAddress> peer = SocketAddress::FromGrpcPeer(stream_->peer());
+      if (!peer) throw Unavailable("the peer has no IP address");
+      return socket_->Connect(*peer, theirs.token());
+    }
     using enum UcxCarrier::Reach;
     ucx_ = UcxCarrier::Make(kind_ == channel::SHARED_MEMORY ? kSharedMemory
                             : options.keeps_to_loopback     ? kLoopback
@@ -85,6 +97,7 @@ void CarrierSetup::Prepare(const ChannelOptions& options, channel::Carrier wante
         Cat("a channel uses a gRPC stream instead of ", CarrierName(wanted), ": ", status.message()));
     kind_ = channel::STREAM;
     ucx_ = nullptr;
+    socket_ = nullptr;
   }
   ours.set_challenge(challenge_);
   ours.mutable_offer()->set_version(kVersion);
@@ -95,9 +108,11 @@ void CarrierSetup::Connect(const channel::Greeting& theirs) {
   const auto& carriers = theirs.offer().carriers();
   Require(carriers.size() == 1 && (carriers[0] == kind_ || carriers[0] == channel::STREAM),
           "the peer chose a carrier that was not offered");
+  if (carriers[0] == channel::SOCKET) return;
   if (carriers[0] != channel::STREAM) return Join(theirs);
   kind_ = channel::STREAM;
   ucx_ = nullptr;
+  socket_ = nullptr;
 }
 
 void CarrierSetup::Join(const channel::Greeting& theirs) {
@@ -107,6 +122,7 @@ void CarrierSetup::Join(const channel::Greeting& theirs) {
 
 std::shared_ptr<Carrier> CarrierSetup::carrier() const {
   if (ucx_ != nullptr) return ucx_;
+  if (socket_ != nullptr) return socket_;
   return std::make_shared<StreamCarrier>(stream_);
 }
 

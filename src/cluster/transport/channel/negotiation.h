@@ -7,6 +7,7 @@
 
 #include "cluster/transport/channel/options.h"
 #include "cluster/transport/channel/same_host.h"
+#include "cluster/transport/channel/socket_carrier.h"
 #include "cluster/transport/channel/ucx_carrier.h"
 #include "cluster/transport/rpc_stream.h"
 #include "proto/channel.pb.h"
@@ -48,6 +49,7 @@ class CarrierSetup {
   const uint64_t challenge_;
   channel::Carrier kind_ = channel::STREAM;
   std::shared_ptr<UcxCarrier> ucx_;
+  std::shared_ptr<SocketCarrier> socket_;
   std::optional<HostNote> note_;
 };
 

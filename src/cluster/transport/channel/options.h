@@ -1,6 +1,10 @@
 #pragma once
 
+#include <memory>
+
 namespace runnel {
+
+class SocketTokens;
 
 // What a task may carry its channels on, besides the gRPC stream.
 struct ChannelOptions {
@@ -8,6 +12,8 @@ struct ChannelOptions {
   bool allows_ucx = false;
   // A task that listens on loopback keeps UCX there too.
   bool keeps_to_loopback = false;
+  // Null allows no socket.
+  std::shared_ptr<SocketTokens> socket_tokens = nullptr;
 };
 
 }  // namespace runnel
