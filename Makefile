@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop clients bench bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-serving bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
+.PHONY: runnel all demo test interop clients bench bench-wide bench-kernels bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-serving bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework tensorflow_model_server
@@ -34,6 +34,12 @@ clients: runnel
 
 bench: runnel
 	$(WITH_TENSORFLOW) benchmarks/compare.py $(WORKLOADS)
+
+bench-wide: runnel
+	$(WITH_TENSORFLOW) benchmarks/wide.py $(WORKLOADS) $(FLAGS)
+
+bench-kernels: runnel
+	$(WITH_TENSORFLOW) benchmarks/kernels.py $(FLAGS)
 
 bench-ops: runnel
 	$(WITH_TENSORFLOW) benchmarks/single_ops.py $(OPS)

@@ -15,19 +15,19 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from google.protobuf import text_format
 
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Writer
 
 RUNNEL = Path(os.environ.get("RUNNEL", "build/runnel"))
 MODELS = RUNNEL.parent / "benchmark-models"
 WARM_UP_STEPS = 3
 
 
-def prepare(name: str) -> Path:
+def prepare(name: str, write: Writer | None = None) -> Path:
     folder = MODELS / name
     if not folder.exists():
         MODELS.mkdir(exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=MODELS))
-        WORKLOADS[name](draft)
+        (write or WORKLOADS[name])(draft)
         shutil.move(draft, folder)
     return folder
 

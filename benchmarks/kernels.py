@@ -76,7 +76,7 @@ def layer_norm(x: tf.Tensor) -> tf.Tensor:
 KERNELS = {
     "dense 512 x 768 x 3072": dense(512, 768, 3072),
     "dense 64 x 256 x 256": dense(64, 256, 256),
-    "dense 1 x 4096 x 8192": dense(1, 4096, 8192),
+    "dense 1 x 8192 x 16384": dense(1, 8192, 16384),
     "7x7 stem on 224": convolution(224, 7, 3, 64, 2),
     "1x1 on 56, 64 to 256": convolution(56, 1, 64, 256),
     "1x1 on 7, 2048 to 512": convolution(7, 1, 2048, 512),

@@ -30,6 +30,8 @@ struct MatMulShape {
   Patches patches;
   // Only for MultiplyInTiles and MultiplyColumns, with a packed `b`.
   Arithmetic arithmetic;
+  // MultiplyInTiles is to add up each sum in the order in which MultiplyColumns does.
+  bool keeps_sums_whole = false;
 
   bool has_patches() const { return patches.row_offsets != nullptr; }
   // Of one product.

@@ -38,6 +38,10 @@ constexpr int64_t kPanelsForCopiedRows = 8;
 // A `b` this narrow is read in place by those few rows, since a block of it stays in the cache whole.
 constexpr int64_t kWidestInPlace = 256;
 
+int64_t BlockDepthFor(int64_t depth) {
+  return depth <= kBlockDepth ? depth : CeilDiv(depth, CeilDiv(depth, kBlockDepth));
+}
+
 void PlaceSums(PanelProduct& p, float* sums, int64_t stride) {
   p.c = sums;
   p.c_stride = stride;
@@ -111,14 +115,17 @@ struct Tiling {
     const int64_t most_blocks = std::max(blocks, s.m / kFewestCutRows);
     int64_t splits =
         std::min(CeilDiv(s.k, kMostBlocksInSum * kBlockDepth), kMostPartialFloats / (s.m * s.n) + 1);
-    if (blocks * groups * splits < wanted) {
+    if (s.keeps_sums_whole) {
+      splits = 1;
+      blocks = std::clamp(CeilDiv(wanted, groups), blocks, most_blocks);
+    } else if (blocks * groups * splits < wanted) {
       if (most_blocks > 1) splits = std::max(splits, std::min(CeilDiv(s.k, kKeptDepth), wanted));
       blocks = std::clamp(CeilDiv(wanted, groups * splits), blocks, most_blocks);
       if (2 * blocks * groups * splits <= wanted)
         splits = std::max(splits, std::min(wanted / (blocks * groups), s.k / kLeastSplitDepth));
     }
     split_depth = CeilDiv(s.k, splits);
-    block_depth = CeilDiv(split_depth, CeilDiv(split_depth, kBlockDepth));
+    block_depth = BlockDepthFor(split_depth);
   }
 
   int64_t row_tiles;
@@ -358,7 +365,7 @@ void MultiplyInTiles(const MatMulShape& s, const float* a, RightOperand b, const
 void MultiplyColumns(const MatMulShape& s, const float* a, RightOperand b, int64_t first, int64_t end,
                      const Epilogue& epilogue, const ResultPlace& c) {
   const PanelFormat& format = NativePanelFormat();
-  const int64_t block_depth = s.k <= kBlockDepth ? s.k : CeilDiv(s.k, CeilDiv(s.k, kBlockDepth));
+  const int64_t block_depth = BlockDepthFor(s.k);
   const bool has_small_weights = s.k * (end - first) <= kSmallWeights / 2 && s.m >= 2 * kRowsForSmallWeights;
   const int64_t block_rows = has_small_weights ? kRowsForSmallWeights : s.m;
   const int64_t packed_floats = s.k * format.Padded(s.n);

@@ -41,15 +41,16 @@ TEST_F(Layers, ChainsEqualTheirLayers) {
 
 TEST_F(Layers, GiveTheSameBitsOnAnyNumberOfThreads) {
   for (uint32_t seed = 1000; seed < 1150; ++seed) {
-    std::vector<Tensor> results[2];
-    for (const int many : {0, 1}) {
-      SetThreadCount(many == 1 ? 7 : 1);
+    std::vector<Tensor> on_one;
+    for (const int threads : {1, 2, 7}) {
+      SetThreadCount(threads);
       RandomNetwork g(seed);
       FuseKernels(g.graph, g.FedShapes(), {static_cast<Precision>(seed % 3)});
-      results[many] = g.Run();
+      const std::vector<Tensor> results = g.Run();
+      if (threads == 1) on_one = results;
+      for (size_t index = 0; index < results.size(); ++index)
+        ASSERT_TRUE(TensorsMatch(results[index], on_one[index], 0)) << "seed " << seed;
     }
-    for (size_t index = 0; index < results[0].size(); ++index)
-      ASSERT_TRUE(TensorsMatch(results[1][index], results[0][index], 0)) << "seed " << seed;
   }
 }
 
@@ -160,6 +161,19 @@ TEST_F(Layers, SeeThroughWhatFrameworksWrapThemIn) {
     EXPECT_EQ(fused.Ops(), ops);
     EXPECT_TRUE(RunsAlike(fused, plain, 1e-4));
   }
+}
+
+TEST_F(Layers, DeepProductsGiveTheSameBitsInBandsAndInTiles) {
+  std::vector<Tensor> results;
+  for (const int threads : {1, 2}) {
+    SetThreadCount(threads);
+    Wrapped g;
+    const Endpoint wide = g.Op("Tanh", {g.Op("MatMul", {g.Input({100, 64}), g.Weights({64, 2100})})});
+    g.Fetch(g.Op("MatMul", {wide, g.Weights({2100, 64})}));
+    FuseKernels(g.graph, g.FedShapes());
+    results.push_back(g.Run()[0]);
+  }
+  EXPECT_TRUE(TensorsMatch(results[0], results[1], 0));
 }
 
 TEST_F(Layers, FewOutputsKeepANaNInItsWindowsAndEqualWindowsEqual) {

@@ -16,6 +16,7 @@ class RandomNetwork : public GraphBuilder {
     const int64_t channels = dice_.Pick({3, 8, 18, 40});
     shape_ = dice_.Pick<Shape>({{batch, 7, 9, channels},
                                 {batch, 29, 16, channels},
+                                {batch, 14, 14, channels},
                                 {batch, 52, 5, channels},
                                 {batch, 1, 30, channels},
                                 {batch, 120, channels},

@@ -4,6 +4,7 @@
 
 #include "base/allocator.h"
 #include "base/parallel.h"
+#include "base/scheduler.h"
 #include "kernels/broadcast.h"
 #include "kernels/copy.h"
 #include "kernels/dnn/coded_rows.h"
@@ -60,7 +61,8 @@ class Layers : public Kernel {
     const std::shared_ptr<const ChainPlan> plan = PlanFor(c);
     const Shape& shape = plan->output_shape;
     absl::InlinedVector<CodedRows, 8> inputs;
-    for (int index = 0; index < c.num_inputs(); ++index) inputs.push_back(RowsOf(c.input(index), chain_->input_codings[index]));
+    for (int index = 0; index < c.num_inputs(); ++index)
+      inputs.push_back(RowsOf(c.input(index), chain_->input_codings[index]));
     std::vector<Tensor> widened;
     widened.reserve(plan->widenings.size());
     for (const auto& [input, wider] : plan->widenings)
@@ -74,14 +76,16 @@ class Layers : public Kernel {
     const ImageMeans means(shape);
     const Segment::Watcher watcher = means;
     RunParts(*plan, inputs, result, &watcher);
-    means.Finish(c.Allocate(1, chain_->mean_keeps_axes ? Shape{shape[0], 1, 1, shape[3]} : Shape{shape[0], shape[3]})
-                     .mutable_data<float>());
+    means.Finish(
+        c.Allocate(1, chain_->mean_keeps_axes ? Shape{shape[0], 1, 1, shape[3]} : Shape{shape[0], shape[3]})
+            .mutable_data<float>());
   }
 
  private:
   static constexpr size_t kMostPlans = 8;
 
-  void RunParts(const ChainPlan& plan, ChainInputs inputs, CodedRows result, const Segment::Watcher* watcher) const {
+  void RunParts(const ChainPlan& plan, ChainInputs inputs, CodedRows result,
+                const Segment::Watcher* watcher) const {
     CodedRows from = plan.source ? inputs[plan.source->input].From(0, plan.source->first) : CodedRows();
     // What the part before has made, and what this one makes.
     std::array<Tensor, 2> between;
@@ -106,15 +110,17 @@ class Layers : public Kernel {
       part.segment.Run(inputs, from, to, nullptr);
       from = to;
     }
-    if (chain_->seen != nullptr) chain_->seen->Take(result, 1, plan.output_shape.elements() / result.stride, result.stride);
+    if (chain_->seen != nullptr)
+      chain_->seen->Take(result, 1, plan.output_shape.elements() / result.stride, result.stride);
   }
 
   std::shared_ptr<const ChainPlan> PlanFor(const KernelContext& c) const {
+    const int threads = IntraOpThreads();
     const auto fits = [&](const std::shared_ptr<const ChainPlan>& plan) {
       for (int index = 0; index < c.num_inputs(); ++index) {
         if (plan->input_shapes[index] != c.input(index).shape()) return false;
       }
-      return true;
+      return plan->threads == threads;
     };
     {
       const std::lock_guard lock(mutex_);
@@ -123,7 +129,7 @@ class Layers : public Kernel {
     std::vector<Shape> shapes;
     shapes.reserve(c.num_inputs());
     for (int index = 0; index < c.num_inputs(); ++index) shapes.push_back(c.input(index).shape());
-    auto plan = std::make_shared<const ChainPlan>(*chain_, caches_, std::move(shapes));
+    auto plan = std::make_shared<const ChainPlan>(*chain_, caches_, std::move(shapes), threads);
     const std::lock_guard lock(mutex_);
     if (plans_.size() == kMostPlans) plans_.pop_back();
     plans_.insert(plans_.begin(), plan);

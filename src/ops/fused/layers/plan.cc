@@ -128,12 +128,13 @@ class Lowering {
   void Finish() {
     if (plan_.stages.empty() || !TryCoding(chain_.output_coding)) Copy().output.coding = chain_.output_coding;
     const Segment::Stages stages = plan_.stages;
+    const int threads = ThreadsToCutFor();
     for (size_t first = 0; first < stages.size(); first += plan_.parts.back().segment.stages().size()) {
       const auto next_break = breaks_.upper_bound(first);
       const size_t end = next_break != breaks_.end() ? next_break->first : stages.size();
       const Break before = breaks_.contains(first) ? breaks_[first] : Break();
       plan_.parts.push_back(
-          {Segment::Leading(stages.subspan(first, end - first)), before.growth, before.seen});
+          {Segment::Leading(stages.subspan(first, end - first), threads), before.growth, before.seen});
     }
   }
 
@@ -143,6 +144,23 @@ class Lowering {
     std::optional<std::pair<Shape, Shape>> growth;
     TensorStatistics* seen = nullptr;
   };
+
+  // Few threads do best with long segments, which keep each one's data on its own core. The cut may follow
+  // the threads only if no bit follows the cut, so only if every product has rows enough to leave its sums
+  // whole.
+  int ThreadsToCutFor() const {
+    constexpr int64_t kFewestRowsForWholeSums = 96;
+    constexpr int64_t kDeepestWholeSum = 8192;
+    const bool may_follow =
+        plan_.stages.size() > 1 && std::ranges::all_of(plan_.stages, [](const auto& stage) {
+          return !stage->is_product || (stage->output.pixels() >= kFewestRowsForWholeSums &&
+                                        stage->weight_bytes <= kDeepestWholeSum * 4 * stage->output.channels);
+        });
+    for (const auto& stage : plan_.stages) stage->keeps_sums_whole = may_follow;
+    // One thread gains nothing, and its recorded tasks stand for those of many.
+    return may_follow && plan_.threads > 1 ? std::min(plan_.threads, Segment::kManyThreads)
+                                           : Segment::kManyThreads;
+  }
 
   LayerStage& Last() const { return *plan_.stages.back(); }
 
@@ -287,8 +305,9 @@ bool IsReadOnce(const LayerChain& chain, int input) {
 
 }  // namespace
 
-ChainPlan::ChainPlan(const LayerChain& chain, std::deque<LayerCaches>& caches, std::vector<Shape> shapes)
-    : input_shapes(std::move(shapes)) {
+ChainPlan::ChainPlan(const LayerChain& chain, std::deque<LayerCaches>& caches, std::vector<Shape> shapes,
+                     int thread_count)
+    : input_shapes(std::move(shapes)), threads(thread_count) {
   const Shape source_shape = InContext([&] { return SourceShape(chain, input_shapes); }, chain.source_label);
   output_shape = source_shape;
   std::vector<Placement> places;

@@ -10,7 +10,8 @@ namespace runnel {
 // How a chain runs on inputs of certain shapes. It points into the chain and its caches.
 struct ChainPlan {
   // Throws as the layers' own ops would.
-  ChainPlan(const LayerChain& chain, std::deque<LayerCaches>& caches, std::vector<Shape> shapes);
+  ChainPlan(const LayerChain& chain, std::deque<LayerCaches>& caches, std::vector<Shape> shapes,
+            int thread_count);
 
   // An input that a stage can only read in a larger shape.
   struct Widening {
@@ -27,6 +28,7 @@ struct ChainPlan {
   };
 
   std::vector<Shape> input_shapes;
+  int threads;
   Shape output_shape;
   std::vector<Widening> widenings;
   // The channels that the first stage reads in place, unless it gathers its own.

@@ -60,6 +60,7 @@ class ProductStage : public LayerStage {
   void Multiply(ChainInputs inputs, const Band& band, const Product& product) const {
     const int64_t pixel = band.lines.first * output.width;
     MatMulShape shape = shape_;
+    shape.keeps_sums_whole = keeps_sums_whole;
     shape.m = band.lines.size() * output.width;
     shape.a.row = band.from.stride / band.from.coding.per_word();
     if (codes_each_row_) {

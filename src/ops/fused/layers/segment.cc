@@ -11,14 +11,15 @@ namespace runnel {
 namespace {
 
 // What a thread keeps of a band, and weights that stay in its second-level cache beside that.
-constexpr int64_t kBandBytes = 256 << 10;
+constexpr int64_t kBandBytes = 384 << 10;
 constexpr int64_t kKeptWeightBytes = 640 << 10;
-// Larger weights pass through for each band, which pays only if bands are long and still many.
+// Larger weights pass through for each band, which pays only if each thread has so many pixels.
 constexpr int64_t kPixelsForPassingWeights = 48;
-constexpr int64_t kFewestPixelsForPassingWeights = 16 * kPixelsForPassingWeights;
 constexpr int64_t kFewestBandedPixels = 12;
-// A thread computes again the lines that its first band shares with another's last, so it needs a few.
-constexpr int64_t kFewestOverlappingLines = 24;
+// A thread computes again the lines that its first band shares with another's last, so it needs a few. From
+// some number of lines on, bands give many threads more to share than channels would.
+constexpr int64_t kOverlappingLinesOfThread = 6;
+constexpr int64_t kEnoughOverlappingLines = 24;
 // A longer run of items would leave threads waiting at the end of the loop.
 constexpr double kLongestRunNs = 100'000;
 constexpr int64_t kGroupChannels = 32;
@@ -31,19 +32,20 @@ int64_t WeightBytes(Segment::Stages stages) {
 
 bool HasWindow(const std::unique_ptr<LayerStage>& stage) { return stage->along.has_value(); }
 
-bool SuitBands(Segment::Stages stages) {
+bool SuitBands(Segment::Stages stages, int threads) {
+  const int64_t fewest_lines = std::min(kEnoughOverlappingLines, kOverlappingLinesOfThread * threads);
   int64_t fewest_pixels = INT64_MAX;
   for (const auto& stage : stages) {
     if (stage->runs_only_whole) return false;
     const bool follows_product = fewest_pixels != INT64_MAX;
     if (follows_product && stage->along && stage->along->Extent() > stage->along->stride &&
-        stage->output.lines() < kFewestOverlappingLines * (stage->along->Extent() / 2)) {
+        stage->output.lines() < fewest_lines * (stage->along->Extent() / 2)) {
       return false;
     }
     if (stage->is_product) fewest_pixels = std::min(fewest_pixels, stage->output.pixels());
   }
   return fewest_pixels >=
-         (WeightBytes(stages) > kKeptWeightBytes ? kFewestPixelsForPassingWeights : kFewestBandedPixels);
+         (WeightBytes(stages) > kKeptWeightBytes ? kPixelsForPassingWeights * threads : kFewestBandedPixels);
 }
 
 // How many stages can follow a first product on some of its channels.
@@ -124,9 +126,9 @@ class Segment::Worker {
   absl::InlinedVector<Interval, 8> held_;
 };
 
-Segment Segment::Leading(Stages stages) {
+Segment Segment::Leading(Stages stages, int threads) {
   size_t banded = stages.size();
-  while (banded > 1 && !SuitBands(stages.first(banded))) --banded;
+  while (banded > 1 && !SuitBands(stages.first(banded), threads)) --banded;
   if (!stages[0]->is_product) {
     // A last product is left to the stages that follow it, if those could then share its loop.
     if (banded > 1 && stages[banded - 1]->is_product && CountForGroups(stages.subspan(banded - 1)) > 1)

@@ -15,8 +15,11 @@ class Segment {
   // Is shown each finished part of the output, while that is in the cache.
   using Watcher = absl::FunctionRef<void(Interval lines, Interval channels, CodedRows values)>;
 
-  // The longest segment with which these stages can start. The choice follows from their shapes alone.
-  static Segment Leading(Stages stages);
+  // For so many threads or more, the choice is the same.
+  static constexpr int kManyThreads = 16;
+
+  // The longest segment with which these stages can start.
+  static Segment Leading(Stages stages, int threads);
 
   Stages stages() const { return stages_; }
   const LineForm& output() const { return stages_.back()->output; }

@@ -76,6 +76,8 @@ class LayerStage {
   std::optional<WindowAxis> along;
   bool is_product = false;
   bool runs_only_whole = false;
+  // RunWhole gives the same bits as Run.
+  bool keeps_sums_whole = false;
   // Whether it can make some channels alone, into an array of their own.
   bool takes_some_channels = false;
   bool writes_any_coding = true;
