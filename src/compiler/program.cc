@@ -76,7 +76,8 @@ class Functions : public SharedFunctions {
 }  // namespace
 
 std::unique_ptr<Program> Program::FromPartition(const GraphSpec& partition,
-                                                std::shared_ptr<const Device> device, bool fuse,
+                                                std::shared_ptr<const Device> device,
+                                                const RewriteConfig& rewrites,
                                                 const std::vector<TensorWatch>& watches,
                                                 bool shows_free_nodes) {
   Graph graph = ImportPartition(partition, AllOps());
@@ -88,7 +89,9 @@ std::unique_ptr<Program> Program::FromPartition(const GraphSpec& partition,
   InsertWatches(graph, watches, AllOps());
   // No pass runs: the master has optimised the graph as its client asked.
   return std::make_unique<Program>(std::move(graph), std::move(device),
-                                   CompileOptions{.fuse = fuse, .shows_free_nodes = shows_free_nodes});
+                                   CompileOptions{.rewrites = {.precision = rewrites.precision},
+                                                  .fuse = rewrites.Has(Pass::kRemap),
+                                                  .shows_free_nodes = shows_free_nodes});
 }
 
 Program::Program(Graph graph, std::shared_ptr<const Device> device, const CompileOptions& options) {

@@ -18,7 +18,8 @@ class Program {
   // A placed partition, as a worker receives it: every node runs. Throws an Error that names the bad
   // node; UNIMPLEMENTED lists every missing op.
   static std::unique_ptr<Program> FromPartition(const GraphSpec& partition,
-                                                std::shared_ptr<const Device> device, bool fuse = true,
+                                                std::shared_ptr<const Device> device,
+                                                const RewriteConfig& rewrites = RewriteConfig::Default(),
                                                 const std::vector<TensorWatch>& watches = {},
                                                 bool shows_free_nodes = false);
 

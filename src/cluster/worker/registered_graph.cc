@@ -43,7 +43,7 @@ RegisteredGraph::RegisteredGraph(GraphSpec partition, std::shared_ptr<const Devi
             device_->siblings.empty() ? "" : Cat(" to ", device_->siblings.back().name));
     if (++node_counts[&home] > node_counts[main_device_]) main_device_ = &home;
   }
-  program_ = Program::FromPartition(spec_, device_, settings_.fuses, settings_.watches);
+  program_ = Program::FromPartition(spec_, device_, settings_.rewrites, settings_.watches);
 
   std::set<std::string> urls;
   for (const TensorWatch& watch : settings_.watches) urls.insert(watch.urls.begin(), watch.urls.end());
@@ -65,7 +65,7 @@ const Program& RegisteredGraph::program(bool shows_free_nodes) const {
   if (!shows_free_nodes) return *program_;
   const std::lock_guard lock(mutex_);
   if (showing_program_ == nullptr)
-    showing_program_ = Program::FromPartition(spec_, device_, settings_.fuses, settings_.watches, true);
+    showing_program_ = Program::FromPartition(spec_, device_, settings_.rewrites, settings_.watches, true);
   return *showing_program_;
 }
 

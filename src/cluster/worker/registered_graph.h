@@ -11,7 +11,8 @@ namespace runnel {
 
 // How a master wants a partition run.
 struct GraphSettings {
-  bool fuses = true;
+  // Only fusion and its precision count.
+  RewriteConfig rewrites = RewriteConfig::Default();
   std::vector<TensorWatch> watches;
   int64_t collective_graph_key = 0;
   // The session's collective_group_leader.

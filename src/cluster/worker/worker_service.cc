@@ -165,7 +165,7 @@ void WorkerService::RegisterGraph(const Call& call) {
   const auto add = [&] {
     return session->Register(
         TakeGraphFromProto(*request.mutable_graph_def()),
-        {RewriteConfigFromProto(request.graph_options()).Has(Pass::kRemap), Watches(request.debug_options()),
+        {RewriteConfigFromProto(request.graph_options()), Watches(request.debug_options()),
          request.collective_graph_key(), request.config_proto().experimental().collective_group_leader()},
         call->caller);
   };

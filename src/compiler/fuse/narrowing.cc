@@ -18,11 +18,11 @@ namespace {
 // squares.
 constexpr double kMostNoise = 0.06;
 
-// Converting the input of a shallower product takes longer than it saves, and a window with few outputs has a
-// quicker way in float32.
+// A shallower product would take longer to convert its input than it saves, and fewer channels would leave
+// its words half empty. A window with few outputs has a quicker way in float32.
 bool IsWorthNarrowing(const Layer& layer) {
-  return layer.kind == Layer::Kind::kProduct && layer.inputs * layer.Taps() >= (layer.inputs < 8 ? 64 : 16) &&
-         (!layer.slide || layer.outputs > 8);
+  return layer.kind == Layer::Kind::kProduct && layer.inputs >= 3 &&
+         layer.inputs * layer.Taps() >= (layer.inputs < 8 ? 64 : 16) && (!layer.slide || layer.outputs > 8);
 }
 
 // Zero has a code of its own, for padding.

@@ -347,8 +347,8 @@ Tensor PackPanels(const MatMulShape& s, const float* b) {
 // The arithmetic on whole vectors, reading `b` and writing `c`.
 double ProductCostNs(const MatMulShape& s) {
   const auto width = static_cast<double>(NativePanelFormat().Padded(s.n));
-  return width *
-         (static_cast<double>(s.m) * static_cast<double>(s.k) / 80 + static_cast<double>(s.k + s.m) / 16);
+  return width * (static_cast<double>(s.m) * static_cast<double>(s.k) / 80 + static_cast<double>(s.k) / 10 +
+                  static_cast<double>(s.m) / 16);
 }
 
 void MultiplyInTiles(const MatMulShape& s, const float* a, RightOperand b, const Epilogue& epilogue,

@@ -245,6 +245,10 @@ void Gather(ShapeContext& c) {
   if (batch < 0) batch += std::ssize(indices);
   const int64_t axis = c.inputs.size() > 2 ? AxisOf(params, c.Int(2)) : batch;
   c.Set(0, Part(params, 0, axis) + Part(indices, batch) + Part(params, axis + 1));
+  if (!c.input(0).elements || params.size() != 1 || indices.size() > 1 || batch != 0) return;
+  Elements picked;
+  for (const int64_t index : c.Ints(1)) picked.push_back(c.input(0).elements->at(index));
+  c.outputs[0].elements = picked;
 }
 
 void GatherNd(ShapeContext& c) {

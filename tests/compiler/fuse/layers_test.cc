@@ -71,6 +71,33 @@ struct Wrapped : GraphBuilder {
   }
   Endpoint Heads(Endpoint x) { return Op("Transpose", {x, Ints({4}, {0, 2, 1, 3})}); }
 
+  // state = tanh(frame * input weights + bias + state * recurrent weights), over 5 frames.
+  Endpoint Recurrence() {
+    const auto enter = [&](Endpoint x, bool is_constant) {
+      return Op("Enter", {x}, {{"frame_name", Str("loop")}, {"is_constant", is_constant}});
+    };
+    const Endpoint item_shape = Ints({2}, {-1, 6});
+    const Endpoint frames = enter(Op("TensorListFromTensor", {Input({5, 2, 6}), item_shape}), true);
+    const auto variable = [&](Endpoint first) {
+      const Endpoint entered = enter(first, false);
+      return Op("Merge", {entered, entered});
+    };
+    const Endpoint turn = variable(Ints({}, {0}));
+    const Endpoint state = variable(Input({2, 20}));
+    const Endpoint goes_on = Op("LoopCond", {Op("Less", {turn, enter(Ints({}, {5}), true)})});
+    const Endpoint index = {Op("Switch", {turn, goes_on}).node, 1};
+    const Endpoint last = Op("Switch", {state, goes_on});
+    const Endpoint frame =
+        Op("TensorListGetItem", {frames, index, enter(item_shape, true)}, {{"element_dtype", DType::kFloat}});
+    const Endpoint own =
+        Op("BiasAdd", {Op("MatMul", {frame, enter(Weights({6, 20}), true)}), enter(Weights({20}), true)});
+    const Endpoint next =
+        Op("Tanh", {Op("AddV2", {own, Op("MatMul", {{last.node, 1}, enter(Weights({20, 20}), true)})})});
+    turn.node->inputs[1] = Op("NextIteration", {Op("AddV2", {index, enter(Ints({}, {1}), true)})});
+    state.node->inputs[1] = Op("NextIteration", {next});
+    return Op("Exit", {last});
+  }
+
   // Each query may look at the keys in [first, query].
   Endpoint Attention(bool selects, int64_t first, float last_value) {
     constexpr int64_t kLength = 150;
@@ -100,6 +127,14 @@ TEST_F(Layers, SeeThroughWhatFrameworksWrapThemIn) {
          const Endpoint product =
              g.Op("MatMul", {g.Reshape(g.Input({2, 5, 8}), {10, 8}), g.Weights({8, 20})});
          return g.Op("Erf", {g.Reshape(product, {2, 5, 20})});
+       }},
+      {"Unique Gather BatchMatMulV2",
+       [](Wrapped& g) {
+         const Endpoint x =
+             g.Op("Gather", {g.Input({3, 5, 8}), g.Op("Unique", {g.Feed(I32({3}, {2, 0, 2}))})});
+         const Endpoint rows = g.Op("GatherV2", {g.Op("Shape", {x}), g.Ints({2}, {0, 1}), g.Ints({}, {0})});
+         const Endpoint product = g.Op("MatMul", {g.Reshape(x, {-1, 8}), g.Weights({8, 20})});
+         return g.Op("Reshape", {product, g.Op("ConcatV2", {rows, g.Ints({1}, {20}), g.Ints({}, {0})})});
        }},
       {"Reshape MatMul Reshape",
        [](Wrapped& g) {
@@ -161,6 +196,17 @@ TEST_F(Layers, SeeThroughWhatFrameworksWrapThemIn) {
     EXPECT_EQ(fused.Ops(), ops);
     EXPECT_TRUE(RunsAlike(fused, plain, 1e-4));
   }
+}
+
+TEST_F(Layers, ARecurrenceMultipliesItsFramesBeforeItsLoop) {
+  Wrapped plain;
+  Wrapped fused;
+  plain.Fetch(plain.Recurrence());
+  fused.Fetch(fused.Recurrence());
+  FuseKernels(fused.graph, fused.FedShapes());
+  EXPECT_NE(fused.Ops().find("_RunnelBatchMatMulV2 TensorListFromTensor Enter"), std::string::npos)
+      << fused.Ops();
+  EXPECT_TRUE(RunsAlike(fused, plain, 1e-4));
 }
 
 TEST_F(Layers, DeepProductsGiveTheSameBitsInBandsAndInTiles) {
