@@ -1,7 +1,7 @@
 # Shortcuts for CMake's presets. PYTHON may name an interpreter that has TensorFlow 2.19 and pytest.
 WITH_TENSORFLOW = RUNNEL=$(CURDIR)/build/runnel tools/tensorflow_python.sh
 
-.PHONY: runnel all demo test interop clients bench bench-wide bench-kernels bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-serving bench-growth bench-data deb pages lint sanitize races fuzz aarch64 check-all configure clean
+.PHONY: runnel all demo test interop clients bench bench-wide bench-kernels bench-ops bench-cores bench-sharing bench-optimizer bench-cluster bench-scale bench-ps bench-serving bench-growth bench-data deb wheel pages lint sanitize races fuzz aarch64 check-all configure clean
 
 runnel: configure
 	cmake --build build --target runnel runnel_tensorflow runnel_tensorflow_framework tensorflow_model_server
@@ -74,6 +74,10 @@ bench-growth: runnel
 deb: runnel
 	tools/install_packages.sh deb
 	cpack --config build/CPackConfig.cmake
+
+wheel: runnel
+	tools/install_packages.sh wheel
+	RUNNEL_BUILD_DIR=build python3 packaging/wheel_backend.py build
 
 pages: all
 	build/list_signatures --page > docs/reference/ops.md

@@ -9,18 +9,19 @@ case ${1:-} in
       libprotobuf-dev protobuf-compiler libgrpc++-dev libucx-dev prometheus-cpp-dev
       libboost1.81-dev libssl-dev libsimdjson-dev
       libhwy-dev libeigen3-dev
-      libisal-dev libsnappy-dev zlib1g-dev libleveldb-dev libfarmhash-dev libre2-dev libutf8proc-dev
+      libisal-dev libsnappy-dev zlib1g-dev libminizip-dev libleveldb-dev libfarmhash-dev libre2-dev libutf8proc-dev
       libicu-dev libjpeg62-turbo-dev libpng-dev libgif-dev libcurl4-openssl-dev libssl-dev
       libgtest-dev libgmock-dev openssl)
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;
   deb) packages=(dpkg-dev file) ;;
-  test) packages=(curl dpkg-dev file git locales python3-numpy python3-pytest) ;;
+  wheel) packages=(patchelf python3) ;;
+  test) packages=(curl dpkg-dev file git locales patchelf python3-numpy python3-pytest python3-venv) ;;
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
   fuzz) packages=(clang-14 libclang-rt-14-dev llvm-14) ;;
   lint) packages=(clang-format clang-tidy libclang-rt-14-dev mypy) ;;
   *)
-    echo "usage: $0 build|test|deb|hexagon|aarch64|fuzz|lint [--list]" >&2
+    echo "usage: $0 build|test|deb|wheel|hexagon|aarch64|fuzz|lint [--list]" >&2
     exit 2
     ;;
 esac

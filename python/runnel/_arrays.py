@@ -1,8 +1,11 @@
 """Between NumPy's arrays and the library's tensors."""
 
 import ctypes
+import functools
+import importlib
+import math
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -11,66 +14,89 @@ from numpy.typing import ArrayLike, NDArray
 from runnel._library import Error, c
 
 # By TensorFlow's number. Quantised types are their integer codes, and strings are objects of `bytes`.
-DTYPES: dict[int, "np.dtype[Any]"] = {
-    number: np.dtype(name)
-    for name, numbers in {
-        "float16": [19],
-        "float32": [1],
-        "float64": [2],
-        "int8": [6, 11],
-        "int16": [5, 15],
-        "int32": [3, 13],
-        "int64": [9],
-        "uint8": [4, 12],
-        "uint16": [17, 16],
-        "uint32": [22],
-        "uint64": [23],
-        "complex64": [8],
-        "complex128": [18],
-        "bool": [10],
-        "object": [7],
-    }.items()
-    for number in numbers
+_PLAIN_NUMBERS = {
+    "float16": [19],
+    "float32": [1],
+    "float64": [2],
+    "int8": [6, 11],
+    "int16": [5, 15],
+    "int32": [3, 13],
+    "int64": [9],
+    "uint8": [4, 12],
+    "uint16": [17, 16],
+    "uint32": [22],
+    "uint64": [23],
+    "complex64": [8],
+    "complex128": [18],
+    "bool": [10],
+    "object": [7],
+}
+_BFLOAT16 = 14
+# The dtypes that the package ml_dtypes adds to NumPy.
+_EXTRA_NUMBERS = {
+    "bfloat16": _BFLOAT16,
+    "float8_e5m2": 24,
+    "float8_e4m3fn": 25,
+    "float8_e4m3fnuz": 26,
+    "float8_e4m3b11fnuz": 27,
+    "float8_e5m2fnuz": 28,
+    "int4": 29,
+    "uint4": 30,
 }
 _STRING_BYTES = 24
 
 
-def _dtype(name: str, number: int) -> "np.dtype[Any]":
-    if number not in DTYPES:
-        raise Error("UNIMPLEMENTED", f"NumPy lacks the dtype of '{name}'; cast it in the model")
-    return DTYPES[number]
+@functools.cache
+def dtype_of(number: int) -> "np.dtype[Any] | None":
+    """Without ml_dtypes, bfloat16 is shown as float32, which holds it exactly."""
+    for name, numbers in _PLAIN_NUMBERS.items():
+        if number in numbers:
+            return np.dtype(name)
+    for name, extra in _EXTRA_NUMBERS.items():
+        if number == extra:
+            with suppress(ImportError, AttributeError):
+                return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    return np.dtype(np.float32) if number == _BFLOAT16 else None
 
 
-def _numbers(name: str, value: ArrayLike, dtype: "np.dtype[Any]") -> NDArray[Any]:
-    given = np.asarray(value)
-    both_integers = given.dtype.kind in "iu" and dtype.kind in "iu"
-    if given.size > 0 and not both_integers and not np.can_cast(given.dtype, dtype, "same_kind"):
-        raise Error("INVALID_ARGUMENT", f"input '{name}' must be {dtype} but is {given.dtype}; convert it")
-    array = given.astype(dtype, order="C", copy=False)
-    if both_integers and given.dtype != dtype and not np.array_equal(array, given):
-        raise Error("INVALID_ARGUMENT", f"input '{name}' has values that do not fit in {dtype}")
-    return array
+@functools.cache
+def _number_of(dtype: "np.dtype[Any]") -> int | None:
+    return _PLAIN_NUMBERS[dtype.name][0] if dtype.name in _PLAIN_NUMBERS else _EXTRA_NUMBERS.get(dtype.name)
+
+
+def _as_array(name: str, value: ArrayLike) -> NDArray[Any]:
+    try:
+        array = np.asarray(value, order="C")
+    except ValueError as error:
+        raise Error("INVALID_ARGUMENT", f"input '{name}' is no array: {error}") from None
+    # NumPy's own string types drop trailing zero bytes, and turn numbers beside strings into text.
+    if array.dtype.kind in "SUT":
+        return np.asarray(value, object)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _texts(name: str, array: NDArray[Any]) -> list[bytes]:
     texts = [text.encode() if isinstance(text, str) else text for text in array.flat]
     if not all(isinstance(text, bytes) for text in texts):
-        raise Error("INVALID_ARGUMENT", f"input '{name}' must hold only bytes or str")
+        raise Error("INVALID_ARGUMENT", f"input '{name}' must hold numbers, or only bytes or str")
     return texts
 
 
-def to_tensor(name: str, value: ArrayLike, number: int, cleanup: ExitStack) -> int:
-    """The tensor, and the memory that it may point into, last as long as `cleanup`."""
-    dtype = _dtype(name, number)
-    if dtype.kind == "O":
-        array = np.asarray(value, object)
+def to_tensor(name: str, value: ArrayLike, cleanup: ExitStack) -> int:
+    """In the value's own dtype. The tensor, and the memory that it may point into, last as long as `cleanup`."""
+    array = _as_array(name, value)
+    number = _number_of(array.dtype)
+    if number is None:
+        raise Error(
+            "INVALID_ARGUMENT", f"input '{name}' is {array.dtype}, which no tensor is; convert it first"
+        )
+    if array.dtype.kind == "O":
         texts = _texts(name, array)
         memory = np.zeros((len(texts), _STRING_BYTES // 8), np.uint64)
         for index, text in enumerate(texts):
             c.TF_StringAssignView(memory.ctypes.data + index * _STRING_BYTES, text, len(text))
     else:
-        array = memory = _numbers(name, value, dtype)
-        texts = []
+        memory, texts = array, []
     sizes = (ctypes.c_int64 * array.ndim)(*array.shape)
     tensor: int = c.TF_NewTensor(number, sizes, array.ndim, memory.ctypes.data, memory.nbytes, None, None)
     cleanup.callback(lambda *_kept: c.TF_DeleteTensor(tensor), memory, texts)
@@ -85,7 +111,11 @@ class OwnedTensor:
         weakref.finalize(self, c.TF_DeleteTensor, tensor).atexit = False
 
     def to_array(self, name: str) -> NDArray[Any]:
-        dtype = _dtype(name, c.TF_TensorType(self._tensor))
+        number = c.TF_TensorType(self._tensor)
+        dtype = dtype_of(number)
+        if dtype is None:
+            remedy = "install ml_dtypes" if number in _EXTRA_NUMBERS.values() else "fetch what it holds"
+            raise Error("UNIMPLEMENTED", f"NumPy lacks the dtype of '{name}'; {remedy}")
         shape = tuple(c.TF_Dim(self._tensor, axis) for axis in range(c.TF_NumDims(self._tensor)))
         start, length = c.TF_TensorData(self._tensor), c.TF_TensorByteSize(self._tensor)
         if length == 0:
@@ -99,7 +129,9 @@ class OwnedTensor:
         self.__array_interface__ = {
             "version": 3,
             "shape": shape,
-            "typestr": dtype.str,
+            "typestr": f"V{length // math.prod(shape)}",
             "data": (start, False),
         }
-        return np.asarray(self)
+        if number == _BFLOAT16 and dtype == np.float32:
+            return np.asarray(np.asarray(self).view(np.uint16).astype(np.uint32) << np.uint32(16)).view(dtype)
+        return np.asarray(self).view(dtype)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
 from typing import Any
 
 _CODES = (
@@ -35,12 +36,29 @@ class Port(ctypes.Structure):
     ]
 
 
+class LoadOptions(ctypes.Structure):
+    _fields_ = [
+        ("tags", POINTER(c_char_p)),
+        ("num_tags", c_int),
+        ("signature", c_char_p),
+        ("checkpoint", c_char_p),
+        ("device", c_char_p),
+        ("precision", c_char_p),
+        ("sample_names", POINTER(c_char_p)),
+        ("num_sample_names", c_int),
+        ("samples", POINTER(c_void_p)),
+        ("num_sample_tensors", c_int),
+    ]
+
+
+# A wheel carries the library and the program in this folder.
+BUNDLE = Path(__file__).with_name("libs")
+
 _P = c_void_p
 # The result, and then the arguments.
 _PROTOTYPES: dict[str, list[Any]] = {
-    "Runnel_LoadModel": [_P, c_char_p, _P, c_int, c_int, _P],
+    "Runnel_LoadModel": [_P, c_char_p, POINTER(LoadOptions), _P],
     "Runnel_ModelPort": [POINTER(Port), _P, c_size_t],
-    "Runnel_InputType": [c_int, _P, c_char_p, c_char_p, _P],
     "Runnel_RunModel": [None, _P, c_char_p, _P, _P, c_int, _P, _P, c_int, c_int64, _P],
     "Runnel_CloseModel": [None, _P],
     "Runnel_DeleteModel": [None, _P],
@@ -67,8 +85,11 @@ _PROTOTYPES: dict[str, list[Any]] = {
 
 
 def _load() -> ctypes.CDLL:
+    name = "librunnel.so.0"
     try:
-        library = ctypes.CDLL(os.environ.get("RUNNEL_LIBRARY", "librunnel.so.0"))
+        library = ctypes.CDLL(
+            os.environ.get("RUNNEL_LIBRARY") or (str(BUNDLE / name) if BUNDLE.is_dir() else name)
+        )
     except OSError as error:
         raise ImportError(f"{error}; install Runnel, or set RUNNEL_LIBRARY to its librunnel.so") from error
     for name, (result, *arguments) in _PROTOTYPES.items():

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from runnel._arrays import DTYPES, OwnedTensor, to_tensor
-from runnel._library import Error, c, checked
-from runnel._threads import interruptible
+from runnel._arrays import OwnedTensor, dtype_of, to_tensor
+from runnel._library import Error, LoadOptions, c, checked
+from runnel._threads import interruptible, set_threads
 
 _LONGEST_TIMEOUT_SECONDS = 1e9
 
@@ -35,29 +35,46 @@ class Signature:
 
 
 class Model:
-    """A SavedModel's folder, or a GraphDef. Any threads may run it at once, and all runs share its variables.
+    """A SavedModel, a GraphDef, a MetaGraph with its `checkpoint`, or a .gti file.
 
-    `signature` is the one that runs take by default: unless it is given, "serving_default" or the only one. A
-    GraphDef has none: its inputs are its placeholders, and each run names its outputs.
+    Any threads may run it at once, and all runs share its variables. `signature` is the one that runs take by
+    default: unless it is given, "serving_default" or the only one. It is compiled now. A bare graph has none:
+    its inputs are its placeholders, and each run names its outputs. `threads` is as for `set_threads`, and so
+    holds for the whole process. `calibration` holds inputs of the default signature, for the precision "int8".
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         *,
-        tags: Sequence[str] = (),
+        tags: Sequence[str] | None = None,
         signature: str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         device: str = "cpu",
+        precision: str | None = None,
+        calibration: Sequence[Mapping[str, ArrayLike]] = (),
+        threads: int | None = None,
     ) -> None:
         if device not in ("cpu", "hexagon"):
             raise Error("INVALID_ARGUMENT", f"there is no device '{device}'; choose 'cpu' or 'hexagon'")
-        tags = _listed(tags)
-        self._model = checked(
-            c.Runnel_LoadModel, os.fsencode(path), _texts(tags), len(tags), device == "hexagon"
-        )
+        if threads is not None:
+            set_threads(threads)
+        # The library takes one empty tag for a graph that has none.
+        tags = [] if tags is None else _listed(tags) or [""]
+        texts = (os.fsencode(text or "") for text in (signature, checkpoint, device, precision))
+        names = sorted(calibration[0]) if calibration else []
+        if any(sorted(sample) != names for sample in calibration):
+            raise Error(
+                "INVALID_ARGUMENT", "the calibration samples differ in their inputs; give each the same"
+            )
+        with ExitStack() as cleanup:
+            samples = _tensors([(name, sample[name]) for sample in calibration for name in names], cleanup)
+            options = LoadOptions(
+                _texts(tags), len(tags), *texts, _texts(names), len(names), samples, len(samples)
+            )
+            self._model = checked(c.Runnel_LoadModel, os.fsencode(path), options)
         # At exit, a daemon thread may still be running the model.
         weakref.finalize(self, c.Runnel_DeleteModel, self._model).atexit = False
-        self._input_types: dict[tuple[str, str], int] = {}
         self.signatures = _read_signatures(self._model)
         self._unnamed = self.signatures.pop("", Signature())
         if signature is None:
@@ -93,11 +110,12 @@ class Model:
         if not names:
             choice = f", or a signature from {list(self.signatures)}" if self.signatures else ""
             raise Error("INVALID_ARGUMENT", f"there is nothing to compute; name some outputs{choice}")
+        # In this order, the step is the one that was compiled when the model loaded.
+        if inputs.keys() == declared.inputs.keys():
+            inputs = {name: inputs[name] for name in declared.inputs}
         results = (ctypes.c_void_p * len(names))()
         with ExitStack() as cleanup:
-            values = (ctypes.c_void_p * len(inputs))()
-            for index, (name, value) in enumerate(inputs.items()):
-                values[index] = to_tensor(name, value, self._input_type(key, name), cleanup)
+            values = _tensors(list(inputs.items()), cleanup)
             step = _texts(list(inputs)), values, len(values), _texts(names), results, len(names)
             interruptible(
                 checked, c.Runnel_RunModel, self._model, key.encode(), *step, _milliseconds(timeout)
@@ -125,13 +143,6 @@ class Model:
             )
         return self.signatures.get(key, self._unnamed)
 
-    def _input_type(self, key: str, name: str) -> int:
-        if (key, name) not in self._input_types:
-            self._input_types[key, name] = checked(
-                c.Runnel_InputType, self._model, key.encode(), name.encode()
-            )
-        return self._input_types[key, name]
-
 
 def _read_signatures(model: int) -> dict[str, Signature]:
     signatures: dict[str, Signature] = {}
@@ -142,7 +153,7 @@ def _read_signatures(model: int) -> dict[str, Signature]:
         )
         signature = signatures.setdefault(port.signature.decode(), Signature())
         side = signature.outputs if port.is_output else signature.inputs
-        side[port.name.decode()] = TensorSpec(DTYPES.get(port.dtype), shape)
+        side[port.name.decode()] = TensorSpec(dtype_of(port.dtype), shape)
     return signatures
 
 
@@ -152,6 +163,10 @@ def _listed(names: Sequence[str]) -> list[str]:
 
 def _texts(names: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * len(names))(*(name.encode() for name in names))
+
+
+def _tensors(values: Sequence[tuple[str, ArrayLike]], cleanup: ExitStack) -> "ctypes.Array[ctypes.c_void_p]":
+    return (ctypes.c_void_p * len(values))(*(to_tensor(name, value, cleanup) for name, value in values))
 
 
 def _milliseconds(timeout: float | None) -> int:

@@ -91,6 +91,12 @@ Endpoint Emitter::Local(Endpoint value) {
   return capture_arguments_[index];
 }
 
+Endpoint Emitter::Outside(Endpoint value) const {
+  if (value.node->op != "_Arg") return value;
+  const auto found = std::ranges::find(capture_arguments_, value);
+  return found != capture_arguments_.end() ? (*captured_)[found - capture_arguments_.begin()] : value;
+}
+
 Attrs Emitter::Prepare(const std::string& op, Endpoints& inputs, Attrs attrs) {
   for (Endpoint& input : inputs) input = Local(input);
   InferAttrs(SignatureNamed(op), DTypesOf(inputs), attrs);
@@ -98,8 +104,15 @@ Attrs Emitter::Prepare(const std::string& op, Endpoints& inputs, Attrs attrs) {
 }
 
 Endpoints Emitter::Ops(const std::string& op, Endpoints inputs, Attrs attrs) {
-  attrs = Prepare(op, inputs, std::move(attrs));
   const Signature& signature = SignatureNamed(op);
+  for (Endpoint& input : inputs) input = Outside(input);
+  const auto is_invariant = [&](Endpoint input) {
+    return !Owns(input.node) || ConstantValue(input) != nullptr;
+  };
+  if (outer_ != nullptr && IsCheapToFold(signature) && !signature.traits.partial &&
+      std::ranges::all_of(inputs, is_invariant))
+    return outer_->Ops(op, std::move(inputs), std::move(attrs));
+  attrs = Prepare(op, inputs, std::move(attrs));
   if (signature.is_stateful) return OutputsOf(Add(op, std::move(inputs), std::move(attrs)));
   std::string key = AttrKey(FunctionAttr{op, std::make_shared<Attrs>(attrs)});
   for (const Endpoint input : inputs) key += Cat(input.node->id, ":", input.port, " ");
@@ -147,6 +160,7 @@ Endpoint Emitter::Concat(Endpoints parts, int64_t axis) {
 }
 
 Endpoint Emitter::Element(Endpoint vector, int64_t index) {
+  vector = Outside(vector);
   if (vector.node->op == "Pack" && vector.node->attrs.Int("axis") == 0) return vector.node->inputs.at(index);
   return Op("StridedSlice", {vector, Ints({index}), Ints({index + 1}), Ints({1})},
             {{"shrink_axis_mask", int64_t{1}}});

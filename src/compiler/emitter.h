@@ -28,6 +28,9 @@ class Emitter {
   // Functions that share that list, such as the branches of a Case, take the same arguments.
   explicit Emitter(const std::vector<DType>& arguments, Endpoints* captured = nullptr);
 
+  // For a loop's body: cheap ops whose inputs all come from outside are emitted there.
+  void HoistInto(Emitter& outer) { outer_ = &outer; }
+
   const Endpoints& arguments() const { return arguments_; }
 
   // The attributes that follow from the inputs may be left out.
@@ -65,6 +68,8 @@ class Emitter {
 
  private:
   bool Owns(const Node* node) const { return node->id < graph_.size() && graph_.node(node->id) == node; }
+  // The outer value that a captured argument stands for. Any other is its own.
+  Endpoint Outside(Endpoint value) const;
   Node* Add(const std::string& op, Endpoints inputs, Attrs attrs);
   Attrs Prepare(const std::string& op, Endpoints& inputs, Attrs attrs);
 
@@ -72,6 +77,7 @@ class Emitter {
   Endpoints arguments_;
   Endpoints* captured_;
   Endpoints capture_arguments_;
+  Emitter* outer_ = nullptr;
   absl::flat_hash_map<std::string, Endpoints> emitted_;
 };
 

@@ -18,6 +18,7 @@ struct Accesses {
   // They pass the handle on, as into a loop.
   std::vector<Node*> carriers;
   std::vector<Node*> readers;
+  std::vector<Node*> others;
   bool is_read_only = true;
 };
 
@@ -39,10 +40,21 @@ void FollowHandle(Node& source, const std::vector<std::vector<Use>>& uses, Acces
       } else if (ReadsHandle(*use.consumer, dtype)) {
         accesses.readers.push_back(use.consumer);
       } else {
+        accesses.others.push_back(use.consumer);
         accesses.is_read_only = false;
       }
     }
   }
+}
+
+bool WritesBack(const Node& node, const std::vector<Node*>& readers) {
+  if (node.op != "AssignVariableOp" || node.inputs.size() != 2 || node.inputs[0].node->op == "Switch")
+    return false;
+  Endpoint value = node.inputs[1];
+  // The limit ends a cycle, which a later stage refuses.
+  for (int hops = 0; hops < 256 && IsOneOf(value.node->op, {"Identity", "IdentityN", "EnsureShape"}); ++hops)
+    value = value.node->inputs.at(value.port);
+  return value.node->op == "ReadVariableOp" && std::ranges::count(readers, value.node) > 0;
 }
 
 void ReadValueInstead(Graph& graph, Node& reader, DType dtype) {
@@ -112,6 +124,41 @@ std::vector<std::shared_ptr<ResourceSlot>> FreezeVariables(Graph& graph, const D
     for (Node* reader : accesses.readers) ReadValueInstead(graph, *reader, dtype);
   }
   return frozen;
+}
+
+void DropWriteBacks(Graph& graph) {
+  const std::vector<Node*> nodes = graph.nodes();
+  const auto hides_handles = [](const Node* node) {
+    return RunsFunctions(*node) || (node->op == "_Arg" && node->attrs.Type("T") == DType::kResource);
+  };
+  if (std::ranges::find(nodes, "AssignVariableOp", &Node::op) == nodes.end() ||
+      std::ranges::any_of(nodes, hides_handles))
+    return;
+  const std::vector<std::vector<Use>> uses = FindUses(graph);
+  const Device any;
+  std::map<std::string, Accesses> variables;
+  for (Node* node : nodes) {
+    if (node->op != "VarHandleOp") continue;
+    InContext(
+        [&] {
+          Accesses& accesses = variables[NameOfResource(node->name, node->attrs, any).name];
+          accesses.sources.push_back(node);
+          FollowHandle(*node, uses, accesses);
+        },
+        *node);
+  }
+  for (const auto& entry : variables) {
+    const Accesses& accesses = entry.second;
+    const auto writes_back = [&](const Node* node) { return WritesBack(*node, accesses.readers); };
+    // Variables of one name may lie in different containers.
+    if (accesses.sources.size() != 1 || !std::ranges::all_of(accesses.others, writes_back)) continue;
+    for (Node* assignment : accesses.others) {
+      assignment->op = "Identity";
+      assignment->attrs = {{"T", assignment->attrs.Type("dtype")}};
+      assignment->controls.push_back(assignment->inputs[0].node);
+      assignment->inputs.erase(assignment->inputs.begin());
+    }
+  }
 }
 
 }  // namespace runnel

@@ -61,6 +61,7 @@ Compiled Compile(Graph graph, const CompileOptions& options, std::shared_ptr<con
                {.lowers_control_flow = !distribution || distribution->lowers_control_flow,
                 .for_placement = distribution.has_value(),
                 .expand = [&](Node& node) { ExpandNode(graph, node, functions); }});
+    if (!distribution) DropWriteBacks(graph);
   }
   if (runs(Stage::kPlace) && distribution)
     (is_distributed_function ? PlaceFunction : PlaceGraph)(graph, ops, distribution->placer);
@@ -89,7 +90,8 @@ Compiled Compile(Graph graph, const CompileOptions& options, std::shared_ptr<con
     result.partitions = PartitionGraph(graph, ops, options.argument_shapes, distribution->partitioner);
   if (runs(Stage::kPartition) && offloads) Offload(graph, options.argument_shapes, *device);
   if (runs(Stage::kFuse) && options.fuse)
-    result.precisions = FuseKernels(graph, options.argument_shapes, {options.rewrites.precision, options.calibrate});
+    result.precisions =
+        FuseKernels(graph, options.argument_shapes, {options.rewrites.precision, options.calibrate});
   if (!runs(Stage::kPlan)) {
     result.graph = std::move(graph);
     return result;

@@ -1,4 +1,4 @@
-pkg_check_modules(FORMAT_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal libjpeg libpng snappy zlib)
+pkg_check_modules(FORMAT_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal libjpeg libpng snappy zlib minizip)
 find_library(GIF gif REQUIRED)
 find_library(LEVELDB leveldb REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -93,7 +93,8 @@ std::string ReadPart(const FileReader& file, size_t offset, size_t count) {
 Header ReadHeader(const FileReader& file) {
   constexpr size_t kLongestPreamble = 12;
   const std::string preamble = ReadPart(file, 0, kLongestPreamble);
-  Require(!preamble.starts_with("PK"), "it is an .npz archive; save each array with numpy.save");
+  Require(!preamble.starts_with("PK"),
+          "it is an .npz archive; name it so, or save each array with numpy.save");
   Require(preamble.starts_with(kMagic) && preamble.size() == kLongestPreamble,
           "it is not a .npy file; write it with numpy.save");
   const size_t length_bytes = preamble[6] == 1 ? 2 : 4;
@@ -192,9 +193,9 @@ std::string FormatHeader(std::string_view type, const Shape& shape) {
 }
 
 // A reader would take a string's last zero bytes for padding.
-void RefuseTrailingZeros(const Tensor& tensor, const std::string& path) {
+void RefuseTrailingZeros(const Tensor& tensor) {
   for (int64_t index = 0; index < tensor.elements(); ++index) {
-    Require(!tensor.data<std::string>()[index].ends_with('\0'), "cannot write '", path, "': string ", index,
+    Require(!tensor.data<std::string>()[index].ends_with('\0'), "string ", index,
             " ends in a zero byte, which .npy files drop; save it whole with --output-bytes NAME=FILE");
   }
 }
@@ -217,6 +218,34 @@ void AppendPlain(FileWriter& file, const Tensor& tensor) {
   file.Append({static_cast<const char*>(tensor.raw()), tensor.byte_size()});
 }
 
+void CheckWritable(const Tensor& tensor) {
+  Require(IsPlain(tensor.dtype()) || tensor.dtype() == DType::kString, ".npy files have no ", tensor.dtype(),
+          " type; fetch the tensor's contents instead");
+  if (tensor.dtype() == DType::kString) RefuseTrailingZeros(tensor);
+}
+
+void AppendArray(FileWriter& file, const Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) return AppendStrings(file, tensor);
+  AppendPlain(file, IsNarrow(tensor.dtype()) ? FromNarrow(tensor) : tensor);
+}
+
+struct BytesReader : FileReader {
+  explicit BytesReader(std::string_view bytes) : bytes(bytes) {}
+  size_t size() const override { return bytes.size(); }
+  void ReadAt(uint64_t offset, size_t count, void* destination) const override {
+    bytes.copy(static_cast<char*>(destination), count, offset);
+  }
+
+  std::string_view bytes;
+};
+
+struct BytesWriter : FileWriter {
+  void Append(std::string_view more) override { bytes += more; }
+  void Commit() override {}
+
+  std::string bytes;
+};
+
 }  // namespace
 
 Tensor ReadNpy(const std::string& path) {
@@ -225,17 +254,21 @@ Tensor ReadNpy(const std::string& path) {
 }
 
 void WriteNpy(const std::string& path, const Tensor& tensor) {
-  if (IsNarrow(tensor.dtype())) return WriteNpy(path, FromNarrow(tensor));
-  Require(IsPlain(tensor.dtype()) || tensor.dtype() == DType::kString, "cannot write '", path,
-          "': .npy files have no ", tensor.dtype(), " type; fetch the tensor's contents instead");
-  if (tensor.dtype() == DType::kString) RefuseTrailingZeros(tensor, path);
+  InContext([&] { CheckWritable(tensor); }, "cannot write '", path, "'");
   const std::unique_ptr<FileWriter> file = OpenToWrite(path);
-  if (tensor.dtype() == DType::kString) {
-    AppendStrings(*file, tensor);
-  } else {
-    AppendPlain(*file, tensor);
-  }
+  AppendArray(*file, tensor);
   file->Commit();
+}
+
+bool IsNpy(std::string_view bytes) { return bytes.starts_with(kMagic); }
+
+Tensor ParseNpy(std::string_view bytes) { return ReadArray(BytesReader(bytes)); }
+
+std::string SerializeNpy(const Tensor& tensor) {
+  CheckWritable(tensor);
+  BytesWriter writer;
+  AppendArray(writer, tensor);
+  return std::move(writer.bytes);
 }
 
 }  // namespace runnel

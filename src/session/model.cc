@@ -49,7 +49,7 @@ std::string KeyOf(const ModelInterface& interface) {
 
 Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config,
              std::span<const ModelInterface> only_steps, Samples samples)
-    : runner_(std::move(config)), file_(std::move(file)), samples_(std::move(samples)) {
+    : runner_(std::move(config)), file_(std::move(file)) {
   MissingOps missing;
   std::vector<SetupStep> setup = ImportSetup(file_, checkpoint, missing);
   if (only_steps.empty()) {
@@ -67,9 +67,7 @@ Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config
   for (const LocalPlan& plan : plans) users.push_back(&plan.graph);
   runner_.SetUp(std::move(setup), users, only_steps.size() == 1);
   plans.resize(1);
-  for (std::vector<Tensor>& sample : samples_)
-    InContext([&] { CheckAndKeepFeeds(only_steps[0], sample); }, "a calibration sample");
-  sampled_key_ = KeyOf(only_steps[0]);
+  SetSamples(only_steps[0], std::move(samples));
   auto first = runner_.Plan(
       sampled_key_, [&] { return std::move(plans[0]); }, samples_);
   if (only_steps.size() == 1) {
@@ -78,6 +76,13 @@ Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config
     samples_.clear();
   }
   ReleaseCachedBlocks();
+}
+
+void Model::SetSamples(const ModelInterface& interface, Samples samples) {
+  for (std::vector<Tensor>& sample : samples)
+    InContext([&] { CheckAndKeepFeeds(interface, sample); }, "a calibration sample");
+  samples_ = std::move(samples);
+  sampled_key_ = KeyOf(interface);
 }
 
 LocalPlan Model::Import(const ModelInterface& interface, MissingOps missing) const {

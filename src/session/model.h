@@ -26,6 +26,8 @@ class Model {
   const ModelFile& file() const { return file_; }
   LocalRunner& runner() { return runner_; }
 
+  // Gives a step its samples. Call it before any step is planned, and before other threads have the model.
+  void SetSamples(const ModelInterface& interface, Samples samples);
   // Compiles the step if need be.
   std::shared_ptr<const PlannedStep> Plan(const ModelInterface& interface);
   // Checks the inputs, which are in the order of the interface, and compiles the step if need be.

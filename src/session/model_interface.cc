@@ -137,14 +137,18 @@ ModelInterface ChooseInterface(const ModelFile& file, const std::string& signatu
 }
 
 std::vector<std::string> ListInputs(const ModelFile& file, const std::string& signature,
-                                    const std::vector<std::string>& outputs) {
-  const ModelInterface interface = ChooseInterface(file, signature, {}, outputs);
+                                    const std::vector<std::string>& outputs,
+                                    const std::vector<std::string>& fed) {
+  const ModelInterface interface = ChooseInterface(file, signature, fed, outputs);
   std::vector<std::string> names;
   if (outputs.empty()) {
     for (const auto& input : ChooseSignature(file, signature)->inputs) names.push_back(input.first);
     return names;
   }
   GraphInterface wanted;
+  for (const ModelPort& input : interface.inputs) {
+    if (!input.is_superseded) wanted.feeds.push_back({input.tensor, input.spec.dtype});
+  }
   for (const ModelPort& output : interface.outputs) wanted.fetches.push_back(output.tensor);
   const Graph graph = ImportGraph(file.graph, wanted, AllOps());
   for (const Node* node : graph.nodes()) {

@@ -46,9 +46,11 @@ ModelInterface ChooseInterface(const ModelFile& file, const std::string& signatu
                                const std::vector<std::string>& inputs,
                                const std::vector<std::string>& outputs, Outputs kind = Outputs::kTensors);
 
-// All the signature's inputs if its own outputs are wanted, and else the placeholders that `outputs` need.
+// All the signature's inputs if its own outputs are wanted, and else the placeholders that `outputs` need
+// besides `fed`.
 std::vector<std::string> ListInputs(const ModelFile& file, const std::string& signature,
-                                    const std::vector<std::string>& outputs);
+                                    const std::vector<std::string>& outputs,
+                                    const std::vector<std::string>& fed = {});
 
 // Whether it is a placeholder with no default.
 bool MustBeFed(const Node& node);

@@ -12,10 +12,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from jax._src.interpreters import mlir
 from jax._src.lib import _jax
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func, stablehlo
+from jaxlib.mlir.dialects import stablehlo
 
 import runnel
 
@@ -33,31 +31,27 @@ TOLERANCES = {
 }
 
 
-def element_of(value):
-    return str(ir.RankedTensorType(value.type).element_type)
+# JAX's bindings cannot parse quantised types, though its serialiser can, so programs are edited as text.
+CHECK = re.compile(r"^.*@check\.\w+\((%[\w#]+), (%[\w#]+)\).*: \((tensor<.*>), (tensor<.*>)\) ->.*\n", re.M)
+MAIN = re.compile(
+    r"(func\.func (?:public )?@main\(([^\n]*?)\)) -> ([^\n]*) \{\n(.*?)^    (?:func\.)?return [^\n]*",
+    re.M | re.S,
+)
 
 
-def return_what_is_checked(main):
-    """Makes each check's two operands results, as types that NumPy has. Returns each pair's tolerance."""
-    block = main.regions[0].blocks[0]
-    *body, end = block.operations
-    checks = [op for op in body if "@check." in op.get_asm(large_elements_limit=0, use_local_scope=True)]
+def elements_in(types):
+    return re.findall(r"tensor<(?:[\d?]+x)*(complex<f\d+>|\w+)>", types)
+
+
+def return_what_is_checked(text):
+    """Makes each check's two operands the results. Gives the program, and its inputs' and results' dtypes."""
+    main = MAIN.search(text)
+    checks = CHECK.findall(main[4])
     if not checks:
-        return []
-    tolerances = [TOLERANCES.get(element_of(check.operands[0]), 0) for check in checks]
-    results = [value for check in checks for value in check.operands]
-    with ir.InsertionPoint(end):
-        for index, value in enumerate(results):
-            if element_of(value) == "bf16":
-                wide = ir.RankedTensorType.get(ir.RankedTensorType(value.type).shape, ir.F32Type.get())
-                results[index] = stablehlo.convert(wide, value)
-        func.ReturnOp(results)
-    for op in [end, *checks]:
-        op.erase()
-    main.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get([], [x.type for x in results]))
-    if "res_attrs" in main.attributes:
-        del main.attributes["res_attrs"]
-    return tolerances
+        return text, elements_in(main[2]), elements_in(main[3])
+    values, types = (", ".join(item for check in checks for item in check[at : at + 2]) for at in (0, 2))
+    changed = f"{main[1]} -> ({types}) {{\n{CHECK.sub('', main[4])}    return {values} : {types}"
+    return text.replace(main[0], changed), [], elements_in(types)
 
 
 def graph_text(module, inputs, outputs):
@@ -82,18 +76,9 @@ def graph_text(module, inputs, outputs):
 
 
 def try_program(text, version, scratch):
-    module = ir.Module.parse(text)
-    main = ir.SymbolTable(module.operation)["main"]
-    tolerances = return_what_is_checked(main)
-    block = main.regions[0].blocks[0]
-    inputs, outputs = (
-        [element_of(x) for x in values] for values in (block.arguments, list(block.operations)[-1].operands)
-    )
-    scratch.write_text(
-        graph_text(
-            _jax.mlir.serialize_portable_artifact(module.operation.get_asm(), version), inputs, outputs
-        )
-    )
+    has_checks = "@check." in text
+    text, inputs, outputs = return_what_is_checked(text)
+    scratch.write_text(graph_text(_jax.mlir.serialize_portable_artifact(text, version), inputs, outputs))
     with runnel.Model(scratch) as model:
         try:
             results = list(model.run({}, [f"y:{n}" for n in range(len(outputs))]).values())
@@ -101,13 +86,14 @@ def try_program(text, version, scratch):
             if inputs and "feed a value for each" in error.message:
                 return "loaded"
             raise
-    for tolerance, a, b in zip(tolerances, results[::2], results[1::2], strict=False):
-        if tolerance == 0:
-            np.testing.assert_array_equal(a, b, strict=True)
-        else:
+    for element, a, b in zip(outputs[::2], results[::2], results[1::2], strict=True) if has_checks else ():
+        if element in TOLERANCES:
+            a, b = (x.astype(np.complex128 if "complex" in element else np.float64) for x in (a, b))
             scale = np.abs(b[np.isfinite(b)]).max(initial=0)
-            np.testing.assert_allclose(a, b, tolerance, tolerance * float(scale), strict=True)
-    return "passed" if tolerances else "loaded"
+            np.testing.assert_allclose(a, b, TOLERANCES[element], TOLERANCES[element] * scale, strict=True)
+        else:
+            np.testing.assert_array_equal(a, b, strict=True)
+    return "passed" if has_checks else "loaded"
 
 
 def main():
@@ -117,13 +103,13 @@ def main():
     parser.add_argument("--version", default=stablehlo.get_current_version(), help="of StableHLO, to write")
     options = parser.parse_args()
     counts = collections.Counter()
-    with mlir.make_ir_context(), ir.Location.unknown(), tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
         for path in sorted(
             path for path in options.folder.rglob("*.mlir") if re.search(options.only, str(path))
         ):
             try:
                 outcome = try_program(path.read_text(), options.version, Path(folder) / "graph.pbtxt")
-            except (AssertionError, runnel.Error, ir.MLIRError, _jax.JaxRuntimeError) as error:
+            except (AssertionError, runnel.Error, _jax.JaxRuntimeError) as error:
                 outcome = (
                     "failed" if isinstance(error, AssertionError | runnel.Error) else "not written by JAX"
                 )

@@ -174,9 +174,12 @@ def test_strings_come_back_as_bytes(echo):
     [
         ("DT_INT32", 1.5, "INVALID_ARGUMENT", "must be int32"),
         ("DT_UINT8", [256], "INVALID_ARGUMENT", "do not fit"),
-        ("DT_FLOAT", None, "INVALID_ARGUMENT", "must be float32"),
-        ("DT_STRING", [1], "INVALID_ARGUMENT", "bytes or str"),
-        ("DT_BFLOAT16", 1.0, "UNIMPLEMENTED", "NumPy lacks"),
+        ("DT_FLOAT", None, "INVALID_ARGUMENT", "must hold numbers"),
+        ("DT_FLOAT", "1", "INVALID_ARGUMENT", "must be float32"),
+        ("DT_FLOAT", [[1], []], "INVALID_ARGUMENT", "is no array"),
+        ("DT_UINT64", [-1], "INVALID_ARGUMENT", "do not fit"),
+        ("DT_STRING", [1], "INVALID_ARGUMENT", "must be string"),
+        ("DT_STRING", ["a", 1], "INVALID_ARGUMENT", "bytes or str"),
         ("DT_FLOT", 1.0, "NOT_FOUND", "DT_FLOAT"),
         ("DT_FLOAT:x", 1.0, "NOT_FOUND", "DT_FLOAT:x"),
     ],
@@ -193,6 +196,9 @@ def test_bad_inputs_are_named(echo, name, value, code, part):
         ("model", {"tags": ["train"]}, "train"),
         ("model", {"signature": "other"}, "serving_default"),
         ("images.npy", {}, "images.npy"),
+        ("model", {"precision": "float7"}, "bfloat16"),
+        ("training.meta", {}, "MetaGraph.*`checkpoint`"),
+        (ROOT / "tests/frontends/cpp/counter", {"signature": "broken"}, "UNIMPLEMENTED: .*NoSuchOp"),
     ],
 )
 def test_bad_models_are_named(path, options, part):
@@ -200,10 +206,56 @@ def test_bad_models_are_named(path, options, part):
         runnel.Model(DIGITS / path, **options)
 
 
-def test_a_meta_graph_is_refused_with_the_remedy(tmp_path):
-    (tmp_path / "model.meta.pbtxt").write_text("graph_def { node { name: 'n' op: 'NoOp' } }")
-    with pytest.raises(runnel.Error, match="MetaGraph.*runnel optimize"):
-        runnel.Model(tmp_path / "model.meta.pbtxt")
+def test_bfloat16_goes_in_and_comes_out_rounded(echo):
+    assert echo("DT_BFLOAT16", [1.0, 257, -0.3]).astype("f").tolist() == [1, 256, -0.30078125]
+    assert echo("DT_BFLOAT16", 2).shape == ()
+
+
+def test_a_meta_graph_runs_with_its_checkpoint(tmp_path):
+    train = [
+        "train",
+        DIGITS / "training.meta",
+        "--init",
+        "init",
+        "--step",
+        "train",
+        "--steps",
+        "1",
+        "--save",
+        "saved",
+    ]
+    run(
+        BUILD / "runnel",
+        "launch",
+        "--ps",
+        "1",
+        "--workers",
+        "2",
+        "--",
+        BUILD / "runnel",
+        *train,
+        cwd=tmp_path,
+    )
+    model = runnel.Model(DIGITS / "training.meta", checkpoint=tmp_path / "saved")
+    assert model.run({"images": IMAGES}, ["digit"])["digit"].shape == (8,)
+
+
+def test_tables_run_as_a_model_does(tmp_path):
+    run(
+        BUILD / "runnel",
+        "transfer",
+        DIGITS / "model",
+        "--input",
+        f"images={DIGITS}/images.npy",
+        "--output",
+        "probabilities",
+        "--save",
+        tmp_path / "d.gti",
+    )
+    with runnel.Model(tmp_path / "d.gti") as model:
+        (name,) = model.inputs
+        (probabilities,) = model.run({name: IMAGES.tolist()}).values()
+    assert probabilities.reshape(8, 10).argmax(1).tolist() == [3, 1, 4, 1, 5, 9, 2, 6]
 
 
 def test_outputs_outlive_their_model():

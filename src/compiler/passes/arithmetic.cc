@@ -24,6 +24,7 @@ class Rules {
     if (op == "Reshape") return JoinReshapes();
     if (op == "Cast") return JoinCasts();
     if (op == "Pack") return RestoreUnpacked();
+    if (op == "Slice") return TakePartOfSplit();
     if (op == "StridedSlice") return PickPacked();
     if (IsOneOf(op, {"MatMul", "BatchMatMul", "BatchMatMulV2"})) return AbsorbTransposes();
     if (IsOneOf(op, {"Add", "AddV2", "Sub"}))
@@ -146,6 +147,27 @@ class Rules {
     const int64_t index = begin->at(0) + (begin->at(0) < 0 ? std::ssize(pack->inputs) : 0);
     return index >= 0 && index < std::ssize(pack->inputs) &&
            Propose("pick from a Pack").Forward(pack->inputs[index]);
+  }
+
+  // JAX cuts a recurrent cell's gates out one by one. Their Splits are then merged, and fuse with the cell.
+  bool TakePartOfSplit() {
+    const Endpoint whole = node_.inputs[0];
+    const Ints& sizes = editor_.ShapeOf(whole).dims;
+    const Ints& part = editor_.ShapeOf({&node_, 0}).dims;
+    const int64_t parts = editor_.DataUses(*whole.node);
+    std::optional<Ints> begin = editor_.Ints(node_.inputs[1]);
+    if (!begin || sizes.size() < 2 || part.size() != sizes.size() || begin->size() != sizes.size() ||
+        parts < 2 || part.back() <= 0 || part.back() * parts != sizes.back() ||
+        !std::equal(part.begin(), part.end() - 1, sizes.begin()))
+      return false;
+    const int64_t first = std::exchange(begin->back(), 0);
+    if (std::ranges::count(*begin, 0) != std::ssize(sizes) || first < 0 || first >= sizes.back() ||
+        first % part.back() != 0)
+      return false;
+    Patch patch = Propose("take part of a Split");
+    const Endpoint split =
+        patch.Add("Split", {patch.Constant(Tensor::Scalar(int32_t{-1})), whole}, {{"num_split", parts}});
+    return patch.Forward(Endpoint{split.node, static_cast<int>(first / part.back())});
   }
 
   bool AbsorbTransposes() {

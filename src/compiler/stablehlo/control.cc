@@ -70,6 +70,8 @@ Values Loop(Site& site) {
   Endpoints captured;
   Emitter cond(DTypesOf(inputs), &captured);
   Emitter body(DTypesOf(inputs), &captured);
+  cond.HoistInto(site.emit);
+  body.HoistInto(site.emit);
   const Endpoint verdict =
       cond.Local(Whole(cond, site.importer.Inline(cond, site.frame, test, spread(cond.arguments())).at(0)));
   const Endpoints next = pick(body, site.importer.Inline(body, site.frame, turn, spread(body.arguments())));

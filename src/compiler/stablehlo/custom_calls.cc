@@ -1,15 +1,33 @@
 // Random numbers, and the custom calls that JAX emits for what StableHLO has no op for.
 
+#include <absl/strings/numbers.h>
+
 #include "compiler/passes/values.h"
 #include "compiler/stablehlo/importer.h"
 
 namespace runnel::stablehlo {
 namespace {
 
+// The message has a place such as {0} for each further operand.
 Values AssertShapes(Site& site) {
-  if (ScalarOf(site.Whole(0)) == 1) return {};
-  site.emit.Effect("_XlaShapeAssertion", Wholes(site.emit, site.operands),
-                   {{"message", std::string(site.op.At("error_message").String())}});
+  Endpoints inputs = {site.Whole(0)};
+  if (ScalarOf(inputs[0]) == 1) return {};
+  std::string_view rest = site.op.At("error_message").String();
+  const auto add_text = [&](size_t length) {
+    inputs.push_back(site.emit.Constant(Tensor::Scalar(std::string(rest.substr(0, length)))));
+  };
+  for (size_t open = rest.find('{'); open != std::string_view::npos; open = rest.find('{')) {
+    const size_t close = rest.find('}', open);
+    size_t operand = 0;
+    if (close == std::string_view::npos ||
+        !absl::SimpleAtoi(ToAbsl(rest.substr(open + 1, close - open - 1)), &operand))
+      break;
+    add_text(open);
+    inputs.push_back(site.Whole(operand + 1));
+    rest.remove_prefix(close + 1);
+  }
+  add_text(rest.size());
+  site.emit.Effect("Assert", inputs);
   return {};
 }
 
@@ -18,12 +36,13 @@ Values TopK(Site& site, Endpoint k, int64_t axis, bool is_greatest) {
   Emitter& emit = site.emit;
   const Value& x = site.operand(0);
   const Axes order = xla::Joined(xla::OtherAxes(x.rank(), {axis}), {axis});
-  const auto flipped = [&](Endpoint value) { return is_greatest ? value : emit.Op("Neg", {value}); };
-  const Endpoint keys = Whole(emit, Permuted(emit, x, order));
-  Endpoints found =
-      emit.Ops("TopKV2", {flipped(x.dtype == DType::kBool ? emit.Cast(keys, DType::kUInt8) : keys),
-                          emit.Cast(k, DType::kInt32)});
-  found[0] = emit.Cast(flipped(found[0]), x.dtype);
+  const Endpoint values = Whole(emit, Permuted(emit, x, order));
+  Endpoint keys = IsRealFloat(x.dtype) ? TotalOrderKey(emit, values)
+                                       : emit.Cast(values, x.dtype == DType::kBool ? DType::kUInt8 : x.dtype);
+  if (!is_greatest) keys = emit.Op("Invert", {keys});
+  Endpoints found = emit.Ops("TopKV2", {keys, emit.Cast(k, DType::kInt32)});
+  found[0] =
+      emit.Op("GatherV2", {values, found[1], emit.Number(-1, DType::kInt32)}, {{"batch_dims", x.rank() - 1}});
   for (Endpoint& result : found)
     result = Permuted(emit, Value::Of(result, Axes(x.rank(), -1)), xla::Inverse(order)).data;
   return site.Results(found);

@@ -61,15 +61,6 @@ Endpoint Part(Emitter& emit, const char* op, Endpoint z) {
   return emit.Op(op, {z}, {{"Tout", PartType(DTypeOf(z))}});
 }
 
-// Integers that are ordered as IEEE 754's totalOrder orders the floats.
-Endpoint TotalOrderKey(Emitter& emit, Endpoint x) {
-  const DType dtype = IntegerOfSize(DTypeOf(x), true);
-  const Endpoint bits = emit.Op("Bitcast", {x}, {{"type", dtype}});
-  const Endpoint flipped =
-      emit.Op("BitwiseXor", {bits, Integer(emit, UINT64_MAX >> (65 - BitsIn(dtype)), dtype)});
-  return emit.Select(emit.With("Less", bits, 0), flipped, bits);
-}
-
 // Complex numbers are ordered by their real parts, and then by their imaginary ones.
 Endpoint Compared(Emitter& emit, const std::string& op, Endpoint a, Endpoint b) {
   if (op.ends_with("Equal") && !op.starts_with("Less") && !op.starts_with("Greater"))
@@ -206,15 +197,19 @@ void AddUnaryRules(Rules& rules) {
     rules[name] = ElementwiseRule(1, std::move(formula));
   };
   constexpr std::pair<const char*, const char*> kSame[] = {
-      {"ceil", "Ceil"},        {"cosine", "Cos"},
-      {"exponential", "Exp"},  {"exponential_minus_one", "Expm1"},
-      {"floor", "Floor"},      {"is_finite", "IsFinite"},
-      {"log", "Log"},          {"log_plus_one", "Log1p"},
-      {"logistic", "Sigmoid"}, {"round_nearest_even", "Rint"},
-      {"rsqrt", "Rsqrt"},      {"sine", "Sin"},
-      {"sqrt", "Sqrt"},        {"tan", "Tan"},
-      {"tanh", "Tanh"},        {"@mhlo.erf", "Erf"},
-      {"@mhlo.tan", "Tan"}};
+      {"ceil", "Ceil"},         {"cosine", "Cos"},
+      {"exponential", "Exp"},   {"exponential_minus_one", "Expm1"},
+      {"floor", "Floor"},       {"is_finite", "IsFinite"},
+      {"log", "Log"},           {"log_plus_one", "Log1p"},
+      {"logistic", "Sigmoid"},  {"round_nearest_even", "Rint"},
+      {"rsqrt", "Rsqrt"},       {"sine", "Sin"},
+      {"sqrt", "Sqrt"},         {"tan", "Tan"},
+      {"tanh", "Tanh"},         {"@mhlo.erf", "Erf"},
+      {"@mhlo.tan", "Tan"},     {"@mhlo.acos", "Acos"},
+      {"@mhlo.acosh", "Acosh"}, {"@mhlo.asin", "Asin"},
+      {"@mhlo.asinh", "Asinh"}, {"@mhlo.atan", "Atan"},
+      {"@mhlo.atanh", "Atanh"}, {"@mhlo.cosh", "Cosh"},
+      {"@mhlo.sinh", "Sinh"},   {"@mhlo.erfc", "Erfc"}};
   for (const auto& [name, op] : kSame) add(name, [op = op](const Operands& x) { return x.Op(op, {x[0]}); });
   add("abs", [](const Operands& x) {
     return IsComplex(x.dtype())    ? Part(x.emit, "ComplexAbs", x[0])
@@ -269,6 +264,14 @@ void AddBinaryRules(Rules& rules) {
 }
 
 }  // namespace
+
+Endpoint TotalOrderKey(Emitter& emit, Endpoint x) {
+  const DType dtype = IntegerOfSize(DTypeOf(x), true);
+  const Endpoint bits = emit.Op("Bitcast", {x}, {{"type", dtype}});
+  const Endpoint flipped =
+      emit.Op("BitwiseXor", {bits, Integer(emit, UINT64_MAX >> (65 - BitsIn(dtype)), dtype)});
+  return emit.Select(emit.With("Less", bits, 0), flipped, bits);
+}
 
 void AddElementwiseRules(Rules& rules) {
   AddUnaryRules(rules);

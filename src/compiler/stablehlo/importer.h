@@ -90,6 +90,9 @@ class Importer {
   size_t imported_ = 0;
 };
 
+// Integers that are ordered as IEEE 754's totalOrder orders the floats.
+Endpoint TotalOrderKey(Emitter& emit, Endpoint x);
+
 // A token only orders effects, which a bool does as well.
 Value NewToken(Emitter& emit);
 

@@ -84,8 +84,7 @@ Values Concatenate(Site& site) {
 // limit - start, where the limit is often that start plus a size.
 Endpoint Extent(Emitter& emit, Endpoint start, Endpoint limit, int64_t axis) {
   const Node* sum = emit.Match(limit, "AddV2");
-  if (sum != nullptr && sum->inputs[0] == start && sum->inputs[1].node->op == "Pack")
-    return emit.Element(sum->inputs[1], axis);
+  if (sum != nullptr && sum->inputs[0] == start) return emit.Element(sum->inputs[1], axis);
   const Endpoint first = emit.Element(start, axis);
   return ScalarOf(first) == 0 ? emit.Element(limit, axis)
                               : emit.Op("Sub", {emit.Element(limit, axis), first});

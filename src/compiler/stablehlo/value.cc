@@ -36,7 +36,9 @@ Endpoint Whole(Emitter& emit, const Value& value) {
   if (value.data.node == nullptr)
     throw Unimplemented("a tuple can only be taken apart; export with a newer JAX");
   if (!value.deferred_rank) return value.data;
-  return emit.Op("BroadcastTo", {value.data, value.has_open_sizes() ? value.shape : emit.Ints(value.sizes)});
+  const Endpoint shape = value.has_open_sizes() ? value.shape : emit.Ints(value.sizes);
+  return value.deferred_rank == 0 ? emit.Op("Fill", {shape, value.data})
+                                  : emit.Op("BroadcastTo", {value.data, shape});
 }
 
 Endpoints Wholes(Emitter& emit, const Values& values) {

@@ -28,6 +28,8 @@ struct ModelArguments {
   std::vector<std::string> outputs;
   std::vector<std::string> byte_outputs;
   std::vector<std::string> calibration;
+  // Inputs that are not given get seeded values.
+  bool draws_inputs = false;
 };
 
 struct BenchArguments {
@@ -80,9 +82,10 @@ struct ServeArguments {
 
 inline constexpr char kTargetVariable[] = "RUNNEL_TARGET";
 
-void Run(const ModelArguments& arguments);
+void Run(const ModelArguments& arguments, bool as_json);
 void Bench(const ModelArguments& arguments, const BenchArguments& bench);
-void Inspect(const ModelArguments& arguments);
+// Returns whether the model can run.
+bool Inspect(const ModelArguments& arguments, bool as_json);
 void OptimizeModel(const ModelArguments& arguments, const OptimizeArguments& optimize);
 void Transfer(const ModelArguments& arguments, const TransferArguments& transfer);
 void Train(const ModelArguments& arguments, const TrainArguments& train);

@@ -16,13 +16,14 @@ constexpr char kModelHelp[] =
     "A SavedModel folder, a GraphDef (.pb, .pbtxt) or a MetaGraph (.meta); for run, bench and inspect also a "
     ".gti file";
 constexpr char kNameHelp[] =
-    "NAME is a key of the signature, or a tensor name such as dense/BiasAdd:0. Strings are NumPy `S` "
-    "arrays.\n\n";
+    "NAME is a key of the signature, or a tensor name such as dense/BiasAdd:0. A VALUE is JSON, a .npy, .npz "
+    "or\n"
+    ".json file, a pipe, or - for standard input. An .npz file or a JSON object names its own inputs.\n\n";
 
 void AddModelFlags(CLI::App& command, ModelArguments& arguments) {
   command.add_option("MODEL", arguments.model, kModelHelp)->required()->type_name("");
   AddList(command, "--tags", arguments.tags, "TAG,...",
-          "Which of a SavedModel's graphs to use (default: serve)")
+          "Which of a SavedModel's graphs to use; '' is one with no tags (default: serve)")
       ->delimiter(',');
   command
       .add_option("--checkpoint", arguments.checkpoint, "Variables to restore (default: a SavedModel's own)")
@@ -33,11 +34,12 @@ void AddStepFlags(CLI::App& command, ModelArguments& arguments) {
   AddModelFlags(command, arguments);
   command.add_option("--signature", arguments.signature, "The signature to run (default: serving_default)")
       ->type_name("KEY");
-  AddList(command, "--input", arguments.inputs, "NAME=FILE.npy", "Feed an array; repeat for each input");
+  AddList(command, "--input", arguments.inputs, "[NAME=]VALUE", "Feed an array; repeat for each input");
   AddList(command, "--input-bytes", arguments.byte_inputs, "NAME=FILE",
           "Feed a file's bytes as a string; repeat a NAME for a batch");
-  AddList(command, "--output", arguments.outputs, "NAME[=FILE.npy]",
-          "Fetch a tensor, and save it if a file is given; repeatable (default: the signature's)");
+  AddList(command, "--output", arguments.outputs, "NAME[=FILE]",
+          "Fetch a tensor, and save it as .npy, .npz or .json; a FILE alone takes all (default: the "
+          "signature's)");
   AddList(command, "--output-bytes", arguments.byte_outputs, "NAME=FILE",
           "Save a string's bytes as a file; for several, {} in FILE becomes each one's index");
   command.add_option("--config", arguments.config, kConfigHelp)->type_name("FILE");
@@ -80,8 +82,10 @@ void AddRun(CLI::App& app, ModelArguments& arguments) {
   AddDevice(run, arguments);
   AddPrecision(run, arguments);
   AddStopAfter(run, arguments);
-  run.footer(Cat(kNameHelp, "Example:\n  runnel run my_model --input x=x.npy --output y=y.npy"));
-  run.callback([&] { Run(arguments); });
+  const CLI::Option* json = run.add_flag("--json")->description("Print the outputs as one JSON object");
+  run.footer(Cat(kNameHelp, "Examples:\n  runnel run my_model --input 'x=[[1, 2.5]]' --json\n",
+                 "  runnel run my_model --input x=x.npy --output y=y.npy"));
+  run.callback([&arguments, json] { Run(arguments, json->count() > 0); });
 }
 
 void AddBench(CLI::App& app, ModelArguments& arguments, BenchArguments& options) {
@@ -99,16 +103,26 @@ void AddBench(CLI::App& app, ModelArguments& arguments, BenchArguments& options)
       .add_option("--tasks", options.tasks,
                   "Record the step's tasks on one thread, to replay on simulated cores")
       ->type_name("FILE.json");
-  bench.footer(Cat(kNameHelp, "Example:\n  runnel bench my_model --input x=x.npy --seconds 5 --profile"));
-  bench.callback([&] { Bench(arguments, options); });
+  bench.footer(Cat(kNameHelp,
+                   "Inputs that are not given are drawn at random.\n\nExample:\n  runnel bench my_model "
+                   "--seconds 5 --profile"));
+  bench.callback([&] {
+    arguments.draws_inputs = true;
+    Bench(arguments, options);
+  });
 }
 
-void AddInspect(CLI::App& app, ModelArguments& arguments) {
+void AddInspect(CLI::App& app, ModelArguments& arguments, int& exit_status) {
   CLI::App& inspect = *app.add_subcommand(
       "inspect", "Show a model's signatures, shapes and sizes, and each op that Runnel lacks");
   AddModelFlags(inspect, arguments);
+  const CLI::Option* json = inspect.add_flag("--json")->description("Report as one JSON object");
+  const CLI::Option* check =
+      inspect.add_flag("--check")->description("Exit with status 1 if the model cannot run");
   inspect.footer("Example:\n  runnel inspect my_model");
-  inspect.callback([&] { Inspect(arguments); });
+  inspect.callback([&arguments, &exit_status, json, check] {
+    if (!Inspect(arguments, json->count() > 0) && check->count() > 0) exit_status = EXIT_FAILURE;
+  });
 }
 
 void AddOptimize(CLI::App& app, ModelArguments& arguments, OptimizeArguments& options) {
@@ -224,7 +238,7 @@ int Main(int argc, char** argv) {
   app.footer("`runnel COMMAND --help` describes a command.");
   AddRun(app, model);
   AddBench(app, model, bench);
-  AddInspect(app, model);
+  AddInspect(app, model, exit_status);
   AddOptimize(app, model, optimize);
   AddTransfer(app, model, transfer);
   AddTrain(app, model, train);

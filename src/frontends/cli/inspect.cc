@@ -3,82 +3,48 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "formats/checkpoint_reader.h"
 #include "frontends/cli/arguments.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/tables.h"
-#include "graph/shapes/infer.h"
 #include "ops/all_ops.h"
-#include "session/model_parts.h"
+#include "session/model_survey.h"
 
 namespace runnel {
 namespace {
 
 constexpr size_t kMostListed = 20;
+constexpr const char* kKinds[] = {"GraphDef", "MetaGraph", "SavedModel"};
 
 std::string Describe(const TensorSpec& spec) {
   return Cat(spec.dtype == DType::kInvalid ? "?" : ToString(spec.dtype), spec.shape.known_rank ? "" : " of ",
              spec.shape.known_rank ? ToString(spec.shape) : "any shape");
 }
 
-template <class Visit>
-void ForEachNode(const GraphSpec& graph, const Visit& visit) {
-  for (const NodeSpec& node : graph.nodes) visit(node);
-  if (graph.library == nullptr) return;
-  for (const auto& entry : *graph.library) {
-    for (const NodeSpec& node : entry.second.nodes) visit(node);
-  }
-}
-
-void PrintSummary(const ModelFile& file) {
-  constexpr const char* kKinds[] = {"GraphDef", "MetaGraph", "SavedModel"};
+void PrintSummary(const ModelFile& file, const ModelSurvey& survey) {
   fmt::print("{}{}{}\n", kKinds[static_cast<int>(file.kind)],
              file.tensorflow_version.empty() ? "" : ", written by TensorFlow " + file.tensorflow_version,
              file.tags.empty() ? "" : ", tagged " + absl::StrJoin(file.tags, ", "));
-  size_t nodes = 0;
-  double constant_bytes = 0;
-  ForEachNode(file.graph, [&](const NodeSpec& node) {
-    ++nodes;
-    if (const auto* value = std::get_if<Tensor>(node.attrs.Find("value"))) {
-      constant_bytes += static_cast<double>(value->elements() * PlainSize(value->dtype()));
-    }
-  });
-  fmt::print("  {} nodes, {} functions, {} of constants, {} assets\n", nodes,
-             file.graph.library ? file.graph.library->size() : 0, FormatBytes(constant_bytes),
+  fmt::print("  {} nodes, {} functions, {} of constants, {} assets\n", survey.nodes,
+             file.graph.library ? file.graph.library->size() : 0, FormatBytes(survey.constant_bytes),
              file.assets.size());
 }
 
-void PrintSignature(const ModelFile& file, const std::string& key, const ModelSignature& signature) {
+void PrintSignature(const std::string& key, const ModelSignature& signature) {
   fmt::print("\nSignature {}\n", key);
   const auto print = [](std::string_view role, const std::map<std::string, SignatureTensor>& side) {
-    for (const auto& [name, tensor] : side) {
+    for (const auto& [name, tensor] : side)
       fmt::print("  {} {}: {} ({})\n", role, name, Describe(tensor.spec), tensor.tensor_name);
-    }
   };
   print("input ", signature.inputs);
   print("output", signature.outputs);
-  const Status status = Capture([&] {
-    std::vector<std::string> inputs;
-    for (const auto& entry : signature.inputs) inputs.push_back(entry.first);
-    MissingOps missing;
-    ImportComputation(file, ChooseInterface(file, key, inputs, {}), missing);
-    ImportSetup(file, "", missing);
-    RefuseMissingOps(missing);
-  });
-  if (!status.ok()) fmt::print("  cannot run: {}\n", ToStd(status.message()));
 }
 
-void InferOutputShapes(const ModelFile& file, ModelInterface& interface) {
-  MissingOps missing;
-  const Graph graph = ImportComputation(file, interface, missing);
-  const auto facts = InferShapes(graph, AllOps(), FedShapes(interface));
-  for (size_t index = 0; index < interface.outputs.size(); ++index) {
-    const Endpoint value = graph.targets[index]->inputs[0];
-    const std::vector<TensorFacts>& known = facts[value.node->id];
-    if (value.port < std::ssize(known)) interface.outputs[index].spec.shape = known[value.port].shape;
-  }
+void PrintProblem(const ModelSurvey& survey, const std::string& key) {
+  if (survey.problems.contains(key)) fmt::print("  cannot run: {}\n", survey.problems.at(key));
 }
 
 void PrintPorts(std::string_view heading, const std::vector<ModelPort>& ports) {
@@ -109,41 +75,94 @@ void PrintCheckpoint(const std::string& prefix) {
   if (tensors.size() > kMostListed) fmt::print("  and {} smaller ones\n", tensors.size() - kMostListed);
 }
 
-void PrintOps(const GraphSpec& graph) {
-  std::map<std::string_view, int> counts;
-  ForEachNode(graph, [&](const NodeSpec& node) {
-    if (graph.library == nullptr || !graph.library->contains(node.op)) ++counts[node.op];
-  });
+void PrintOps(const ModelSurvey& survey) {
   std::vector<std::string> present;
   std::vector<std::string> missing;
-  for (const auto& [op, count] : counts) {
+  for (const auto& [op, count] : survey.op_counts) {
     (AllOps().FindSignature(op) != nullptr ? present : missing).push_back(Cat(op, " (", count, ")"));
+  }
+  for (const std::string& op : survey.missing_ops) {
+    if (!survey.op_counts.contains(op)) missing.push_back(op);
   }
   fmt::print("\nOps that Runnel has\n  {}\n", present.empty() ? "none" : absl::StrJoin(present, ", "));
   fmt::print("\nOps that Runnel lacks\n  {}\n", missing.empty() ? "none" : absl::StrJoin(missing, ", "));
   if (!missing.empty()) fmt::print("  They matter only if the outputs that you ask for need them.\n");
 }
 
+// An open size or rank, and a dtype that is not declared, are null.
+nlohmann::ordered_json PortAsJson(const std::string& tensor, const TensorSpec& spec) {
+  using Json = nlohmann::ordered_json;
+  Json shape = spec.shape.known_rank ? Json::array() : Json();
+  for (const int64_t size : spec.shape.dims) shape.push_back(size >= 0 ? Json(size) : Json());
+  return {{"dtype", spec.dtype != DType::kInvalid ? Json(ToString(spec.dtype)) : Json()},
+          {"shape", shape},
+          {"tensor", tensor}};
+}
+
+void PrintAsJson(nlohmann::ordered_json report, const ModelInterface& ports) {
+  for (const auto& [side, list] : {std::pair("inputs", &ports.inputs), {"outputs", &ports.outputs}}) {
+    for (const ModelPort& port : *list) report[side][port.name] = PortAsJson(port.tensor, port.spec);
+  }
+  fmt::print("{}\n", report.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
+}
+
+nlohmann::ordered_json ModelAsJson(const ModelFile& file, const ModelSurvey& survey) {
+  using Json = nlohmann::ordered_json;
+  Json signatures = Json::object();
+  for (const auto& [key, signature] : file.signatures) {
+    for (const auto& [side, tensors] :
+         {std::pair("inputs", &signature.inputs), {"outputs", &signature.outputs}}) {
+      Json& ports = signatures[key][side] = Json::object();
+      for (const auto& [name, tensor] : *tensors) ports[name] = PortAsJson(tensor.tensor_name, tensor.spec);
+    }
+  }
+  return {{"format", kKinds[static_cast<int>(file.kind)]},
+          {"can_run", survey.can_run()},
+          {"missing_ops", survey.missing_ops},
+          {"problems", survey.problems},
+          {"tensorflow_version", file.tensorflow_version},
+          {"tags", file.tags},
+          {"signatures", signatures},
+          {"nodes", survey.nodes},
+          {"ops", survey.op_counts}};
+}
+
+void InspectTables(const ModelArguments& arguments, bool as_json) {
+  const CheckedTables checked = ReadTables(arguments);
+  const Image image = InContext([&] { return Image(checked); }, arguments.model);
+  if (!as_json) return PrintTables(checked, image);
+  PrintAsJson(
+      {{"format", "GraphTransferInfo"}, {"can_run", true}, {"missing_ops", nlohmann::ordered_json::array()}},
+      TableModel(checked, "nop").interface());
+}
+
 }  // namespace
 
-void Inspect(const ModelArguments& arguments) {
+bool Inspect(const ModelArguments& arguments, bool as_json) {
   if (IsGtiPath(arguments.model)) {
-    const CheckedTables checked = ReadTables(arguments);
-    return PrintTables(checked, InContext([&] { return Image(checked); }, arguments.model));
+    InspectTables(arguments, as_json);
+    return true;
   }
   const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
-  PrintSummary(file);
-  for (const auto& [key, signature] : file.signatures) PrintSignature(file, key, signature);
-  if (file.signatures.empty()) {
-    ModelInterface guessed = GuessInterface(file.graph);
-    // A graph that cannot be imported is still worth listing.
-    Capture([&] { InferOutputShapes(file, guessed); }).IgnoreError();
-    PrintPorts("Placeholders", guessed.inputs);
-    PrintPorts("Tensors that nothing reads", guessed.outputs);
-  }
-  PrintOps(file.graph);
+  const ModelSurvey survey(file, arguments.checkpoint);
   const std::string& checkpoint = arguments.checkpoint.empty() ? file.checkpoint : arguments.checkpoint;
+  if (as_json) {
+    nlohmann::ordered_json report = ModelAsJson(file, survey);
+    if (!checkpoint.empty()) report["checkpoint_tensors"] = CheckpointReader(checkpoint).List().size();
+    PrintAsJson(std::move(report), survey.guessed);
+    return survey.can_run();
+  }
+  PrintSummary(file, survey);
+  PrintProblem(survey, "");
+  for (const auto& [key, signature] : file.signatures) {
+    PrintSignature(key, signature);
+    PrintProblem(survey, key);
+  }
+  PrintPorts("Placeholders", survey.guessed.inputs);
+  PrintPorts("Tensors that nothing reads", survey.guessed.outputs);
+  PrintOps(survey);
   if (!checkpoint.empty()) PrintCheckpoint(checkpoint);
+  return survey.can_run();
 }
 
 }  // namespace runnel

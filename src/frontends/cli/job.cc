@@ -1,15 +1,14 @@
 #include "frontends/cli/job.h"
 
-#include <absl/strings/str_replace.h>
-
-#include <cstdio>
+#include <algorithm>
 
 #include "base/cores.h"
 #include "base/deadline.h"
 #include "base/files.h"
-#include "formats/npy.h"
 #include "formats/trace/chrome_trace.h"
 #include "frontends/cli/arguments.h"
+#include "frontends/cli/inputs.h"
+#include "frontends/cli/progress.h"
 #include "frontends/cli/samples.h"
 #include "frontends/cli/tables.h"
 #include "frontends/cpp/boundary.h"
@@ -20,66 +19,63 @@
 namespace runnel {
 namespace {
 
-constexpr int64_t kMostPrintedElements = 1000;
-
-// One string takes the rank that its input declares, and several make a batch.
-Tensor ReadStrings(const std::vector<std::string>& files, const v1::TensorSpec& declared) {
-  const size_t rank = declared.shape ? declared.shape->size() : 0;
-  std::vector<std::string> contents;
-  contents.reserve(files.size());
-  for (const std::string& file : files) contents.push_back(ReadFile(file));
-  Shape shape;
-  if (files.size() > 1 || rank > 0) shape.Append(std::ssize(files));
-  while (shape.rank() < rank) shape.Append(1);
-  return Tensor::Of(shape, contents);
+// The model is read an extra time only if it must name or draw inputs, or if loading it needs their values.
+std::vector<GivenInput> GatherInputs(const ModelArguments& arguments,
+                                     const std::vector<std::string>& outputs) {
+  std::vector<GivenInput> inputs = ReadGivenInputs(arguments);
+  const bool has_samples = arguments.precision == "int8" || !arguments.calibration.empty();
+  if (!arguments.draws_inputs && !has_samples && std::ranges::count(inputs, "", &GivenInput::name) == 0)
+    return inputs;
+  const ModelFile file = ReadModelFile(arguments.model, arguments.tags);
+  const auto port = [&](const std::string& name) {
+    return ChooseInterface(file, arguments.signature, {name}, {}, Outputs::kNone).inputs[0];
+  };
+  const auto tensor_of = [&](const std::string& name) { return port(name).tensor; };
+  InContext(
+      [&] {
+        std::vector<std::string> fed;
+        for (const GivenInput& input : inputs) {
+          if (!input.name.empty()) fed.push_back(input.name);
+        }
+        CompleteInputs(inputs, ListInputs(file, arguments.signature, outputs, fed), arguments.draws_inputs,
+                       tensor_of);
+      },
+      arguments.model);
+  for (GivenInput& input : inputs)
+    input.array = input.ValueFor(InContext([&] { return port(input.name).spec; }, arguments.model));
+  return inputs;
 }
 
 // Samples are cut to the shapes of the arrays that are fed, which are the only sample if int8 has no others.
 std::vector<v1::Tensors> CalibrationOf(const ModelArguments& arguments,
-                                       const std::vector<v1::TensorSpec>& specs,
-                                       const std::vector<Tensor>& arrays) {
-  if (arguments.calibration.empty() && (arguments.precision != "int8" || arrays.size() < specs.size()))
-    return {};
-  Require(arrays.size() == specs.size(), "--calibrate takes only arrays; give each input with --input");
-  std::vector<ModelPort> ports(specs.size());
-  for (size_t index = 0; index < specs.size(); ++index) {
-    ports[index].name = specs[index].name;
-    ports[index].spec = {arrays[index].dtype(), PartialShape(arrays[index].shape())};
+                                       const std::vector<GivenInput>& inputs) {
+  if (arguments.calibration.empty() && arguments.precision != "int8") return {};
+  std::vector<ModelPort> ports;
+  std::vector<Tensor> arrays;
+  for (const GivenInput& input : inputs) {
+    ports.push_back({.name = input.name, .spec = {input.array.dtype(), PartialShape(input.array.shape())}});
+    arrays.push_back(input.array);
   }
   std::vector<v1::Tensors> samples;
   for (const std::vector<Tensor>& values : ReadSamples(ports, arrays, arguments.calibration)) {
     v1::Tensors& sample = samples.emplace_back();
-    for (size_t index = 0; index < specs.size(); ++index)
-      sample.emplace(specs[index].name, v1::TensorAccess::Wrap(values[index]));
+    for (size_t index = 0; index < inputs.size(); ++index)
+      sample.emplace(inputs[index].name, v1::TensorAccess::Wrap(values[index]));
   }
   return samples;
 }
 
-void WriteStrings(const std::string& name, const Tensor& value, const std::string& pattern) {
-  constexpr absl::string_view kIndex = "{}";
-  Require(value.dtype() == DType::kString, "--output-bytes saves strings, but '", name, "' is ", value,
-          "; use --output");
-  Require(value.elements() == 1 || pattern.find(ToStd(kIndex)) != std::string::npos, "'", name, "' is ",
-          value, ", and '", pattern,
-          "' can hold one string; put {} in the name, to stand for each one's index");
-  for (int64_t index = 0; index < value.elements(); ++index)
-    WriteFileAtomically(absl::StrReplaceAll(pattern, {{kIndex, Cat(index)}}),
-                        value.data<std::string>()[index]);
+TensorSpec DeclaredBy(const v1::TensorSpec& input) {
+  return {static_cast<DType>(input.dtype), input.shape ? PartialShape(*input.shape) : PartialShape()};
 }
 
 }  // namespace
 
 Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
-    : targets_(std::move(targets)), trace_file_(arguments.trace) {
-  NamedFiles outputs = SplitAssignments(arguments.outputs, "--output", false);
-  output_names_ = std::move(outputs.names);
-  output_files_ = std::move(outputs.files);
-  const NamedFiles strings = SplitAssignments(arguments.byte_outputs, "--output-bytes", true);
-  output_names_.insert(output_names_.end(), strings.names.begin(), strings.names.end());
-  output_files_.insert(output_files_.end(), strings.files.begin(), strings.files.end());
-  byte_outputs_ = strings.names.size();
-  // An unknown scheme is refused before the work, whose result it would lose.
-  for (const std::string& file : output_files_) FileSystemFor(file);
+    : output_files_(arguments),
+      output_names_(output_files_.names()),
+      targets_(std::move(targets)),
+      trace_file_(arguments.trace) {
   FileSystemFor(trace_file_);
   proto::ConfigProto message;
   const SessionConfig config = ReadSessionConfig(arguments.config, message);
@@ -87,14 +83,13 @@ Job::Job(const ModelArguments& arguments, std::vector<std::string> targets)
   if (config.use_numa_affinity) KeepThreadOnNumaNode(NumaNodes().front());
 
   if (IsGtiPath(arguments.model)) {
-    Require(byte_outputs_ == 0, "a .gti file has no strings; use --output");
+    Require(arguments.byte_outputs.empty(), "a .gti file has no strings; use --output");
     timeout_ = std::chrono::milliseconds(config.operation_timeout_ms);
-    tables_ = std::make_unique<TablesJob>(arguments, config.log_device_placement);
+    tables_ = std::make_unique<TablesJob>(arguments, output_names_, config.log_device_placement);
     output_names_ = tables_->output_names();
   } else {
     Load(arguments, arguments.config.empty() ? std::nullopt : std::optional(message.SerializeAsString()));
   }
-  output_files_.resize(output_names_.size());
 }
 
 void Job::Load(const ModelArguments& arguments, const std::optional<std::string>& config) {
@@ -108,25 +103,18 @@ void Job::Load(const ModelArguments& arguments, const std::optional<std::string>
           (arguments.target.empty() && !offloads),
       "--precision and --calibrate are for a model that runs on this CPU; leave --target and --device out");
 
-  NamedFiles inputs = SplitAssignments(arguments.inputs, "--input", true);
-  std::vector<Tensor> arrays;
+  const std::vector<GivenInput> given = GatherInputs(arguments, output_names_);
+  std::vector<std::string> names;
   std::vector<v1::TensorSpec> specs;
-  for (size_t index = 0; index < inputs.names.size(); ++index) {
-    const Tensor& array = arrays.emplace_back(ReadNpy(inputs.files[index]));
-    specs.push_back({inputs.names[index], static_cast<v1::DType>(array.dtype())});
+  for (const GivenInput& input : given) {
+    names.push_back(input.name);
+    specs.push_back({input.name, static_cast<v1::DType>(input.array.dtype())});
     // Known shapes let more be folded, and so more move.
-    if (offloads) specs.back().shape.emplace(array.shape().begin(), array.shape().end());
-  }
-  const NamedFiles strings = SplitAssignments(arguments.byte_inputs, "--input-bytes", true);
-  std::map<std::string, std::vector<std::string>> string_files;
-  for (size_t index = 0; index < strings.names.size(); ++index)
-    string_files[strings.names[index]].push_back(strings.files[index]);
-  for (const auto& [name, files] : string_files) {
-    inputs.names.push_back(name);
-    inputs.files.push_back(files[0]);
-    specs.push_back({name, v1::DType::kString});
+    if (offloads && input.array.has_value())
+      specs.back().shape.emplace(input.array.shape().begin(), input.array.shape().end());
   }
 
+  const LoadProgress progress;
   v1::Signature signature;
   if (arguments.target.empty()) {
     const v1::ModelOptions options{.tags = arguments.tags,
@@ -137,7 +125,7 @@ void Job::Load(const ModelArguments& arguments, const std::optional<std::string>
                                    .config = config,
                                    .device = offloads ? arguments.device : "cpu",
                                    .precision = arguments.precision,
-                                   .calibration = CalibrationOf(arguments, specs, arrays)};
+                                   .calibration = CalibrationOf(arguments, given)};
     model_ = std::make_unique<v1::Model>(ValueOf(v1::Model::Load(arguments.model, options)));
     signature = model_->signature();
     std::fputs(model_->precision_report().c_str(), stderr);
@@ -150,13 +138,13 @@ void Job::Load(const ModelArguments& arguments, const std::optional<std::string>
                                      .tls = arguments.tls,
                                      .isolated = !targets_.empty()};
     session_ = std::make_unique<v1::Session>(ValueOf(v1::Session::Open(arguments.model, options)));
-    signature = ValueOf(session_->Describe(inputs.names, output_names_));
+    signature = ValueOf(session_->Describe(names, output_names_));
   }
 
   for (size_t index = 0; index < specs.size(); ++index) {
     const v1::TensorSpec& input = signature.inputs[index];
-    const Tensor value = index < arrays.size() ? arrays[index] : ReadStrings(string_files[input.name], input);
-    InContext([&] { v1::CheckInput(input, value); }, inputs.files[index]);
+    const Tensor value = given[index].ValueFor(DeclaredBy(input));
+    InContext([&] { v1::CheckInput(input, value); }, given[index].source);
     Require(inputs_.emplace(input.name, v1::TensorAccess::Wrap(value)).second, "input '", input.name,
             "' is fed twice; give it once");
   }
@@ -193,23 +181,17 @@ std::vector<Tensor> Job::StepAndSaveTrace() const {
   return outputs;
 }
 
-void Job::Save(const std::vector<Tensor>& outputs) const {
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    if (index >= outputs.size() - byte_outputs_) {
-      WriteStrings(output_names_[index], outputs[index], output_files_[index]);
-    } else if (!output_files_[index].empty()) {
-      WriteNpy(output_files_[index], outputs[index]);
-    }
-  }
+NamedArrays Job::Named(const std::vector<Tensor>& outputs) const {
+  NamedArrays named;
+  for (size_t index = 0; index < outputs.size(); ++index)
+    named.emplace_back(output_names_[index], outputs[index]);
+  return named;
 }
 
-void Job::Print(const std::vector<Tensor>& outputs) const {
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    if (!output_files_[index].empty()) continue;
-    const Tensor& value = outputs[index];
-    std::puts(
-        Cat(output_names_[index], ": ", value, " ", FormatElements(value, kMostPrintedElements)).c_str());
-  }
+void Job::Save(const std::vector<Tensor>& outputs) const { output_files_.Save(Named(outputs)); }
+
+void Job::Print(const std::vector<Tensor>& outputs, bool as_json) const {
+  output_files_.Print(Named(outputs), as_json);
 }
 
 }  // namespace runnel

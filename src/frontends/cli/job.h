@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "frontends/cli/commands.h"
+#include "frontends/cli/outputs.h"
 #include "runnel/model.h"
 #include "runnel/session.h"
 #include "tensor/tensor.h"
@@ -33,13 +34,14 @@ class Job {
 
   // Each handles its own share of the outputs: those with a file, and those without.
   void Save(const std::vector<Tensor>& outputs) const;
-  void Print(const std::vector<Tensor>& outputs) const;
+  void Print(const std::vector<Tensor>& outputs, bool as_json) const;
 
   const std::vector<std::string>& output_names() const { return output_names_; }
   // Only with a target.
   const v1::Session& session() const { return *session_; }
 
  private:
+  NamedArrays Named(const std::vector<Tensor>& outputs) const;
   void Load(const ModelArguments& arguments, const std::optional<std::string>& config);
 
   std::unique_ptr<v1::Model> model_;
@@ -47,10 +49,8 @@ class Job {
   std::unique_ptr<TablesJob> tables_;
   std::chrono::milliseconds timeout_{0};
   v1::Tensors inputs_;
+  OutputFiles output_files_;
   std::vector<std::string> output_names_;
-  std::vector<std::string> output_files_;
-  // How many of the last outputs are saved as bare bytes.
-  size_t byte_outputs_ = 0;
   std::vector<std::string> targets_;
   std::string trace_file_;
 };

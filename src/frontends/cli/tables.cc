@@ -6,41 +6,10 @@
 
 #include "base/log.h"
 #include "compiler/place/placement_log.h"
-#include "formats/npy.h"
 #include "frontends/cli/arguments.h"
-#include "graph/import.h"
+#include "frontends/cli/inputs.h"
 
 namespace runnel {
-namespace {
-
-size_t FindPort(const std::vector<Tables::Port>& ports, std::string_view role, const std::string& name) {
-  const TensorName wanted = ParseTensorName(name);
-  std::vector<std::string_view> known;
-  for (const Tables::Port& port : ports) {
-    const TensorName own = ParseTensorName(port.name);
-    if (own.node == wanted.node && own.port == wanted.port) return known.size();
-    known.push_back(port.name);
-  }
-  throw NotFound("the tables have no ", role, " named '", name, "'; ", SuggestNames(name, known));
-}
-
-std::vector<Tensor> ReadInputs(const ModelArguments& arguments, const std::vector<Tables::Port>& ports) {
-  const NamedFiles fed = SplitAssignments(arguments.inputs, "--input", true);
-  std::vector<Tensor> inputs(ports.size());
-  for (size_t index = 0; index < fed.names.size(); ++index) {
-    const size_t position =
-        InContext([&] { return FindPort(ports, "input", fed.names[index]); }, arguments.model);
-    Require(!inputs[position].has_value(), "the input '", fed.names[index], "' is fed twice; leave one out");
-    inputs[position] = ReadNpy(fed.files[index]);
-    InContext([&] { CheckTableInput(ports[position], inputs[position]); }, fed.files[index]);
-  }
-  for (size_t index = 0; index < ports.size(); ++index)
-    Require(inputs[index].has_value(), arguments.model, ": the tables need '", ports[index].name,
-            "' as input; feed a value for it");
-  return inputs;
-}
-
-}  // namespace
 
 CheckedTables ReadTables(const ModelArguments& arguments) {
   Require(arguments.tags.empty() && arguments.checkpoint.empty() && arguments.signature.empty() &&
@@ -48,13 +17,7 @@ CheckedTables ReadTables(const ModelArguments& arguments) {
           arguments.model,
           ": a .gti file takes no --tags, --checkpoint, --signature, --target, --trace or --input-bytes; "
           "leave them out");
-  Tables tables = ReadGti(arguments.model);
-  try {
-    return CheckedTables(std::move(tables));
-  } catch (const Error& error) {
-    throw Error(error.code(),
-                Cat(arguments.model, ": ", error.what(), "; write the file again with `runnel transfer`"));
-  }
+  return ReadCheckedTables(arguments.model);
 }
 
 void PrintTables(const CheckedTables& checked, const Image& image) {
@@ -84,21 +47,34 @@ void PrintTables(const CheckedTables& checked, const Image& image) {
   print("alive", image.live_bytes, "the largest set of tensors in use at once");
 }
 
-TablesJob::TablesJob(const ModelArguments& arguments, bool logs_placement) {
+TablesJob::TablesJob(const ModelArguments& arguments, std::vector<std::string> outputs, bool logs_placement)
+    : output_names_(std::move(outputs)) {
   const CheckedTables checked = ReadTables(arguments);
   const Tables& tables = checked.tables;
   std::string device = arguments.device;
   if (device.empty()) device = tables.destination == Tables::Destination::kHexagon ? "hexagon" : "nop";
   const TableDestination destination(device);
-  inputs_ = ReadInputs(arguments, tables.inputs);
-  output_names_ = SplitAssignments(arguments.outputs, "--output", false).names;
-  for (size_t index = 0; arguments.outputs.empty() && index < tables.outputs.size(); ++index)
-    output_names_.push_back(tables.outputs[index].name);
+  InContext([&] { model_.emplace(checked, device); }, arguments.model);
+  const ModelInterface& ports = model_->interface();
+  std::vector<std::string> needed, names;
+  for (const ModelPort& input : ports.inputs) needed.push_back(input.name);
+  std::vector<GivenInput> given = ReadGivenInputs(arguments);
+  CompleteInputs(given, needed, arguments.draws_inputs,
+                 [&](const std::string& name) { return ports.inputs[model_->FindInput(name)].name; });
+  std::vector<Tensor> values;
+  for (const GivenInput& input : given) {
+    const size_t position = InContext([&] { return model_->FindInput(input.name); }, arguments.model);
+    const Tensor value = input.ValueFor(ports.inputs[position].spec);
+    names.push_back(input.name);
+    values.push_back(InContext([&] { return model_->Accept(input.name, value); }, input.source));
+  }
+  const bool wants_all = output_names_.empty();
+  for (size_t index = 0; wants_all && index < ports.outputs.size(); ++index)
+    output_names_.push_back(ports.outputs[index].name);
   InContext(
       [&] {
-        for (const std::string& name : output_names_)
-          output_positions_.push_back(FindPort(tables.outputs, "output", name));
-        part_ = destination.Load(checked);
+        inputs_ = model_->Order(names, values);
+        for (const std::string& name : output_names_) model_->FindOutput(name);
       },
       arguments.model);
   if (device == "nop" && arguments.device.empty())
@@ -111,11 +87,7 @@ TablesJob::TablesJob(const ModelArguments& arguments, bool logs_placement) {
 }
 
 std::vector<Tensor> TablesJob::Step(Cancellation& cancellation) const {
-  const std::vector<Tensor> all = part_->Run(inputs_, cancellation);
-  std::vector<Tensor> chosen;
-  chosen.reserve(output_positions_.size());
-  for (const size_t position : output_positions_) chosen.push_back(all[position]);
-  return chosen;
+  return model_->Run(inputs_, output_names_, cancellation);
 }
 
 }  // namespace runnel

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "backends/hexagon/destinations/table_destination.h"
 #include "backends/hexagon/image.h"
 #include "frontends/cli/commands.h"
+#include "session/table_model.h"
 
 namespace runnel {
 
@@ -18,17 +19,16 @@ void PrintTables(const CheckedTables& checked, const Image& image);
 // A `.gti` file on a device, with the arrays that the command line feeds it.
 class TablesJob {
  public:
-  TablesJob(const ModelArguments& arguments, bool logs_placement);
+  TablesJob(const ModelArguments& arguments, std::vector<std::string> outputs, bool logs_placement);
 
   // The outputs that were asked for, or else all.
   const std::vector<std::string>& output_names() const { return output_names_; }
   std::vector<Tensor> Step(Cancellation& cancellation) const;
 
  private:
-  std::shared_ptr<OffloadedPart> part_;
+  std::optional<TableModel> model_;
   std::vector<Tensor> inputs_;
   std::vector<std::string> output_names_;
-  std::vector<size_t> output_positions_;
 };
 
 }  // namespace runnel

@@ -284,12 +284,16 @@ void RaggedToVariantGradient(KernelContext& c) {
   Require(done == shape.elements(), "the gradients have ", done, " values, which do not fill ", shape);
 }
 
-}  // namespace
-
-void AddRaggedRowOps(OpRegistry& ops) {
+// As the library loads, since a graph's constants are decoded before any op is looked up.
+[[gnu::constructor]] void RegisterDecoderOfRagged() {
   RegisterVariantDecoder(std::string(kRaggedVariant), [](const EncodedVariant& encoded) -> Variant {
     return std::make_shared<RaggedValue>(encoded.tensors);
   });
+}
+
+}  // namespace
+
+void AddRaggedRowOps(OpRegistry& ops) {
   ops.Add(
       "RaggedGather(params_nested_splits: PARAMS_RAGGED_RANK * Tsplits, params_dense_values: Tvalues, "
       "indices: Tindices) -> (output_nested_splits: OUTPUT_RAGGED_RANK * Tsplits, "

@@ -299,10 +299,14 @@ class ConcatLists : public Kernel {
   DType dtype_;
 };
 
+// As the library loads, since a graph's constants are decoded before any op is looked up.
+[[gnu::constructor]] void RegisterDecoderOfLists() {
+  RegisterVariantDecoder(std::string(TensorList::kTypeName), TensorList::Decode);
+}
+
 }  // namespace
 
 void AddListOps(OpRegistry& ops) {
-  RegisterVariantDecoder(std::string(TensorList::kTypeName), TensorList::Decode);
   // `rest` is any further attributes, and the shape formula.
   const auto typed = [](std::string_view head, std::string_view rest = "") {
     return Cat(head, " where element_dtype: type", rest);

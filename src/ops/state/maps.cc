@@ -101,10 +101,14 @@ void StackKeys(KernelContext& c) {
   c.SetOutput(0, StackElements(keys, c.output_dtype(0), PartialShape()));
 }
 
+// As the library loads, since a graph's constants are decoded before any op is looked up.
+[[gnu::constructor]] void RegisterDecoderOfMaps() {
+  RegisterVariantDecoder(std::string(TensorMap::kTypeName), TensorMap::Decode);
+}
+
 }  // namespace
 
 void AddMapOps(OpRegistry& ops) {
-  RegisterVariantDecoder(std::string(TensorMap::kTypeName), TensorMap::Decode);
   const auto keyed = [](std::string_view name, std::string_view rest) {
     return Cat("TensorMap", name, "(input_handle: variant, key: key_dtype", rest, " where key_dtype: type",
                name == "HasKey" ? "" : ", value_dtype: type", name == "Lookup" ? " => {...}" : " => {}");

@@ -44,10 +44,14 @@ class OptionalGetValue : public Kernel {
   std::vector<PartialShape> shapes_;
 };
 
+// As the library loads, since a graph's constants are decoded before any op is looked up.
+[[gnu::constructor]] void RegisterDecoderOfOptionals() {
+  RegisterVariantDecoder(std::string(Optional::kTypeName), Optional::Decode);
+}
+
 }  // namespace
 
 void AddOptionalOps(OpRegistry& ops) {
-  RegisterVariantDecoder(std::string(Optional::kTypeName), Optional::Decode);
   ops.Add("OptionalNone() -> (optional: variant) => {}", OptionalNone);
   ops.Add(
       "OptionalFromValue(components: Toutput_types) -> (optional: variant) where Toutput_types: list(type) "

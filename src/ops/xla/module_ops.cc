@@ -1,30 +1,11 @@
-// XlaCallModule, the other Xla ops that compiler/stablehlo/xla_ops.h turns into plain ones, and two that
-// stand for parts of a module.
-
-#include <absl/strings/str_replace.h>
+// XlaCallModule, the other Xla ops that compiler/stablehlo/xla_ops.h turns into plain ones, and StableHLO's
+// map.
 
 #include "ops/xla/element_function.h"
 #include "runtime/registry.h"
 
 namespace runnel::xla {
 namespace {
-
-// Its message has a place such as {0} for each of the sizes.
-class ShapeAssertion : public Kernel {
- public:
-  explicit ShapeAssertion(const KernelSetup& setup) : message_(setup.attrs.String("message")) {}
-
-  void Run(KernelContext& c) const override {
-    if (c.input(0).scalar<bool>()) return;
-    std::vector<std::pair<std::string, std::string>> sizes;
-    for (int index = 1; index < c.num_inputs(); ++index)
-      sizes.emplace_back(Cat("{", index - 1, "}"), Cat(c.input(index).ToInt()));
-    throw InvalidArgument(absl::StrReplaceAll(message_, sizes));
-  }
-
- private:
-  std::string message_;
-};
 
 class MapElements : public Kernel {
  public:
@@ -43,9 +24,6 @@ class MapElements : public Kernel {
 }  // namespace
 
 void AddModuleOps(OpRegistry& ops) {
-  ops.Add<ShapeAssertion>(
-      "stateful transient _XlaShapeAssertion(condition: bool, sizes: T) -> () where T: list(type), message: "
-      "string");
   ops.Add<MapElements>(
       "shares_input _XlaMap(inputs: T) -> (output: dtype) where T: list(type), dtype: type, computation: "
       "func => {a}");

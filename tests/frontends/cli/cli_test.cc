@@ -251,7 +251,7 @@ TEST_F(Cli, SaysWhatIsWrongInOneMessage) {
   std::string weights = ReadFile(weights_path);
   weights[100] ^= 1;
   WriteFileAtomically(weights_path, weights);
-  WriteNpy(folder / "doubles.npy", Tensor::Zeros(DType::kDouble, {1, 16, 16, 1}));
+  WriteNpy(folder / "complex.npy", Tensor::Zeros(DType::kComplex64, {1, 16, 16, 1}));
   WriteNpy(folder / "small.npy", Tensor::Zeros(DType::kFloat, {1, 8, 8, 1}));
   WriteFileAtomically(folder / "odd.pbtxt",
                       "node { name: 'a' op: 'First' } node { name: 'b' op: 'Second' input: 'a' }");
@@ -270,7 +270,7 @@ TEST_F(Cli, SaysWhatIsWrongInOneMessage) {
       {"run images.npy", {"images.npy"}},
       {"run damaged --input images=images.npy", {"checksum", "damaged/variables"}},
       {"run model", {"need 'images'"}},
-      {"run model --input images=doubles.npy", {"doubles.npy", "float", "double"}},
+      {"run model --input images=complex.npy", {"complex.npy", "float32", "complex64"}},
       {"run model --input images=small.npy", {"small.npy", "[?,16,16,1]", "[1,8,8,1]"}},
       {"run model --input images=images.npy --output digits", {"'digits'", "'digit'"}},
       {"run model --signature absent", {"serving_default"}},
