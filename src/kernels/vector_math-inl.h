@@ -87,23 +87,25 @@ HWY_INLINE Floats Polynomial(Floats x, float highest, Rest... rest) {
   return sum;
 }
 
-// For x <= 0, and not NaN.
-HWY_INLINE Floats ExpOfNegative(Floats x) {
 #if HWY_TARGET <= HWY_AVX3
-  // One instruction applies the power of two, whether or not the result underflows.
+// One instruction applies the power of two, and overflows or underflows as it should.
+HWY_INLINE Floats ExpOfBounded(Floats x) {
   constexpr float kRounder = 0x1.8p23F;
-  x = hn::Max(x, Splat(-110));
   const Floats twos = hn::MulAdd(x, Splat(1.442695041F), Splat(kRounder)) - Splat(kRounder);
   const Floats rest = hn::MulAdd(twos, Splat(2.12194440e-4F), hn::MulAdd(twos, Splat(-0.693359375F), x));
   const Floats power = Polynomial(rest, 1.381461321e-03F, 8.368710074e-03F, 4.166838738e-02F,
                                   1.666652069e-01F, 4.999999345e-01F, 1.0F, 1.0F);
   return {_mm512_maskz_scalef_ps(0xFFFF, power.raw, twos.raw)};
-#else
-  return hn::Exp(FloatTag(), x);
-#endif
 }
 
+// For x <= 0. These extremes pass their second operand's NaN on.
+HWY_INLINE Floats ExpOfNegative(Floats x) { return ExpOfBounded(hn::Max(Splat(-110), x)); }
+HWY_INLINE Floats Exp(Floats x) { return ExpOfNegative(hn::Min(Splat(100), x)); }
+#else
+// For x <= 0.
+HWY_INLINE Floats ExpOfNegative(Floats x) { return KeepNaN(x, hn::Exp(FloatTag(), x)); }
 HWY_INLINE Floats Exp(Floats x) { return KeepNaN(x, hn::Exp(FloatTag(), hn::Min(x, Splat(100)))); }
+#endif
 
 // Highway's logarithms are right only strictly between their pole and infinity.
 HWY_INLINE Floats FixLogarithm(Floats x, float pole, Floats y) {
@@ -125,10 +127,7 @@ HWY_INLINE Floats SinOrCos(Floats x) {
   return hn::Load(d, lanes);
 }
 
-HWY_INLINE Floats Sigmoid(Floats x) {
-  const Floats small = ExpOfNegative(hn::Neg(hn::Abs(x)));
-  return KeepNaN(x, hn::IfThenElse(hn::Lt(x, Splat(0)), small, Splat(1)) / (Splat(1) + small));
-}
+HWY_INLINE Floats Sigmoid(Floats x) { return Splat(1) / (Splat(1) + Exp(hn::Neg(x))); }
 
 // This and Erf are ratios of polynomials, up to the size at which they round to 1.
 HWY_INLINE Floats Tanh(Floats x) {

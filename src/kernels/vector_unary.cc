@@ -1,3 +1,8 @@
+// Each step of a long function waits for the one before. This has GCC interleave those of several vectors.
+#ifndef __clang__
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "kernels/elementwise.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -26,10 +31,19 @@ HWY_FLATTEN void MapVectors(const void* from, void* to, int64_t count) {
   const T* x = static_cast<const T*>(from);
   auto* y = static_cast<Stored*>(to);
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes)
-    hn::StoreU(ToStored<T>(Function()(hn::LoadU(d, x + i))), stored, y + i);
-  if (const int64_t rest = count - i; rest > 0) {
-    StoreFirst(ToStored<T>(Function()(LoadFirst(d, x + i, rest))), stored, y + i, rest);
+  constexpr int kAtOnce = 4;
+  for (; i + kAtOnce * kLanes <= count; i += kAtOnce * kLanes) {
+    hn::Vec<decltype(stored)> results[kAtOnce];
+#pragma GCC unroll 4
+    for (int v = 0; v < kAtOnce; ++v) results[v] = ToStored<T>(Function()(hn::LoadU(d, x + i + v * kLanes)));
+#pragma GCC unroll 4
+    for (int v = 0; v < kAtOnce; ++v) hn::StoreU(results[v], stored, y + i + v * kLanes);
+  }
+  for (; i < count; i += kLanes) {
+    const bool is_whole = count - i >= kLanes;
+    const auto result =
+        ToStored<T>(Function()(is_whole ? hn::LoadU(d, x + i) : LoadFirst(d, x + i, count - i)));
+    is_whole ? hn::StoreU(result, stored, y + i) : StoreFirst(result, stored, y + i, count - i);
   }
 }
 

@@ -35,7 +35,8 @@ void BringConstantsIntoLoops(Editor& editor) {
 }
 
 // Sizes may count from the end, and a mask leaves an end open.
-std::optional<ChannelSlice> StridedChannelSlice(const Editor& editor, const Node& node, int rank, int64_t channels) {
+std::optional<ChannelSlice> StridedChannelSlice(const Editor& editor, const Node& node, int rank,
+                                                int64_t channels) {
   const auto begin = editor.Ints(node.inputs[1]);
   const auto end = editor.Ints(node.inputs[2]);
   const auto strides = editor.Ints(node.inputs[3]);
@@ -47,10 +48,13 @@ std::optional<ChannelSlice> StridedChannelSlice(const Editor& editor, const Node
   const int64_t last = int64_t{1} << (begin->size() - 1);
   const int64_t begin_mask = node.attrs.Int("begin_mask");
   const int64_t end_mask = node.attrs.Int("end_mask");
-  const bool keeps_the_rest = node.attrs.Int("ellipsis_mask") == 0
-                                  ? std::ssize(*begin) == rank && (begin_mask & end_mask & (last - 1)) == last - 1
-                                  : node.attrs.Int("ellipsis_mask") == 1 && begin->size() == 2;
-  const auto place = [&](int64_t at) { return std::clamp<int64_t>(at < 0 ? at + channels : at, 0, channels); };
+  const bool keeps_the_rest =
+      node.attrs.Int("ellipsis_mask") == 0
+          ? std::ssize(*begin) == rank && (begin_mask & end_mask & (last - 1)) == last - 1
+          : node.attrs.Int("ellipsis_mask") == 1 && begin->size() == 2;
+  const auto place = [&](int64_t at) {
+    return std::clamp<int64_t>(at < 0 ? at + channels : at, 0, channels);
+  };
   const int64_t first = (begin_mask & last) != 0 ? 0 : place(begin->back());
   const int64_t count = ((end_mask & last) != 0 ? channels : place(end->back())) - first;
   return keeps_the_rest && count > 0 ? std::optional(ChannelSlice{first, count}) : std::nullopt;
@@ -73,16 +77,19 @@ std::optional<ChannelSlice> ChannelSliceOf(const Editor& editor, const Node& nod
   const std::optional<int64_t> channels = ChannelsOf(editor, node.inputs[0]);
   if (!channels) return std::nullopt;
   const std::vector<int64_t>& dims = editor.ShapeOf(node.inputs[0]).dims;
-  if (node.op == "StridedSlice") return StridedChannelSlice(editor, node, static_cast<int>(dims.size()), *channels);
+  if (node.op == "StridedSlice")
+    return StridedChannelSlice(editor, node, static_cast<int>(dims.size()), *channels);
   const auto begin = editor.Ints(node.inputs[1]);
   const auto sizes = editor.Ints(node.inputs[2]);
   if (!begin || !sizes || begin->size() != dims.size() || sizes->size() != dims.size()) return std::nullopt;
   for (size_t axis = 0; axis + 1 < dims.size(); ++axis) {
-    if ((*begin)[axis] != 0 || ((*sizes)[axis] != -1 && ((*sizes)[axis] != dims[axis] || dims[axis] < 0))) return std::nullopt;
+    if ((*begin)[axis] != 0 || ((*sizes)[axis] != -1 && ((*sizes)[axis] != dims[axis] || dims[axis] < 0)))
+      return std::nullopt;
   }
   const int64_t first = begin->back();
   const int64_t count = sizes->back() == -1 ? *channels - first : sizes->back();
-  return first >= 0 && count > 0 && count <= *channels - first ? std::optional(ChannelSlice{first, count}) : std::nullopt;
+  return first >= 0 && count > 0 && count <= *channels - first ? std::optional(ChannelSlice{first, count})
+                                                               : std::nullopt;
 }
 
 std::optional<int64_t> ConstantInt(Endpoint value) {
@@ -103,15 +110,18 @@ Node* PartFor(const Editor& editor, const Node& reader, int input,
   return fits ? node : nullptr;
 }
 
-PrecisionReport FuseKernels(Graph& graph, std::vector<PartialShape> argument_shapes, const FuseOptions& options) {
+PrecisionReport FuseKernels(Graph& graph, std::vector<PartialShape> argument_shapes,
+                            const FuseOptions& options) {
   Precision precision = options.precision;
   if (!NativePanelFormat().Has(precision)) {
-    LogWarningOnce(Cat("this processor has no instructions for ", ToString(precision), ", so products run in float32"));
+    LogWarningOnce(
+        Cat("this processor has no instructions for ", ToString(precision), ", so products run in float32"));
     precision = Precision::kFloat32;
   }
   const FixedPass fusions[] = {{"recurrences", HoistFromRecurrences},
                                {"loop_constants", BringConstantsIntoLoops},
                                {"half_precision", WidenHalfPrecision},
+                               {"strides", MoveStridesEarlier},
                                {"views", SeeThroughViews},
                                {"attention", FuseAttention},
                                {"gathers", FuseGathers},
@@ -119,7 +129,8 @@ PrecisionReport FuseKernels(Graph& graph, std::vector<PartialShape> argument_sha
                                {"products", FuseProducts},
                                {"rows", FuseRows},
                                {"layers", precision == Precision::kFloat32 ? FuseLayers : FuseEveryLayer}};
-  RunFixedPasses(graph, AllOps(), {.fed_shapes = std::move(argument_shapes), .feeds_are_checked = true}, fusions);
+  RunFixedPasses(graph, AllOps(), {.fed_shapes = std::move(argument_shapes), .feeds_are_checked = true},
+                 fusions);
   PrecisionReport report = NarrowLayers(graph, precision, options.calibrate);
   PackFilters(graph);
   return report;

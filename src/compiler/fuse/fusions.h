@@ -36,6 +36,7 @@ inline constexpr char kWasBFloat16[] = "_was_bfloat16";
 // In the order in which they run.
 void HoistFromRecurrences(Editor& editor);
 void WidenHalfPrecision(Editor& editor);
+void MoveStridesEarlier(Editor& editor);
 void SeeThroughViews(Editor& editor);
 void FuseAttention(Editor& editor);
 void FuseGathers(Editor& editor);

@@ -117,7 +117,7 @@ void NarrowToInt8(Layer& layer, bool is_on_images, PrecisionReport& report) {
 struct Demand {
   // The first product or map that reads it needs floats, or was left in float32 for its accuracy.
   bool needs_floats = false;
-  // It feeds a narrow product, with no change of its values on the way.
+  // It is the residual of a narrow product, or reaches its input through nothing but pooling and joining.
   bool feeds_narrow_product = false;
 };
 
@@ -145,6 +145,9 @@ class EdgeNarrowing {
     const auto is_operand = [&](const Layer& layer) { return std::ranges::count(layer.operands, input) > 0; };
     if (precision_ != Precision::kBFloat16 && std::ranges::any_of(reader.layers, is_operand))
       demand.needs_floats = true;
+    demand.feeds_narrow_product |= std::ranges::any_of(reader.layers, [&](const Layer& layer) {
+      return layer.residual == input && layer.narrowing && !layer.narrowing->codes_each_row;
+    });
     if (std::ranges::count(reader.pieces, input, &LayerChain::Piece::input) == 0) return;
     const auto first = std::ranges::find_if(reader.layers, [](const Layer& layer) {
       return layer.kind != Layer::Kind::kMaxPool && layer.kind != Layer::Kind::kAveragePool;
@@ -153,8 +156,8 @@ class EdgeNarrowing {
                                ? !reader.output_coding.is_float()
                                : first->narrowing && !first->narrowing->codes_each_row;
     demand.feeds_narrow_product |= is_narrow;
-    demand.needs_floats |= !is_narrow && (precision_ != Precision::kBFloat16 ||
-                                          (first != reader.layers.end() && first->HasWeights()));
+    demand.needs_floats |= !is_narrow && first != reader.layers.end() &&
+                           (precision_ != Precision::kBFloat16 || first->HasWeights());
   }
 
   void NarrowOutput(Node& node, LayerChain& chain) const {

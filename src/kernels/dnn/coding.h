@@ -30,9 +30,10 @@ struct CodedRows {
   int64_t stride = 0;
   Coding coding;
 
-  CodedRows From(int64_t row, int64_t column = 0) const {
-    return {static_cast<char*>(data) + (row * stride + column) * coding.bytes(), stride, coding};
+  void* At(int64_t row, int64_t column = 0) const {
+    return static_cast<char*>(data) + (row * stride + column) * coding.bytes();
   }
+  CodedRows From(int64_t row, int64_t column = 0) const { return {At(row, column), stride, coding}; }
   float* floats() const { return static_cast<float*>(data); }
 };
 

@@ -31,7 +31,7 @@ HWY_INLINE Floats Exponentiate(SoftmaxKind kind, const float* x, int64_t classes
     Floats block = Splat(0);
     for (const int64_t end = std::min(classes, i + 256 * kLanes); i < end; i += kLanes) {
       const Floats shifted = LoadLogits(x + i, classes - i) - largest;
-      const Floats power = KeepNaN(shifted, ExpOfNegative(shifted));
+      const Floats power = ExpOfNegative(shifted);
       block += power;
       StoreUpTo(kind == SoftmaxKind::kLog ? shifted : power, y + i, classes - i);
     }

@@ -209,6 +209,31 @@ TEST_F(Layers, ARecurrenceMultipliesItsFramesBeforeItsLoop) {
   EXPECT_TRUE(RunsAlike(fused, plain, 1e-4));
 }
 
+TEST_F(Layers, AStrideMovesToTheLayersWhoseOtherPixelsNothingReads) {
+  for (uint32_t seed = 0; seed < 100; ++seed) {
+    Wrapped graphs[2];
+    bool is_read_whole = false;
+    for (Wrapped& g : graphs) {
+      Dice dice(seed);
+      const auto convolve = [&](Endpoint x, int64_t size, int64_t stride) {
+        return g.Op("Conv2D", {x, g.Weights({size, size, 4, 4})},
+                    {{"strides", IntList({1, stride, stride, 1})}, {"padding", Str("SAME")}});
+      };
+      const Endpoint x = g.Input({1, dice.Between(1, 8), dice.Between(1, 8), 4});
+      const Endpoint inner = g.Op("Relu", {convolve(x, dice.Between(1, 4), 1)});
+      const Endpoint block =
+          g.Op("Tanh", {g.Op("AddV2", {x, g.Op("BiasAdd", {convolve(inner, 1, 1), g.Weights({4})})})});
+      const int64_t stride = dice.Between(2, 3);
+      is_read_whole = dice.OneIn(4);
+      g.Fetch(convolve(block, 1, stride));
+      g.Fetch(convolve(block, is_read_whole ? 3 : 1, stride));
+    }
+    FuseKernels(graphs[0].graph, graphs[0].FedShapes());
+    EXPECT_EQ(graphs[0].Ops().find("AvgPool") == std::string::npos, is_read_whole);
+    ASSERT_TRUE(RunsAlike(graphs[0], graphs[1], 1e-4)) << "seed " << seed;
+  }
+}
+
 TEST_F(Layers, DeepProductsGiveTheSameBitsInBandsAndInTiles) {
   std::vector<Tensor> results;
   for (const int threads : {1, 2}) {

@@ -13,7 +13,7 @@ namespace {
 // A product's block goes through in one piece.
 constexpr int64_t kMapBlockFloats = kMostResultBlockRows * kMaxPanelWidth;
 
-bool AreDenseFloats(CodedRows rows, int64_t count, int64_t columns) {
+bool AreDenseFloats(const CodedRows& rows, int64_t count, int64_t columns) {
   return rows.coding.is_float() && (count == 1 || rows.stride == columns);
 }
 
@@ -31,7 +31,8 @@ MapStage::MapStage(const LineForm& form, const RowProgram& program, std::vector<
   for (const Operand& operand : operands_) {
     const bool is_main = operand.input == Layer::kNone;
     const int64_t columns = operand.has_channels ? form.channels : 1;
-    shapes.push_back(operand.is_vector ? Shape{columns} : Shape{is_main || operand.pixel_stride != 0 ? rows : 1, columns});
+    shapes.push_back(operand.is_vector ? Shape{columns}
+                                       : Shape{is_main || operand.pixel_stride != 0 ? rows : 1, columns});
     stops_at_images_ |= !is_main && operand.image_stride != operand.pixel_stride * form.length * form.width;
   }
   schedule_ = program.PlanBlock(shapes);
@@ -39,18 +40,21 @@ MapStage::MapStage(const LineForm& form, const RowProgram& program, std::vector<
 }
 
 void MapStage::Run(ChainInputs inputs, const Band& band) const {
-  RunPixels(inputs, {band.lines.first * output.width, band.lines.end * output.width}, band.channels, band.from,
-            band.to);
+  RunPixels(inputs, {band.lines.first * output.width, band.lines.end * output.width}, band.channels,
+            band.from, band.to);
 }
 
 // The program sees only dense floats. Whatever is otherwise passes through a block of scratch space.
-void MapStage::RunPixels(ChainInputs inputs, Interval pixels, Interval channels, CodedRows from, CodedRows to) const {
+void MapStage::RunPixels(ChainInputs inputs, Interval pixels, Interval channels, const CodedRows& from,
+                         const CodedRows& to) const {
   constexpr int64_t kMostStackFloats = 12 * kMapBlockFloats;
   const int64_t columns = channels.size();
   const int64_t image_pixels = output.length * output.width;
   int64_t blocks = 2;
   for (const Operand& operand : operands_) {
-    if (operand.input != Layer::kNone && (operand.pixel_stride != 0 || !inputs[operand.input].coding.is_float())) ++blocks;
+    if (operand.input != Layer::kNone &&
+        (operand.pixel_stride != 0 || !inputs[operand.input].coding.is_float()))
+      ++blocks;
   }
   const int64_t floats = schedule_.scratch_floats + blocks * block_floats_;
   alignas(64) float on_stack[kMostStackFloats];
@@ -66,24 +70,22 @@ void MapStage::RunPixels(ChainInputs inputs, Interval pixels, Interval channels,
     float* spare = scratch + schedule_.scratch_floats;
     for (size_t index = 0; index < operands_.size(); ++index) {
       const Operand& operand = operands_[index];
-      CodedRows source = from.From(pixel - pixels.first);
-      int64_t count = rows;
-      if (operand.input != Layer::kNone) {
-        source = inputs[operand.input].From(0, image * operand.image_stride + position * operand.pixel_stride +
-                                                   (operand.has_channels ? channels.first : 0));
-        if (operand.pixel_stride == 0) count = 1;
-      }
+      const bool is_main = operand.input == Layer::kNone;
+      const CodedRows& source = is_main ? from : inputs[operand.input];
+      const int64_t offset = is_main ? (pixel - pixels.first) * from.stride
+                                     : image * operand.image_stride + position * operand.pixel_stride +
+                                           (operand.has_channels ? channels.first : 0);
+      const int64_t count = is_main || operand.pixel_stride != 0 ? rows : 1;
       const int64_t width = operand.has_channels ? columns : 1;
-      starts[index] = source.floats();
+      starts[index] = static_cast<float*>(source.At(0, offset));
       if (AreDenseFloats(source, count, width)) continue;
-      MoveRows(source, count, width, {}, {spare, width});
+      MoveRows(source.From(0, offset), count, width, {}, {spare, width});
       starts[index] = std::exchange(spare, spare + block_floats_);
     }
-    const CodedRows target = to.From(pixel - pixels.first);
-    const bool is_direct = AreDenseFloats(target, rows, columns);
-    starts.back() = is_direct ? target.floats() : spare;
+    const bool is_direct = AreDenseFloats(to, rows, columns);
+    starts.back() = is_direct ? static_cast<float*>(to.At(pixel - pixels.first)) : spare;
     program_.RunBlock(schedule_, starts, 0, rows, scratch, columns);
-    if (!is_direct) MoveRows({spare, columns}, rows, columns, {}, target);
+    if (!is_direct) MoveRows({spare, columns}, rows, columns, {}, to.From(pixel - pixels.first));
   }
 }
 

@@ -125,7 +125,8 @@ class MapStage : public LayerStage {
   MapStage(const LineForm& form, const RowProgram& program, std::vector<Operand> operands);
 
   void Run(ChainInputs inputs, const Band& band) const override;
-  void RunPixels(ChainInputs inputs, Interval pixels, Interval channels, CodedRows from, CodedRows to) const;
+  void RunPixels(ChainInputs inputs, Interval pixels, Interval channels, const CodedRows& from,
+                 const CodedRows& to) const;
 
  private:
   const RowProgram& program_;
