@@ -1,4 +1,4 @@
-"""The model server under load: beside reloads, across swaps, at ten times its capacity, and over many requests.
+"""The model server beside reloads, across swaps, at ten times its capacity, and over many requests.
 
 Arguments choose among the parts "reloads", "swaps", "overload" and "soak". The last needs wrk.
 """
@@ -98,7 +98,7 @@ def serving(*names: str) -> Iterator[Server]:
 
 
 class Client:
-    """Keeps its connections, and records the status and the seconds of each request. Status 0 is a timeout."""
+    """Keeps its connections, and records each request's status and seconds. Status 0 is a timeout."""
 
     def __init__(self, server: Server, name: str) -> None:
         self.port = server.port

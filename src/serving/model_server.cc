@@ -6,7 +6,9 @@
 #include <thread>
 
 #include "base/log.h"
+#include "cluster/profiler/profiler_service.h"
 #include "cluster/rpc/gate/socket_owner.h"
+#include "cluster/server/granted_folders.h"
 #include "cluster/server/operations/health.h"
 #include "cluster/server/operations/metrics.h"
 #include "cluster/transport/cluster.h"
@@ -43,13 +45,13 @@ bool IsOwnUser(const ServerCall& call, const std::string& socket_path) {
          (facts.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-// A reload makes the server run any graph that it can read, so being able to call it is not enough.
-void CheckReloader(const ServerSettings& settings, const Access& access, const ServerCall& call) {
+// A reload makes the server run any graph that it can read, and a profile shows its graphs.
+void CheckOperator(const ServerSettings& settings, const Access& access, const ServerCall& call) {
   const bool is_named = !settings.allow_from.empty() && call.caller != nullptr &&
                         access.ranges->Contains(call.caller->peer().ip);
   if (is_named || (access.tls && access.tls->is_mutual) || IsOwnUser(call, settings.socket_path)) return;
   throw PermissionDenied(
-      "only the server's own user on its own host may reload its configuration; to let others, ",
+      "only the server's own user on its own host may reload or profile it; to let others, ",
       "name them with --allow-from, or ask for client certificates");
 }
 
@@ -78,8 +80,8 @@ struct ModelServer::Parts {
              .rest_timeout = Milliseconds(settings.rest_timeout),
              .metrics_path = metrics_path,
              .replies_as_content = settings.replies_as_content,
-             .check_reloader = [this, &settings](const ServerCall& call) {
-               CheckReloader(settings, access, call);
+             .check_operator = [this, &settings](const ServerCall& call) {
+               CheckOperator(settings, access, call);
              }} {}
 
   bool IsBusy() const { return host.dispatcher.IsBusy() || (http != nullptr && http->IsBusy()); }
@@ -106,6 +108,16 @@ void ModelServer::Listen() {
   RpcServer::Methods methods;
   AddTensorFlowMethods(host, methods);
   AddOpenInferenceMethods(host, methods);
+  if (settings_.has_profiler) {
+    RpcServer::Methods profiler;
+    AddProfilerMethods(profiler, GrantFolders(NamedFolders(settings_.allowed_folders), parts_->access));
+    for (auto& [path, handler] : profiler) {
+      methods[path] = [&host, inner = std::move(handler)](const std::shared_ptr<ServerCall>& call) {
+        host.check_operator(*call);
+        inner(call);
+      };
+    }
+  }
   AddHealthMethods(methods, [&host] { return host.IsReady(); });
   parts_->grpc->Serve(std::move(methods), {});
 

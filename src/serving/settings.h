@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
+
+#include "session/model_interface.h"
 
 namespace runnel::serving {
 
@@ -23,6 +26,8 @@ struct ServerSettings {
 
   std::vector<std::string> tags;
   std::string precision;
+  // May be null. Samples of these inputs, in place of those in a warm-up file.
+  std::function<std::vector<std::vector<Tensor>>(std::vector<ModelPort> inputs)> read_samples;
   std::string session_config_file;
   int intra_op_threads = 0;
   int inter_op_threads = 0;
@@ -44,6 +49,7 @@ struct ServerSettings {
   // On the HTTP port. A MonitoringConfig may name another.
   std::string metrics_path;
   std::string monitoring_file;
+  bool has_profiler = true;
   bool allows_cors = false;
   bool checks_methods = false;
   bool replies_as_content = false;

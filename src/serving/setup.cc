@@ -136,6 +136,11 @@ ModelSetOptions ReadModelSetOptions(const ServerSettings& settings, const Access
   if (!settings.precision.empty()) config.rewrites.precision = ParsePrecision(settings.precision);
   // A negative count would run every request on the threads that read the network.
   config.inter_op_threads = std::max(config.inter_op_threads, 0);
+  if (settings.read_samples) {
+    load.servable.read_samples = [read = settings.read_samples](const ServedSignature& signature) {
+      return read(signature.interface.inputs);
+    };
+  }
   load.servable.checks_methods = settings.checks_methods;
   // A folder that is missing is a fault of the flags, and not of some version.
   const FileAccess checked(settings.allowed_folders);

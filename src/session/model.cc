@@ -1,5 +1,6 @@
 #include "session/model.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -69,7 +70,7 @@ Model::Model(ModelFile file, const std::string& checkpoint, SessionConfig config
   plans.resize(1);
   SetSamples(only_steps[0], std::move(samples));
   auto first = runner_.Plan(
-      sampled_key_, [&] { return std::move(plans[0]); }, samples_);
+      KeyOf(only_steps[0]), [&] { return std::move(plans[0]); }, samples_);
   if (only_steps.size() == 1) {
     sole_plan_ = std::move(first);
     file_ = {};
@@ -82,7 +83,7 @@ void Model::SetSamples(const ModelInterface& interface, Samples samples) {
   for (std::vector<Tensor>& sample : samples)
     InContext([&] { CheckAndKeepFeeds(interface, sample); }, "a calibration sample");
   samples_ = std::move(samples);
-  sampled_key_ = KeyOf(interface);
+  sampled_inputs_ = interface.inputs;
 }
 
 LocalPlan Model::Import(const ModelInterface& interface, MissingOps missing) const {
@@ -100,7 +101,9 @@ std::shared_ptr<const PlannedStep> Model::Plan(const ModelInterface& interface) 
   if (sole_plan_ != nullptr) return sole_plan_;
   const std::string key = KeyOf(interface);
   const auto import = [&] { return Import(interface, {}); };
-  return key == sampled_key_ ? runner_.Plan(key, import, samples_) : runner_.Plan(key, import);
+  const bool has_samples = !samples_.empty() && std::ranges::equal(interface.inputs, sampled_inputs_, {},
+                                                                   &ModelPort::tensor, &ModelPort::tensor);
+  return has_samples ? runner_.Plan(key, import, samples_) : runner_.Plan(key, import);
 }
 
 LocalCall Model::Prepare(const ModelInterface& interface, std::vector<Tensor> inputs) {

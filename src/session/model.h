@@ -19,7 +19,7 @@ class Model {
  public:
   // Restores `checkpoint`, or else the model's own, and runs the init ops. If `only_steps` has any, no other
   // may be run, and the first is compiled now. UNIMPLEMENTED lists the missing ops of all these parts.
-  // The samples are inputs of that first step.
+  // The samples are inputs of that first step, and serve every step that has its inputs.
   Model(ModelFile file, const std::string& checkpoint, SessionConfig config,
         std::span<const ModelInterface> only_steps = {}, Samples samples = {});
 
@@ -42,7 +42,7 @@ class Model {
   std::shared_ptr<const PlannedStep> sole_plan_;
   // They are kept so that a step which has to be compiled again gives the same answers.
   Samples samples_;
-  std::string sampled_key_;
+  std::vector<ModelPort> sampled_inputs_;
 };
 
 Error ModelClosed();

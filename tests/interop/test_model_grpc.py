@@ -14,23 +14,25 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory, text_format
 from tensorflow.python.saved_model import loader_impl
 
+from served import COUNTDOWN, config_text, eventually, publish, serve, stand_in
+
 ROOT = Path(__file__).parents[2]
-sys.path.append(f"{ROOT}/tests/product")
-from served import COUNTDOWN, config_text, eventually, publish, serve, stand_in  # noqa: E402
 
 tf1 = tf.compat.v1
+PREDICTIONS, MODELS = "tensorflow.serving.PredictionService", "tensorflow.serving.ModelService"
+OPEN = "inference.GRPCInferenceService"
 # The service, the request and the reply of each method.
 METHODS = {
-    "Predict": "tensorflow.serving.PredictionService wire.PredictRequest wire.PredictResponse",
-    "Classify": "tensorflow.serving.PredictionService wire.ExamplesRequest wire.ClassificationResponse",
-    "Regress": "tensorflow.serving.PredictionService wire.ExamplesRequest wire.RegressionResponse",
-    "MultiInference": "tensorflow.serving.PredictionService wire.MultiInferenceRequest wire.MultiInferenceResponse",
-    "GetModelMetadata": "tensorflow.serving.PredictionService wire.GetModelMetadataRequest wire.GetModelMetadataResponse",
-    "GetModelStatus": "tensorflow.serving.ModelService wire.GetModelMetadataRequest wire.GetModelStatusResponse",
-    "HandleReloadConfigRequest": "tensorflow.serving.ModelService wire.ReloadConfigRequest wire.ReloadConfigResponse",
-    "ModelInfer": "inference.GRPCInferenceService oip.InferRequest oip.InferResponse",
-    "ModelMetadata": "inference.GRPCInferenceService oip.ModelName oip.ModelMetadata",
-    "ModelReady": "inference.GRPCInferenceService oip.ModelName oip.Answer",
+    "Predict": (PREDICTIONS, "wire.PredictRequest", "wire.PredictResponse"),
+    "Classify": (PREDICTIONS, "wire.ExamplesRequest", "wire.ClassificationResponse"),
+    "Regress": (PREDICTIONS, "wire.ExamplesRequest", "wire.RegressionResponse"),
+    "MultiInference": (PREDICTIONS, "wire.MultiInferenceRequest", "wire.MultiInferenceResponse"),
+    "GetModelMetadata": (PREDICTIONS, "wire.GetModelMetadataRequest", "wire.GetModelMetadataResponse"),
+    "GetModelStatus": (MODELS, "wire.GetModelMetadataRequest", "wire.GetModelStatusResponse"),
+    "HandleReloadConfigRequest": (MODELS, "wire.ReloadConfigRequest", "wire.ReloadConfigResponse"),
+    "ModelInfer": (OPEN, "oip.InferRequest", "oip.InferResponse"),
+    "ModelMetadata": (OPEN, "oip.ModelName", "oip.ModelMetadata"),
+    "ModelReady": (OPEN, "oip.ModelName", "oip.Answer"),
 }
 
 
@@ -60,7 +62,7 @@ class Client:
         )
 
     def call(self, method, request=None, timeout=30, **fields):
-        service, asked, answered = METHODS[method].split()
+        service, asked, answered = METHODS[method]
         send = self.channel.unary_unary(f"/{service}/{method}", None, message(answered).FromString)
         return send((request or message(asked)(**fields)).SerializeToString(), timeout=timeout)
 
@@ -205,6 +207,16 @@ def test_status_and_metadata(halving):
     assert regress == json_format.MessageToDict(stocks["regress"], **options)
 
 
+def test_the_profiler_sees_requests(halving):
+    # duration_ms: 100. TensorFlow's own client is left out of conda-forge's build.
+    profile = halving.grpc.channel.unary_unary("/tensorflow.ProfilerService/Profile").future(
+        b"\x08\x64", timeout=30
+    )
+    while not profile.done():
+        halving.predict({"inputs": [2.0]})
+    assert b"SessionRun" in profile.result()
+
+
 def test_bad_requests(halving):
     predict, x = halving.grpc.predict, {"x": [1.0]}
     huge = predict_request(x)
@@ -217,7 +229,8 @@ def test_bad_requests(halving):
     assert "twice" in refusal(predict, x, output_filter=["y", "y"])
 
 
-DTYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 complex64 complex128 string".split()
+DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES += ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "string"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--enable_serialization_as_tensor_content"]])
@@ -257,10 +270,13 @@ def test_the_open_inference_protocol(tmp_path):
         {"name": "n", "datatype": "INT8", "shape": [1]},
         {"name": "text", "datatype": "BYTES", "shape": [1]},
     ]
-    listed = lambda n: [
-        ports[0] | {"contents": {"int_contents": [n]}},
-        ports[1] | {"contents": {"bytes_contents": [b"a"]}},
-    ]  # noqa: E731
+
+    def listed(n):
+        return [
+            ports[0] | {"contents": {"int_contents": [n]}},
+            ports[1] | {"contents": {"bytes_contents": [b"a"]}},
+        ]
+
     with one_model(base) as server:
         call = Client(server.target).call
         for form in [
@@ -321,8 +337,10 @@ def test_a_sparse_input_and_a_default(tmp_path):
 def test_a_keras_model(tmp_path, is_mirrored):
     script = f"""
 import keras, tensorflow as tf
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices()[0], [tf.config.LogicalDeviceConfiguration()] * 2)
-with (tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"]) if {is_mirrored} else tf.distribute.get_strategy()).scope():
+cpu = tf.config.list_physical_devices()[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+mirrored = tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
+with (mirrored if {is_mirrored} else tf.distribute.get_strategy()).scope():
     model = keras.Sequential([keras.Input((1,), name="x"), keras.layers.Dense(1, kernel_initializer="ones")])
 model.export("{tmp_path}/m/1", verbose=False)
 """
@@ -331,19 +349,46 @@ model.export("{tmp_path}/m/1", verbose=False)
         assert Client(server.target).predict({"x": [[2.0]]}) == {"output_0": [[2]]}
 
 
+def write_warm_up(folder, records):
+    (folder / "assets.extra").mkdir()
+    with tf.io.TFRecordWriter(f"{folder}/assets.extra/tf_serving_warmup_requests") as file:
+        for inputs in records:
+            log = message("wire.PredictionLog")(predict_log={"request": predict_request(inputs)})
+            file.write(log.SerializeToString())
+
+
+@pytest.mark.parametrize("source", ["warm-up file", "flag"])
+def test_int8_learns_from_samples(tmp_path, source):
+    draw = np.random.default_rng(0)
+    images, filters = np.float32(draw.random((4, 16, 16, 64))), np.float32(draw.normal(size=(3, 3, 64, 64)))
+    convolve = tf.function(
+        lambda x: {"y": tf.nn.conv2d(x, filters, 1, "SAME"), "x": x},
+        input_signature=[tf.TensorSpec([None, 16, 16, 64], name="x")],
+    )
+    tf.saved_model.save(tf.Module(), f"{tmp_path}/m/1", convolve)
+    np.save(tmp_path / "x.npy", images)
+    if source != "flag":
+        write_warm_up(tmp_path / "m/1", [{"x": images}])
+    with serve(
+        tmp_path,
+        tmp_path / "m",
+        "--precision=int8",
+        *[f"--calibrate=x={tmp_path}/x.npy"] * (source == "flag"),
+    ) as server:
+        whole, part = (
+            Client(server.target).predict({"x": images}, output_filter=names)["y"] for names in ([], ["y"])
+        )
+        assert "Products in int8: 1" in server.log
+    exact = convolve(images)["y"].numpy()
+    assert np.array_equal(whole, part) and 1e-4 < np.linalg.norm(whole - exact) / np.linalg.norm(exact) < 0.03
+
+
 def test_a_warm_up_file_is_run_and_a_bad_one_stops_its_version(tmp_path):
     def export_counter(version, *records):
         module = tf.Module()
         module.total = tf.Variable(0.0)
         export(tmp_path / "m/draft", lambda x: {"y": module.total.assign_add(x[0])}, module, x="float32")
-        (tmp_path / "m/draft/assets.extra").mkdir()
-        with tf.io.TFRecordWriter(f"{tmp_path}/m/draft/assets.extra/tf_serving_warmup_requests") as file:
-            for inputs in records:
-                file.write(
-                    message("wire.PredictionLog")(
-                        predict_log={"request": predict_request(inputs)}
-                    ).SerializeToString()
-                )
+        write_warm_up(tmp_path / "m/draft", records)
         (tmp_path / "m/draft").rename(tmp_path / f"m/{version}")
 
     export_counter(1, {"x": [1.0]}, {"x": [10.0]})

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from cluster import RUNNEL, Cluster, device, free_addresses, wait_until
 from object_store import KEY, SECRET, Minio, Proxy
+from served import serve
 
 v1, raw = tf.compat.v1, tf.raw_ops
 BYTES = np.random.default_rng(0).bytes(22 << 20)
@@ -67,6 +68,24 @@ def task(folder, allowed="s3://bucket"):
         with tf.Graph().as_default(), cluster.session() as session:
             yield session
         assert SECRET not in cluster.log("worker")
+
+
+def test_a_model_server_finds_its_versions_in_a_bucket(minio, proxy, tmp_path):
+    def upload(version, files):
+        for file in files:
+            minio.curl(
+                "PUT", f"bucket/served/{version}/{file.relative_to(DIGITS / 'model')}", file.read_bytes()
+            )
+
+    files = sorted(file for file in (DIGITS / "model").rglob("*") if file.is_file())
+    upload(1, files)
+    with serve(tmp_path, "s3://bucket/served") as server:
+        upload(2, files[:-1])
+        wait_until(lambda: "variables" in server.states("served").get(2, "  ")[1])
+        upload(2, files[-1:])
+        wait_until(lambda: server.states("served") == {2: ("AVAILABLE", ""), 1: ("END", "")})
+        outputs = server.predict({"inputs": np.load(DIGITS / "images.npy").tolist()}, "served")[1]["outputs"]
+        assert outputs["digit"] == [3, 1, 4, 1, 5, 9, 2, 6]
 
 
 def save(prefix, value):

@@ -1,16 +1,12 @@
 """Triton's own clients, over HTTP and gRPC. `make clients` installs them and runs this."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-sys.path.append(f"{Path(__file__).parents[1]}/product")
-from served import FLOAT, fed, node, publish, serve  # noqa: E402
+from served import FLOAT, fed, node, publish, serve
 
 INPUTS = {"x": np.float32([1.5, -2]), "text": np.array([b"a", "é".encode()], object)}
 

@@ -59,7 +59,8 @@ def saved_model(nodes, inputs=("x",), outputs=("y",), more=""):
     ports = [("inputs", name) for name in inputs] + [("outputs", name) for name in outputs]
     signature = "".join(f"{side} {{ key: '{name}' value {{ name: '{name}:0' }} }} " for side, name in ports)
     return (
-        f"meta_graphs {{ meta_info_def {{ tags: 'serve' }} graph_def {{ versions {{ producer: 2000 }}\n{nodes}}}\n"
+        f"meta_graphs {{ meta_info_def {{ tags: 'serve' }}\n"
+        f"graph_def {{ versions {{ producer: 2000 }}\n{nodes}}}\n"
         f"signature_def {{ key: 'serving_default' value {{ {signature}}} }} {more} }}\n"
     )
 

@@ -332,7 +332,8 @@ def test_a_platform_file_sets_batching(tmp_path):
     (tmp_path / "platform").write_text(
         "platform_configs { key: 'tensorflow' value { source_adapter_config {"
         "[type.googleapis.com/tensorflow.serving.SavedModelBundleSourceAdapterConfig] { legacy_config {"
-        "saved_model_tags: 'serve' enable_session_metadata: true batching_parameters { max_batch_size { value: 1 }"
+        "saved_model_tags: 'serve' enable_session_metadata: true "
+        "batching_parameters { max_batch_size { value: 1 }"
         "thread_pool_name { value: 'a' } } } } } } }"
     )
     publish(tmp_path / "m", 2)

@@ -28,7 +28,7 @@ constexpr size_t kLargestKeptParser = 64 << 10;
 }
 
 template <class T>
-T Checked(simdjson::simdjson_result<T>&& result) {
+T Checked(simdjson::simdjson_result<T> result) {
   if (result.error() != simdjson::SUCCESS) ThrowMalformed(result.error());
   return std::move(result).value_unsafe();
 }
@@ -73,7 +73,7 @@ std::string JsonValue::Describe() const {
 void JsonValue::ForEachItem(ItemVisitor visit) {
   if (!is_list()) throw InvalidArgument("expected a list but found ", Describe());
   for (auto item : Checked(cursor_.value.get_array())) {
-    Cursor cursor{Checked<ondemand::value>(std::move(item))};
+    Cursor cursor{Checked<ondemand::value>(item)};
     JsonValue value(cursor);
     visit(value);
   }

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/paths.h"
 #include "frontends/cli/flags.h"
+#include "frontends/cli/samples.h"
 #include "frontends/cpp/options.h"
 #include "runnel/version.h"
 #include "serving/model/printable.h"
@@ -96,6 +97,24 @@ void AddModelServerFlags(CLI::App& serve, serving::ServerSettings& settings) {
       [&](double seconds) { settings.folder_period = settings.models_file_period = seconds; }, 0,
       "How often to look for new versions and a changed --models (default: 1; 0: never)");
   AddModelLimits(serve, settings);
+  const auto calibrate = [&](const std::vector<std::string>& assignments) {
+    settings.read_samples = [assignments](std::vector<ModelPort> inputs) {
+      for (ModelPort& input : inputs) {
+        std::vector<int64_t>& dims = input.spec.shape.dims;
+        if (!dims.empty() && dims[0] < 0) dims[0] = 1;
+        Require(input.spec.shape.IsFullyKnown(), "--calibrate needs the sizes of the input '", input.name,
+                "', which is ", input.spec.shape, "; put the samples in a warm-up file");
+      }
+      return ReadSamples(inputs, {}, assignments);
+    };
+  };
+  serve
+      .add_option_function<std::vector<std::string>>(
+          "--calibrate", calibrate,
+          "For int8: samples of an input, along the first axis (default: the warm-up file's)")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false)
+      ->excludes(models);
 }
 
 void AddTaskFlags(CLI::App& serve, v1::ServerOptions& server) {
@@ -180,6 +199,7 @@ void AddStandInFlags(CLI::App& app, ServeArguments& arguments, StandInFlags& fla
   app.add_option("--ssl_config_file", settings.ssl_file, "An SSLConfig, for gRPC");
   app.add_flag("--use_alts_credentials", flags.uses_alts, "Not supported, and refused");
   app.add_option("--monitoring_config_file", settings.monitoring_file, "A MonitoringConfig");
+  app.add_flag("--enable_profiler", settings.has_profiler, "Answer TensorBoard's profiler (default: true)");
   app.add_option("--model_name", settings.model_name, "The name of the one model (default: default)");
   app.add_option("--model_base_path", settings.model_path, "The folder of its versions");
   app.add_option("--model_config_file", settings.models_file, "A ModelServerConfig, in place of those two");

@@ -76,9 +76,7 @@ double CountDecodedBytes(const wire::Input& input) {
 
 int64_t CountExamples(const wire::Input& input) { return ExamplesOf(input).examples_size(); }
 
-Invocation BindPredict(Servable& servable, wire::PredictRequest& request) {
-  const ServedSignature& signature =
-      servable.signatures().Get(request.model_spec().signature_name(), Code::kFailedPrecondition);
+std::vector<Tensor> TakeInputs(const ServedSignature& signature, wire::PredictRequest& request) {
   std::vector<Tensor> inputs(signature.interface.inputs.size());
   for (wire::TensorEntry& input : *request.mutable_inputs()) {
     const size_t index = signature.IndexOfInput(input.key());
@@ -97,8 +95,14 @@ Invocation BindPredict(Servable& servable, wire::PredictRequest& request) {
     }
   }
   request.clear_inputs();
+  return inputs;
+}
+
+Invocation BindPredict(Servable& servable, wire::PredictRequest& request) {
+  const ServedSignature& signature =
+      servable.signatures().Get(request.model_spec().signature_name(), Code::kFailedPrecondition);
   const std::vector<std::string> outputs(request.output_filter().begin(), request.output_filter().end());
-  return servable.Bind(signature, std::move(inputs), outputs);
+  return servable.Bind(signature, TakeInputs(signature, request), outputs);
 }
 
 Invocation BindExamples(Servable& servable, Api api, const wire::ExamplesRequest& request) {

@@ -15,7 +15,10 @@ namespace runnel::serving {
 double CountDecodedBytes(const wire::PredictRequest& request);
 double CountDecodedBytes(const wire::Input& input);
 
-// These take the requests' elements. `api` is kClassify or kRegress.
+// A place for each of the signature's inputs. It takes the request's elements.
+std::vector<Tensor> TakeInputs(const ServedSignature& signature, wire::PredictRequest& request);
+
+// The first takes them too. `api` is kClassify or kRegress.
 Invocation BindPredict(Servable& servable, wire::PredictRequest& request);
 Invocation BindExamples(Servable& servable, Api api, const wire::ExamplesRequest& request);
 Invocation BindTasks(Servable& servable, const wire::MultiInferenceRequest& request);

@@ -1,8 +1,11 @@
 #include "serving/model/servable.h"
 
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 
 #include "base/files.h"
+#include "cluster/profiler/profile.h"
 #include "compiler/plan_cache.h"
 #include "serving/model/printable.h"
 
@@ -54,7 +57,13 @@ Servable::Servable(std::shared_ptr<ModelTraffic> traffic, int64_t version, const
   if (steps.empty()) throw Error(signatures_->by_name.begin()->second.problem);
   // A model of one step would let go of its graph, which a request for fewer outputs needs.
   if (steps.size() == 1) steps.push_back(steps[0]);
-  model_ = std::make_unique<Model>(std::move(file), "", options.config, steps);
+  Samples samples = usual != nullptr && options.read_samples ? options.read_samples(*usual) : Samples();
+  model_ = std::make_unique<Model>(std::move(file), "", options.config, steps, std::move(samples));
+  std::vector<std::string> outputs;
+  for (const ModelPort& output : steps[0].outputs) outputs.push_back(output.name);
+  for (const absl::string_view line :
+       absl::StrSplit(model_->Plan(steps[0])->narrowed.Describe(outputs), '\n', absl::SkipEmpty()))
+    LogInfo(Printable(Cat(folder, ": ", line)));
   for (auto& [name, signature] : signatures_->by_name) {
     if (signature.problem.ok())
       signature.problem = Capture([&, &planned = signature] { model_->Plan(planned.interface); });
@@ -130,6 +139,10 @@ void Servable::StartAlone(Endpoint& endpoint, std::vector<Tensor> inputs, std::s
   endpoint.NoteShapes(inputs);
   LocalCall call = model_->Prepare(endpoint.interface, std::move(inputs));
   endpoint.NotePlan(call.plan->is_straight && !call.plan->may_change_state);
+  if (auto watcher = Profile::Watch(*step, "SessionRun")) {
+    done = [watcher = std::move(watcher), inner = std::move(done)](
+               Status status, std::vector<Tensor> results) { inner(std::move(status), std::move(results)); };
+  }
   call.step = std::move(step);
   model_->runner().Start(std::move(call), std::move(done));
 }

@@ -30,6 +30,8 @@ struct ServableOptions {
   std::optional<BatchOptions> batching;
   // Whether Classify and Regress insist on a signature's method_name.
   bool checks_methods = false;
+  // May be null. It gives inputs of the default signature, by which a narrow precision is calibrated.
+  std::function<Samples(const ServedSignature& signature)> read_samples;
 };
 
 // One version of a model, loaded. Thread-safe, and it must be owned by a shared_ptr.

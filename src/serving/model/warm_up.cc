@@ -15,9 +15,22 @@ constexpr size_t kMostWarmUpRecords = 1000;
 // Zeros may send a model into a loop that never ends.
 constexpr std::chrono::seconds kTimeForZeros(10);
 
-Invocation BindRecord(Servable& servable, std::string_view record) {
-  wire::PredictionLog log;
-  Require(ParseBytes(record, log), "it is not a PredictionLog");
+void ForEachRecord(const std::string& folder, absl::FunctionRef<void(wire::PredictionLog& log)> visit) {
+  const std::string path = JoinPath(folder, "assets.extra/tf_serving_warmup_requests");
+  if (!FileExists(path)) return;
+  RecordFile file(path, Compression::kNone);
+  for (size_t index = 0; const std::optional<std::string> record = file.ReadTfRecord(); ++index) {
+    Require(index < kMostWarmUpRecords, "'", path, "' has over ", kMostWarmUpRecords, " records; keep fewer");
+    const auto read = [&] {
+      wire::PredictionLog log;
+      Require(ParseBytes(*record, log), "it is not a PredictionLog");
+      visit(log);
+    };
+    InContext(read, "record ", index, " of '", path, "'");
+  }
+}
+
+Invocation BindRecord(Servable& servable, wire::PredictionLog& log) {
   switch (log.log_type_case()) {
     case wire::PredictionLog::kPredictLog:
       return BindPredict(servable, *log.mutable_predict_log()->mutable_request());
@@ -59,17 +72,20 @@ bool IsFaultOfModel(Servable& servable, const Status& status) {
 }  // namespace
 
 std::vector<Invocation> ReadWarmUpRequests(Servable& servable, const std::string& folder) {
-  const std::string path = JoinPath(folder, "assets.extra/tf_serving_warmup_requests");
   std::vector<Invocation> requests;
-  if (!FileExists(path)) return requests;
-  RecordFile file(path, Compression::kNone);
-  while (const std::optional<std::string> record = file.ReadTfRecord()) {
-    Require(requests.size() < kMostWarmUpRecords, "'", path, "' has over ", kMostWarmUpRecords,
-            " records; keep fewer");
-    requests.push_back(InContext([&] { return BindRecord(servable, *record); }, "record ", requests.size(),
-                                 " of '", path, "'"));
-  }
+  ForEachRecord(folder, [&](wire::PredictionLog& log) { requests.push_back(BindRecord(servable, log)); });
   return requests;
+}
+
+Samples ReadWarmUpSamples(const ServedSignature& signature, const std::string& folder) {
+  Samples samples;
+  ForEachRecord(folder, [&](wire::PredictionLog& log) {
+    const std::string& name = log.predict_log().request().model_spec().signature_name();
+    if (!log.has_predict_log() || (!name.empty() && name != signature.name)) return;
+    std::vector<Tensor> inputs = TakeInputs(signature, *log.mutable_predict_log()->mutable_request());
+    if (signature.CheckInputs(inputs)) samples.push_back(std::move(inputs));
+  });
+  return samples;
 }
 
 void WarmUpWithZeros(Servable& servable, const Servable* predecessor) {

@@ -20,8 +20,8 @@ struct Host {
   // Empty for no metrics over REST.
   std::string metrics_path;
   bool replies_as_content;
-  // Throws PERMISSION_DENIED for a caller who may not change the configuration.
-  std::function<void(const ServerCall& call)> check_reloader;
+  // Throws PERMISSION_DENIED for a caller who may not reload or profile.
+  std::function<void(const ServerCall& call)> check_operator;
   Dispatcher dispatcher;
   std::atomic<bool> is_stopping{false};
 };

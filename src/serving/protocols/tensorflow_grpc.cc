@@ -110,7 +110,7 @@ wire::GetModelMetadataResponse ReadMetadata(const Host& host, const wire::GetMod
 }
 
 void Reload(Host& host, const Call& call) {
-  host.check_reloader(*call);
+  host.check_operator(*call);
   auto models = ModelsFromProto(TakeRequest<wire::ReloadConfigRequest>(*call).config());
   if (!models) throw InvalidArgument("the request's config has no model_config_list");
   WorkOn(call, Runs::kOnOwnThread, [&host, call, list = *std::move(models)] {

@@ -17,6 +17,10 @@ ServableOptions OptionsForVersion(const LoadOptions& options, const ModelConfig&
   folders.push_back(folder);
   own.config.files = GrantFolders(NamedFolders(std::move(folders)), {options.tls});
   if (!config.precision.empty()) own.config.rewrites.precision = ParsePrecision(config.precision);
+  if (own.config.rewrites.precision == Precision::kInt8 && !own.read_samples)
+    own.read_samples = [folder](const ServedSignature& signature) {
+      return ReadWarmUpSamples(signature, folder);
+    };
   if (own.batching && options.batches_by_model) {
     const std::string path = JoinPath(folder, "batching_params.pbtxt");
     own.batching = FileExists(path) ? std::optional(ReadBatching(path)) : std::nullopt;
