@@ -46,7 +46,7 @@ bool IsAskedFor(const Rewriter& rewriter, const NamedToggle& pass) {
 }
 
 void LogIdle(const NamedToggle& pass) {
-  LogWarningOnce(Cat("the pass ", pass.name, " has no effect: it serves a GPU, and Runnel computes on CPUs"));
+  LogWarningOnce(Cat("the pass ", pass.name, " has no effect: Runnel has no GPU, and no float16 arithmetic"));
 }
 
 Rewriter::Toggle ToggleOf(const Rewriter& rewriter, Pass pass) {
