@@ -9,7 +9,8 @@
 namespace runnel {
 namespace {
 
-// The products of all frames are held at once, so they may be only so much larger than the frames, or else few.
+// The products of all frames are held at once, so they may be only so much larger than the frames, or else
+// few.
 constexpr int64_t kMostGrowth = 16;
 constexpr int64_t kFewProducts = 64 << 10;
 
@@ -20,12 +21,16 @@ Node* LoopConstant(Endpoint value) {
 // Op(frames[i], constant) becomes Op(frames, constant)[i].
 void HoistFromFrame(Editor& editor, Node& node) {
   const bool is_product = node.op == "MatMul";
-  if (is_product ? node.attrs.Bool("transpose_a") || node.attrs.Bool("transpose_b") : node.op != "BiasAdd" || !HasChannelsLast(node))
+  if (is_product ? node.attrs.Bool("transpose_a") || node.attrs.Bool("transpose_b")
+                 : node.op != "BiasAdd" || !HasChannelsLast(node))
     return;
   Node* const item = PartFor(editor, node, 0, {"TensorListGetItem"});
   const Node* const enter = item != nullptr ? LoopConstant(item->inputs[0]) : nullptr;
-  const Tensor* const weights = editor.Value(node.inputs[1]);
-  if (enter == nullptr || weights == nullptr || weights->dtype() != DType::kFloat || weights->rank() != (is_product ? 2 : 1))
+  const Node* const entered = LoopConstant(node.inputs[1]);
+  const Tensor* const weights =
+      ConstantValue(entered != nullptr && entered->controls.empty() ? entered->inputs[0] : node.inputs[1]);
+  if (enter == nullptr || weights == nullptr || weights->dtype() != DType::kFloat ||
+      weights->rank() != (is_product ? 2 : 1))
     return;
   const Node* const list = editor.Producer(*enter, 0, {"TensorListFromTensor"});
   if (list == nullptr || editor.Type(list->inputs[0]) != DType::kFloat) return;
@@ -41,10 +46,12 @@ void HoistFromFrame(Editor& editor, Node& node) {
     return patch.AddAfter({list->inputs[1].node}, "Const", {}, {{"dtype", value.dtype()}, {"value", value}});
   };
   const Tensor item_shape = Tensor::Vector<int32_t>({-1, static_cast<int32_t>(columns)});
-  const Endpoint all = patch.AddAfter({}, is_product ? "BatchMatMulV2" : "BiasAdd", {frames, outside(*weights)});
+  const Endpoint all =
+      patch.AddAfter({}, is_product ? "BatchMatMulV2" : "BiasAdd", {frames, outside(*weights)});
   const Endpoint items = patch.AddAfter({}, "TensorListFromTensor", {all, outside(item_shape)});
   const Endpoint inside = patch.AddAfter(enter->controls, "Enter", {items}, enter->attrs);
-  patch.Fuse(std::array{item}, "TensorListGetItem", {inside, item->inputs[1], patch.Constant(item_shape)}, item->attrs);
+  patch.Fuse(std::array{item}, "TensorListGetItem", {inside, item->inputs[1], patch.Constant(item_shape)},
+             item->attrs);
 }
 
 }  // namespace

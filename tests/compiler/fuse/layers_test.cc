@@ -136,6 +136,11 @@ TEST_F(Layers, SeeThroughWhatFrameworksWrapThemIn) {
          const Endpoint product = g.Op("MatMul", {g.Reshape(x, {-1, 8}), g.Weights({8, 20})});
          return g.Op("Reshape", {product, g.Op("ConcatV2", {rows, g.Ints({1}, {20}), g.Ints({}, {0})})});
        }},
+      {"_RunnelLayers",
+       [](Wrapped& g) {
+         const Endpoint gated = g.Op("Mul", {g.Op("Tanh", {g.Input({3, 2500})}), g.Input({2500})});
+         return g.Op("MatMul", {gated, g.Weights({2500, 4})});
+       }},
       {"Reshape MatMul Reshape",
        [](Wrapped& g) {
          return g.Reshape(g.Op("MatMul", {g.Reshape(g.Input({2, 5, 8}), {10, 8}), g.Weights({8, 20})}),

@@ -25,18 +25,20 @@ MapStage::MapStage(const LineForm& form, const RowProgram& program, std::vector<
   output.stride = form.channels;
   output.coding = {};
   takes_some_channels = program.IsElementwise();
-  const int64_t rows = std::max<int64_t>(CeilDiv(kMapBlockFloats, form.channels), 2);
-  block_floats_ = (rows * form.channels + 15) & -16;
+  // An elementwise program takes longer rows in parts.
+  const int64_t width = takes_some_channels ? std::min(form.channels, int64_t{2}) : form.channels;
+  const int64_t rows = std::max<int64_t>(CeilDiv(kMapBlockFloats, width), 2);
+  block_floats_ = (rows * width + 15) & -16;
   std::vector<Shape> shapes;
   for (const Operand& operand : operands_) {
     const bool is_main = operand.input == Layer::kNone;
-    const int64_t columns = operand.has_channels ? form.channels : 1;
+    const int64_t columns = operand.has_channels ? width : 1;
     shapes.push_back(operand.is_vector ? Shape{columns}
                                        : Shape{is_main || operand.pixel_stride != 0 ? rows : 1, columns});
     stops_at_images_ |= !is_main && operand.image_stride != operand.pixel_stride * form.length * form.width;
   }
   schedule_ = program.PlanBlock(shapes);
-  line_ns = schedule_.row_ns * static_cast<double>(form.width) / 2;
+  line_ns = schedule_.row_ns * static_cast<double>(form.width * form.channels / width) / 2;
 }
 
 void MapStage::Run(ChainInputs inputs, const Band& band) const {
@@ -47,8 +49,16 @@ void MapStage::Run(ChainInputs inputs, const Band& band) const {
 // The program sees only dense floats. Whatever is otherwise passes through a block of scratch space.
 void MapStage::RunPixels(ChainInputs inputs, Interval pixels, Interval channels, const CodedRows& from,
                          const CodedRows& to) const {
-  constexpr int64_t kMostStackFloats = 12 * kMapBlockFloats;
+  constexpr int64_t kMostStackFloats = 7 * kMapBlockFloats;
   const int64_t columns = channels.size();
+  if (takes_some_channels && columns > kMapBlockFloats) {
+    for (int64_t done = 0; done < columns; done += kMapBlockFloats) {
+      const Interval part = {channels.first + done,
+                             std::min(channels.end, channels.first + done + kMapBlockFloats)};
+      RunPixels(inputs, pixels, part, from.From(0, done), to.From(0, done));
+    }
+    return;
+  }
   const int64_t image_pixels = output.length * output.width;
   int64_t blocks = 2;
   for (const Operand& operand : operands_) {
