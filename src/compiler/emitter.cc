@@ -170,6 +170,12 @@ const Node* Emitter::Match(Endpoint value, std::string_view op) const {
   return value.node->op == op && Owns(value.node) ? value.node : nullptr;
 }
 
+std::vector<Node*> Emitter::NodesFor(const Endpoints& results) {
+  for (const Endpoint result : results) graph_.targets.push_back(result.node);
+  Prune(graph_);
+  return TopologicalOrder(graph_);
+}
+
 FunctionSpec Emitter::Finish(std::string name, Endpoints results, bool returns_captured) {
   for (Endpoint& result : results) result = Local(result);
   if (captured_ != nullptr && !captured_->empty()) Local(captured_->back());

@@ -63,6 +63,8 @@ class Emitter {
   // Call it once all the functions that share the captured values are written. The body returns `results`,
   // and with `returns_captured` those values too.
   FunctionSpec Finish(std::string name, Endpoints results, bool returns_captured = false);
+  // Instead of Finish: the nodes that `results` need, producers first.
+  std::vector<Node*> NodesFor(const Endpoints& results);
   // `value` as this body knows it.
   Endpoint Local(Endpoint value);
 

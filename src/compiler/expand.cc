@@ -1,5 +1,7 @@
 #include "compiler/expand.h"
 
+#include "compiler/composites/composites.h"
+#include "compiler/gradients/gradients.h"
 #include "compiler/stablehlo/xla_ops.h"
 #include "graph/import.h"
 #include "ops/all_ops.h"
@@ -33,7 +35,9 @@ void NewFunctions::Call(Node& node, const FunctionAttr& function) const {
 }
 
 void ExpandNode(Graph& graph, Node& node, NewFunctions& functions) {
-  if (node.op.starts_with("Xla")) stablehlo::ExpandXlaOp(graph, node, functions);
+  if (node.op.starts_with("Xla")) return stablehlo::ExpandXlaOp(graph, node, functions);
+  if (node.op == "SymbolicGradient") return ExpandSymbolicGradient(node, functions);
+  composites::Expand(node, functions);
 }
 
 }  // namespace runnel

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "formats/graph_bytes.h"
 #include "formats/tensor_proto.h"
+#include "formats/wire.h"
+#include "graph/function_gradient.h"
 #include "graph/limits.h"
 
 namespace runnel {
@@ -230,12 +232,31 @@ std::string SerializeFunction(const FunctionSpec& function) {
   return message.SerializeAsString();
 }
 
+// Each entry is two names: a function's, and its gradient's.
+static void TakeGradientTable(const proto::FunctionDefLibrary& message, FunctionLibrary& library) {
+  const google::protobuf::UnknownFieldSet& fields =
+      proto::FunctionDefLibrary::GetReflection()->GetUnknownFields(message);
+  for (int index = 0; index < fields.field_count(); ++index) {
+    const google::protobuf::UnknownField& entry = fields.field(index);
+    if (entry.number() != 2 || entry.type() != google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED)
+      continue;
+    std::string_view names[2];
+    for (std::string_view bytes = entry.length_delimited(); !bytes.empty();) {
+      const WireField field = TakeWireField(bytes);
+      if (field.number == 1 || field.number == 2) names[field.number - 1] = field.bytes;
+    }
+    if (const auto found = library.find(names[0]); found != library.end())
+      found->second.attrs.Set(kGradientFunction, std::string(names[1]));
+  }
+}
+
 FunctionLibrary TakeLibrary(proto::FunctionDefLibrary& message) {
   FunctionLibrary library;
   for (proto::FunctionDef& function : *message.mutable_function()) {
     const std::string name = function.signature().name();
     library[name] = InContext([&] { return TakeFunction(function); }, "function '", name, "'");
   }
+  TakeGradientTable(message, library);
   return library;
 }
 

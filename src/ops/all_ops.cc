@@ -80,6 +80,10 @@ static OpRegistry MakeAllOps() {
   RUNNEL_ADD(AddOffloadedOps);
   RUNNEL_ADD(AddTransferOps);
   RUNNEL_ADD(AddWatchOps);
+  RUNNEL_ADD(DeclareCompositeOps);
+  // csr/
+  RUNNEL_ADD(AddCsrAlgebraOps);
+  RUNNEL_ADD(AddCsrMatrixOps);
   // fused/
   RUNNEL_ADD(AddAttentionOps);
   RUNNEL_ADD(AddGatherConcatOps);
@@ -98,6 +102,7 @@ static OpRegistry MakeAllOps() {
   // io/
   RUNNEL_ADD(AddCheckpointOps);
   RUNNEL_ADD(AddExampleOps);
+  RUNNEL_ADD(AddFileInputOps);
   RUNNEL_ADD(AddFileOps);
   RUNNEL_ADD(AddMessageOps);
   RUNNEL_ADD(AddReaderOps);
@@ -106,6 +111,9 @@ static OpRegistry MakeAllOps() {
   RUNNEL_ADD(AddSummaryOps);
   RUNNEL_ADD(AddSummaryWriterOps);
   RUNNEL_ADD(AddWarmStartOps);
+  // learning/
+  RUNNEL_ADD(AddPointOps);
+  RUNNEL_ADD(AddSdcaOps);
   // linalg/
   RUNNEL_ADD(AddBandedOps);
   RUNNEL_ADD(AddCrossProductOps);
@@ -176,6 +184,7 @@ static OpRegistry MakeAllOps() {
   // state/
   RUNNEL_ADD(AddAccumulatorOps);
   RUNNEL_ADD(AddBarrierOps);
+  RUNNEL_ADD(AddHeldTensorOps);
   RUNNEL_ADD(AddListOps);
   RUNNEL_ADD(AddMapOps);
   RUNNEL_ADD(AddMutexOps);

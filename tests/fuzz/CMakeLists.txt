@@ -1,4 +1,6 @@
 file(GLOB targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_fuzzer.cc)
+set_property(SOURCE stablehlo_fuzzer.cc PROPERTY COMPILE_DEFINITIONS
+  RUNNEL_PROGRAMS="${PROJECT_SOURCE_DIR}/tests/compiler/stablehlo/programs.npz")
 
 if(NOT RUNNEL_FUZZ)
   # Never built: it gives the linter a command for each file.
@@ -16,14 +18,14 @@ file(GLOB parsers CONFIGURE_DEPENDS
 foreach(file
     formats/graph_proto formats/gti formats/message_file formats/model_file formats/model_folder formats/npy formats/record_file
     formats/saved_model formats/stablehlo/bytecode formats/stablehlo/encodings formats/stablehlo/properties
-    formats/sorted_table formats/varint runtime/offsets runtime/mailbox runtime/rendezvous_key backends/hexagon/check
+    formats/npz formats/wire formats/sorted_table formats/varint runtime/offsets runtime/mailbox runtime/rendezvous_key backends/hexagon/check
     backends/hexagon/image backends/hexagon/op_table backends/hexagon/destinations/host
     backends/hexagon/destinations/inputs cluster/transport/slices cluster/transport/channel/inbox
     cluster/transport/channel/outbox cluster/transport/channel/tensor_message)
   list(APPEND parsers ${src}/${file}.cc)
 endforeach()
 add_library(fuzzed_parsers STATIC ${parsers})
-pkg_check_modules(FUZZED_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal zlib)
+pkg_check_modules(FUZZED_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal zlib minizip)
 target_include_directories(fuzzed_parsers PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fuzzed_parsers PUBLIC runnel_graph runnel_device runnel_proto runnel_proto_channel
   PkgConfig::FUZZED_LIBRARIES ${LEVELDB} ${SIMDJSON} ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization)

@@ -120,10 +120,10 @@ def runnel_answers(cluster, cases):
     with tf.Graph().as_default(), tf.device(device("worker")):
 
         def fed(case, array, own):
-            if case.op == "FusedPadConv2D" and array.ndim == 2:  # Stock must know the paddings.
+            if case.op.endswith("PadConv2D") and array.ndim <= 2:  # Stock must know the sizes.
                 return tf.constant(array)
             shape = array.shape if case.op in NEED_SHAPES and array.ndim == 1 else None
-            if case.op in NEED_ALL_SHAPES:
+            if case.op in NEED_ALL_SHAPES or case.op.startswith("Uniform"):
                 shape = array.shape
             own[placeholder := tf.placeholder(array.dtype, shape)] = array
             return placeholder
@@ -167,7 +167,8 @@ def shape_faults(cluster, answers):
                 metadata,
             )
     nodes = {node.name: node for graph in metadata.partition_graphs for node in graph.node}
-    for case, output, expected in checks:
+    # A composite op has been lowered to others.
+    for case, output, expected in (check for check in checks if check[1].op.name in nodes):
         shape = tf.TensorShape(nodes[output.op.name].attr["_output_shapes"].list.shape[output.value_index])
         if not shape.is_compatible_with(np.shape(expected)):
             yield f"{case}\n    {output.name} is {np.shape(expected)}, not the inferred {shape}"

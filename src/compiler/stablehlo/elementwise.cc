@@ -188,7 +188,7 @@ Values Bitcast(Site& site) {
 
 Values Map(Site& site) {
   const FunctionAttr function = site.importer.ElementFunction(site.frame, site.op.regions.at(0));
-  return site.Results(site.emit.Ops("_XlaMap", Wholes(site.emit, site.operands),
+  return site.Results(site.emit.Ops("_RunnelMap", Wholes(site.emit, site.operands),
                                     {{"computation", function}, {"dtype", site.type().dtype}}));
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/stablehlo/importer.h"
 
 #include "base/error.h"
+#include "formats/stablehlo/cursor.h"
 
 namespace runnel::stablehlo {
 namespace {
@@ -78,7 +79,15 @@ Values Importer::Inline(Emitter& emit, Frame& frame, const Region& region, Value
       if (!op.results.empty()) define(op.results, std::move(operands), false);
       continue;
     }
-    const auto import = [&] { define(op.results, Import(emit, frame, op, std::move(operands)), true); };
+    const auto import = [&] {
+      // The rules take operands, axes and enumerators with `at`, and leave the check of a module's form to
+      // it.
+      try {
+        define(op.results, Import(emit, frame, op, std::move(operands)), true);
+      } catch (const std::out_of_range&) {
+        RequireSound(false, "the op lacks an operand or an axis that it needs");
+      }
+    };
     op.name == "call" ? import() : InContext(import, "stablehlo.", op.name);
   }
   throw InvalidArgument("a region does not end in a return");

@@ -34,16 +34,16 @@ class Matrices {
   }
 
   Values Getrf() {
-    const Endpoints parts = emit_.Ops("_XlaPivotedLu", {a_});
+    const Endpoints parts = emit_.Ops("_RunnelPivotedLu", {a_});
     const Endpoint is_singular =
         emit_.Op("Any", {emit_.With("Equal", emit_.Op("MatrixDiagPart", {parts[0]}), 0), emit_.Ints({-1})});
     return site_.Results({parts[0], parts[1], emit_.Cast(is_singular, DType::kInt32)});
   }
 
-  Values Geqrf() { return site_.Results(emit_.Ops("_XlaHouseholderQr", {a_})); }
+  Values Geqrf() { return site_.Results(emit_.Ops("_RunnelHouseholderQr", {a_})); }
   Values Orgqr() {
     return site_.Results(
-        {emit_.Op("_XlaHouseholderProduct", {a_, Expanded(emit_, site_.Whole(1), {rank_ - 2})})});
+        {emit_.Op("_RunnelHouseholderProduct", {a_, Expanded(emit_, site_.Whole(1), {rank_ - 2})})});
   }
 
   Values Syevd() {

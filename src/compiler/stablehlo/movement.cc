@@ -169,7 +169,7 @@ Values Scatter(Site& site) {
       WindowAttrs(site, {"update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims",
                          "input_batching_dims", "scatter_indices_batching_dims"});
   attrs.Set("update_computation", site.importer.ElementFunction(site.frame, site.op.regions.at(0)));
-  return site.Results(site.emit.Ops(count == 1 ? "XlaScatter" : "_XlaVariadicScatter", inputs, attrs));
+  return site.Results(site.emit.Ops(count == 1 ? "XlaScatter" : "_RunnelVariadicScatter", inputs, attrs));
 }
 
 Values IndexSelect(Site& site) {

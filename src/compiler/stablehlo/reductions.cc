@@ -131,9 +131,9 @@ struct PlainWindow {
 
 Values GeneralWindows(Site& site, Endpoints inputs, const Endpoints& window, const Region& region) {
   inputs.insert(inputs.end(), window.begin(), window.end());
-  return site.Results(site.emit.Ops(site.types.size() == 1 ? "XlaReduceWindow" : "_XlaVariadicReduceWindow",
-                                    inputs,
-                                    {{"computation", site.importer.ElementFunction(site.frame, region)}}));
+  return site.Results(
+      site.emit.Ops(site.types.size() == 1 ? "XlaReduceWindow" : "_RunnelVariadicReduceWindow", inputs,
+                    {{"computation", site.importer.ElementFunction(site.frame, region)}}));
 }
 
 Values ReduceWindow(Site& site) {

@@ -5,6 +5,8 @@
 #include "graph/device_name.h"
 #include "kernels/cast.h"
 #include "ops/arguments.h"
+#include "ops/data/batching.h"
+#include "ops/data/slices.h"
 #include "runtime/registry.h"
 
 namespace runnel {
@@ -128,6 +130,80 @@ class For : public Caller {
   }
 };
 
+// Calls the function on each row of the arguments, all at once, and stacks the results.
+class MapRows : public Caller {
+ public:
+  explicit MapRows(const KernelSetup& setup)
+      : Caller(setup, "f"),
+        mapped_(std::ssize(setup.attrs.TypeList("Targuments"))),
+        shapes_(setup.attrs.List("output_shapes").shapes) {
+    Require(mapped_ > 0 && shapes_.size() == setup.output_types.size(),
+            "it needs an argument, and a shape for each output");
+  }
+
+  void Start(KernelContext& c, Done done) const override {
+    const std::vector<Tensor> inputs = TakeInputs(c, 0);
+    data::Slices rows({inputs.begin(), inputs.begin() + mapped_});
+    const int64_t count = rows.left();
+    std::vector<std::vector<Tensor>> arguments(count);
+    for (std::vector<Tensor>& row : arguments) {
+      rows.Take(row);
+      row.insert(row.end(), inputs.begin() + mapped_, inputs.end());
+    }
+    const Callable& body = function();
+    const std::shared_ptr<Calls> calls(new Calls{c, std::move(done), std::vector<Status>(count),
+                                                 std::vector<std::vector<Tensor>>(count), count + 1});
+    for (int64_t row = 0; row < count; ++row) {
+      body.Start(c.shared_step(), std::move(arguments[row]), c.call_depth() + 1,
+                 [this, calls, row](Status status, std::vector<Tensor> results) {
+                   calls->statuses[row] = std::move(status);
+                   calls->results[row] = std::move(results);
+                   Arrive(*calls);
+                 });
+    }
+    Arrive(*calls);
+  }
+
+ private:
+  struct Calls {
+    KernelContext& c;
+    Done done;
+    std::vector<Status> statuses;
+    std::vector<std::vector<Tensor>> results;
+    std::atomic<int64_t> unfinished;
+  };
+
+  void Arrive(Calls& calls) const {
+    if (--calls.unfinished != 0) return;
+    const auto failed = std::ranges::find(calls.statuses, false, &Status::ok);
+    calls.done(failed != calls.statuses.end() ? *failed : Capture([&] {
+      for (int output = 0; output < calls.c.num_outputs(); ++output)
+        calls.c.SetOutput(output, Stacked(calls, output));
+    }));
+  }
+
+  Tensor Stacked(const Calls& calls, int output) const {
+    std::vector<Tensor> rows;
+    for (const std::vector<Tensor>& results : calls.results) {
+      Require(results.size() == shapes_.size(), "the function returns ", results.size(),
+              " values but the node declares ", shapes_.size());
+      const Tensor& row = rows.emplace_back(results[output]);
+      Require(row.dtype() == calls.c.output_dtype(output),
+              "Mismatch in function return type and expected output type for result: ", output);
+      Require(shapes_[output].Admits(row.shape()) && row.shape() == rows[0].shape(),
+              "Mismatch in function retval shape, ", row.shape(), ", and expected output shape, ",
+              shapes_[output]);
+    }
+    if (!rows.empty()) return data::Stack(rows, 1)[0];
+    Shape none = {0};
+    for (const int64_t size : shapes_[output].dims) none.Append(std::max<int64_t>(size, 0));
+    return Tensor::Zeros(calls.c.output_dtype(output), none);
+  }
+
+  int64_t mapped_;
+  std::vector<PartialShape> shapes_;
+};
+
 // Which branch of a Case suits this device; one past the named ones is the default.
 class DeviceIndex : public Kernel {
  public:
@@ -198,6 +274,11 @@ void AddFunctionOps(OpRegistry& ops) {
   ops.Add<For>(
       "hides_state For(start: int32, limit: int32, delta: int32, input: T) -> (output: T) "
       "where T: list(type), body: func => {...}");
+  ops.Add<MapRows>(
+      "hides_state MapDefun(arguments: Targuments, captured_inputs: Tcaptured) -> (output: output_types) "
+      "where Targuments: list(type), Tcaptured: list(type) = [], output_types: list(type), output_shapes: "
+      "list(shape), f: func, max_intra_op_parallelism: int = 1 => {...}");
+  ops.Add("stateful SyncDevice() -> ()", [](KernelContext&) {});
   ops.Add<DeviceIndex>("stateful DeviceIndex() -> (index: int32) where device_names: list(string) => {}");
   ops.Add<ToBool>("ToBool(input: T) -> (output: bool) where T: type => {}");
   ops.Add<FakeParam>("FakeParam() -> (output: dtype) where dtype: type, shape: shape => {...}");

@@ -1,6 +1,7 @@
 // The samplers of classes behind sampled softmax and noise-contrastive losses.
 #include <bit>
 #include <cfloat>
+#include <mutex>
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
@@ -192,6 +193,40 @@ class UnigramSampler : public Sampler {
   int64_t drawable_ = 0;
 };
 
+// Each class starts with a count of 1, and each step adds its true classes.
+class LearnedSampler : public Sampler {
+ public:
+  explicit LearnedSampler(const KernelSetup& setup) : Sampler(setup) {
+    Require(range() < INT32_MAX, "range_max cannot exceed max int32 value ", INT32_MAX);
+  }
+
+  void Run(KernelContext& c) const override {
+    const std::lock_guard lock(mutex_);
+    Sampler::Run(c);
+    for (const int64_t truth : c.input(0).span<int64_t>()) {
+      if (std::ssize(seen_) == kMostSeen) break;
+      seen_.push_back(truth);
+      ++counts_[truth];
+    }
+  }
+
+ private:
+  static constexpr int64_t kMostSeen = 1 << 24;
+
+  int64_t Draw(WordReader& reader) const override {
+    const auto ticket = static_cast<int64_t>(Below<uint64_t>(range() + seen_.size(), reader));
+    return ticket < range() ? ticket : seen_[ticket - range()];
+  }
+  double Chance(int64_t candidate) const override {
+    const auto found = counts_.find(candidate);
+    return (found != counts_.end() ? found->second + 1.0 : 1.0) / (range() + std::ssize(seen_));
+  }
+
+  mutable std::mutex mutex_;
+  mutable std::vector<int64_t> seen_;
+  mutable std::unordered_map<int64_t, int64_t> counts_;
+};
+
 class AllClasses : public Kernel {
  public:
   explicit AllClasses(const KernelSetup& setup)
@@ -250,6 +285,8 @@ void AddCandidateOps(OpRegistry& ops) {
   ops.Add<AllClasses>(sampler("All", ""));
   ops.Add<UniformSampler>(sampler("Uniform", ", range_max: int"));
   ops.Add<LogUniformSampler>(sampler("LogUniform", ", range_max: int"));
+  for (const char* kind : {"LearnedUnigram", "ThreadUnsafeUnigram"})
+    ops.Add<LearnedSampler>(sampler(kind, ", range_max: int"));
   ops.Add<UnigramSampler>(sampler("FixedUnigram",
                                   ", range_max: int, vocab_file: string = '', distortion: float = 1, "
                                   "num_reserved_ids: int = 0, num_shards: int = 1, shard: int = 0, "

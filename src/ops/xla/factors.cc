@@ -122,10 +122,11 @@ void AddFactorOps(OpRegistry& ops) {
   ops.Add<MatrixKernel<HermitianEigen>>(
       "XlaSelfAdjointEig(a: T) -> (w: T, v: T) where lower: bool, max_iter: int, epsilon: float, T: type => "
       "{a[:-1]} {a}");
-  ops.Add("_XlaPivotedLu(a: T) -> (factors: T, pivots: int32) where T: type => {a} {a[:-2] ?}",
+  ops.Add("_RunnelPivotedLu(a: T) -> (factors: T, pivots: int32) where T: type => {a} {a[:-2] ?}",
           Factor<false>);
-  ops.Add("_XlaHouseholderQr(a: T) -> (factors: T, taus: T) where T: type => {a} {a[:-2] ?}", Factor<true>);
-  ops.Add("_XlaHouseholderProduct(a: T, taus: T) -> (q: T) where T: type => {a}", HouseholderProduct);
+  ops.Add("_RunnelHouseholderQr(a: T) -> (factors: T, taus: T) where T: type => {a} {a[:-2] ?}",
+          Factor<true>);
+  ops.Add("_RunnelHouseholderProduct(a: T, taus: T) -> (q: T) where T: type => {a}", HouseholderProduct);
 }
 
 }  // namespace runnel::xla

@@ -25,7 +25,7 @@ class MapElements : public Kernel {
 
 void AddModuleOps(OpRegistry& ops) {
   ops.Add<MapElements>(
-      "shares_input _XlaMap(inputs: T) -> (output: dtype) where T: list(type), dtype: type, computation: "
+      "shares_input _RunnelMap(inputs: T) -> (output: dtype) where T: list(type), dtype: type, computation: "
       "func => {a}");
   for (const char* signature : {
            "stateful XlaCallModule(args: Tin) -> (output: Tout) where version: int, module: string, "

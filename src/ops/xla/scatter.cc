@@ -247,10 +247,10 @@ void AddScatterOps(OpRegistry& ops) {
       Cat("XlaScatter(operand: T, scatter_indices: Tindices, updates: T) -> (output: T) where T: type, "
           "update_computation: func, ",
           kAttrs, " => {a}"));
-  ops.Add<Scatter>(
-      Cat("_XlaVariadicScatter(operands: T, scatter_indices: Tindices, updates: T) -> (outputs: T) where T: "
-          "list(type), update_computation: func, ",
-          kAttrs, " => {a}"));
+  ops.Add<Scatter>(Cat(
+      "_RunnelVariadicScatter(operands: T, scatter_indices: Tindices, updates: T) -> (outputs: T) where T: "
+      "list(type), update_computation: func, ",
+      kAttrs, " => {a}"));
 }
 
 }  // namespace runnel::xla

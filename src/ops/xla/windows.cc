@@ -233,7 +233,7 @@ void AddWindowOps(OpRegistry& ops) {
       "base_dilations: Tindices, window_dilations: Tindices, padding: Tindices) -> (output: T) "
       "where Tindices: type, computation: func, T: ";
   ops.Add<ReduceWindow>(Cat("Xla", kWindow, "type"), WindowedShape);
-  ops.Add<ReduceWindow>(Cat("_XlaVariadic", kWindow, "list(type)"), WindowedShape);
+  ops.Add<ReduceWindow>(Cat("_RunnelVariadic", kWindow, "list(type)"), WindowedShape);
   ops.Add<SelectAndScatter>(
       "XlaSelectAndScatter(operand: T, window_dimensions: Tindices, window_strides: Tindices, padding: "
       "Tindices, "

@@ -129,8 +129,6 @@ TEST_F(ValuesTest, OwnBadShapesGiveNoTensor) {
 
 TEST_F(ValuesTest, OwnFunctionsThatAreLeftOutSaySo) {
   const std::function<void()> calls[] = {
-      [&] { TF_AddGradients(graph, nullptr, 0, nullptr, 0, nullptr, status, nullptr); },
-      [&] { TF_AddGradientsWithPrefix(graph, "", nullptr, 0, nullptr, 0, nullptr, status, nullptr); },
       [&] { TF_AddWhileInputHack(graph, {}, nullptr, status); },
       [&] { TF_GraphImportGraphDefWithResultsNoSerialization(graph, nullptr, nullptr, status); },
       [&] { TF_SetHandleShapeAndType(graph, {}, nullptr, 0, status); },

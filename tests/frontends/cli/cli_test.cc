@@ -50,6 +50,37 @@ TEST_F(Cli, GivesStocksAnswers) {
   EXPECT_THAT(Run("run model --input images=images.npy"), HasSubstr("digit: int64[8] [3 1 4 1 5 9 2 6]"));
 }
 
+TEST_F(Cli, TakesValuesWithNoFiles) {
+  WriteFileAtomically(folder / "sum.pbtxt", R"(
+    node { name: 'a' op: 'Placeholder' attr { key: 'dtype' value { type: DT_INT32 } } }
+    node { name: 'b' op: 'Placeholder' attr { key: 'dtype' value { type: DT_INT32 } } }
+    node { name: 'sum' op: 'Add' input: 'a' input: 'b' attr { key: 'T' value { type: DT_INT32 } } })");
+  const std::string run = "run sum.pbtxt --json --output sum ";
+  const std::string said = Run(run + "--input 'a=[1, 2]' --input b=10");
+  EXPECT_THAT(said, ::testing::ContainsRegex("^\\{\"sum\": ?\\[11, ?12\\]\\}"));
+  EXPECT_EQ(Run(run + R"(--input '{"a": [1, 2], "b": 10}')"), said);
+  for (const std::string file : {"both.npz", "both.json"}) {
+    Run("run sum.pbtxt --input 'a=[1, 2]' --input b=10 --output a --output b --output " + file);
+    EXPECT_EQ(Run(run + "--input " + file), said);
+    EXPECT_EQ(Run(run + "--input - <" + file), said);
+    EXPECT_THAT(Run(Cat(run, "--input sum=", file), 1), HasSubstr("holds no value named 'sum'"));
+  }
+  WriteNpy(folder / "wide.npy", I64({2}, {1, 2}));
+  EXPECT_EQ(Run(run + "--input a=wide.npy --input b=10"), said);
+  WriteNpy(folder / "wide.npy", I64({1}, {int64_t{1} << 40}));
+  for (const char* value : {"wide.npy", "1.5", "'[1,'", "'[[1], 2]'"})
+    Run(Cat(run, "--input b=1 --input a=", value), 1);
+  EXPECT_THAT(Run(run + "--input 1", 1), HasSubstr("write --input NAME=VALUE"));
+  EXPECT_THAT(Run("bench model --seconds 0"), HasSubstr("drew images as float[1,16,16,1]"));
+}
+
+TEST_F(Cli, ChecksThatAModelCanRun) {
+  EXPECT_THAT(Run("inspect model --check --json"), HasSubstr("\"can_run\":true"));
+  WriteFileAtomically(folder / "odd.pbtxt", "node { name: 'a' op: 'NoSuchOp' }");
+  Run("inspect odd.pbtxt");
+  EXPECT_THAT(Run("inspect odd.pbtxt --check --json", 1), HasSubstr("\"missing_ops\":[\"NoSuchOp\"]"));
+}
+
 TEST_F(Cli, FeedsFilesAsStrings) {
   WriteFileAtomically(folder / "text.pbtxt", R"(
     node { name: 'any' op: 'Placeholder' attr { key: 'dtype' value { type: DT_STRING } } }

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_C_API_H_
+#define TENSORFLOW_C_C_API_H_
 
 // TensorFlow 2.19's C API, as Runnel provides it. docs/guides/c-api.md lists the differences.
 //
@@ -307,13 +308,22 @@ TF_CAPI_EXPORT void TF_FunctionSetAttrValueProto(TF_Function* function, const ch
                                                  size_t length, TF_Status* status);
 TF_CAPI_EXPORT void TF_FunctionGetAttrValueProto(TF_Function* function, const char* name, TF_Buffer* value,
                                                  TF_Status* status);
-// Afterwards the function's name serves as an op. `gradient` may be null, and is added as one more function.
+// Afterwards the function's name serves as an op. `gradient` may be null; SymbolicGradient calls it.
 TF_CAPI_EXPORT void TF_GraphCopyFunction(TF_Graph* graph, const TF_Function* function,
                                          const TF_Function* gradient, TF_Status* status);
 TF_CAPI_EXPORT int TF_GraphNumFunctions(TF_Graph* graph);
 // Returns how many copies it made.
 TF_CAPI_EXPORT int TF_GraphGetFunctions(TF_Graph* graph, TF_Function** functions, int room,
                                         TF_Status* status);
+
+// ---- Gradients
+
+// Adds the nodes that compute d(y_1 + y_2 + ...)/dx_i into dy[i]. `dx` weights each y, and null means ones.
+TF_CAPI_EXPORT void TF_AddGradients(TF_Graph* graph, TF_Output* y, int ny, TF_Output* x, int nx,
+                                    TF_Output* dx, TF_Status* status, TF_Output* dy);
+TF_CAPI_EXPORT void TF_AddGradientsWithPrefix(TF_Graph* graph, const char* prefix, TF_Output* y, int ny,
+                                              TF_Output* x, int nx, TF_Output* dx, TF_Status* status,
+                                              TF_Output* dy);
 
 // ---- Sessions
 
@@ -405,11 +415,6 @@ TF_CAPI_EXPORT void TF_DeleteServer(TF_Server* server);
 
 // ---- Left out: those with a status report TF_UNIMPLEMENTED, and the others do nothing
 
-TF_CAPI_EXPORT void TF_AddGradients(TF_Graph* graph, TF_Output* y, int ny, TF_Output* x, int nx,
-                                    TF_Output* dx, TF_Status* status, TF_Output* dy);
-TF_CAPI_EXPORT void TF_AddGradientsWithPrefix(TF_Graph* graph, const char* prefix, TF_Output* y, int ny,
-                                              TF_Output* x, int nx, TF_Output* dx, TF_Status* status,
-                                              TF_Output* dy);
 TF_CAPI_EXPORT void TF_AddWhileInputHack(TF_Graph* graph, TF_Output source, TF_Operation* loop,
                                          TF_Status* status);
 TF_CAPI_EXPORT TF_ImportGraphDefResults* TF_GraphImportGraphDefWithResultsNoSerialization(
@@ -430,3 +435,5 @@ TF_CAPI_EXPORT TF_Buffer* TF_ApiDefMapGet(TF_ApiDefMap* map, const char* name, s
                                           TF_Status* status);
 TF_CAPI_EXPORT TF_Buffer* TF_GetAllRegisteredKernels(TF_Status* status);
 TF_CAPI_EXPORT TF_Buffer* TF_GetRegisteredKernelsForOp(const char* op, TF_Status* status);
+
+#endif  // TENSORFLOW_C_C_API_H_

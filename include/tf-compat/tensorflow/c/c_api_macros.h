@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_C_API_MACROS_H_
+#define TENSORFLOW_C_C_API_MACROS_H_
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,3 +13,5 @@
 #endif
 
 #define TF_Bool unsigned char
+
+#endif  // TENSORFLOW_C_C_API_MACROS_H_

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_TF_ATTRTYPE_H_
+#define TENSORFLOW_C_TF_ATTRTYPE_H_
 
 typedef enum TF_AttrType {
   TF_ATTR_STRING = 0,
@@ -11,3 +12,5 @@ typedef enum TF_AttrType {
   TF_ATTR_PLACEHOLDER = 7,
   TF_ATTR_FUNC = 8,
 } TF_AttrType;
+
+#endif  // TENSORFLOW_C_TF_ATTRTYPE_H_

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_TF_BUFFER_H_
+#define TENSORFLOW_C_TF_BUFFER_H_
 
 #include "tensorflow/c/c_api_macros.h"
 
@@ -15,3 +16,5 @@ TF_CAPI_EXPORT TF_Buffer* TF_NewBuffer(void);
 TF_CAPI_EXPORT TF_Buffer* TF_NewBufferFromString(const void* bytes, size_t length);
 TF_CAPI_EXPORT void TF_DeleteBuffer(TF_Buffer* buffer);
 TF_CAPI_EXPORT TF_Buffer TF_GetBuffer(TF_Buffer* buffer);
+
+#endif  // TENSORFLOW_C_TF_BUFFER_H_

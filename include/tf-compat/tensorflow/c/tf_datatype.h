@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_TF_DATATYPE_H_
+#define TENSORFLOW_C_TF_DATATYPE_H_
 
 #include "tensorflow/c/c_api_macros.h"
 
@@ -43,3 +44,5 @@ typedef enum TF_DataType {
 
 // The bytes of one element, or 0 if that is not fixed.
 TF_CAPI_EXPORT size_t TF_DataTypeSize(TF_DataType type);
+
+#endif  // TENSORFLOW_C_TF_DATATYPE_H_

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_TF_STATUS_H_
+#define TENSORFLOW_C_TF_STATUS_H_
 
 #include "tensorflow/c/c_api_macros.h"
 
@@ -38,3 +39,5 @@ TF_CAPI_EXPORT const char* TF_Message(const TF_Status* status);
 // Only a failure holds payloads.
 TF_CAPI_EXPORT void TF_SetPayload(TF_Status* status, const char* key, const char* value);
 TF_CAPI_EXPORT void TF_ForEachPayload(const TF_Status* status, TF_PayloadVisitor visitor, void* capture);
+
+#endif  // TENSORFLOW_C_TF_STATUS_H_

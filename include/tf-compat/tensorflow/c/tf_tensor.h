@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_TF_TENSOR_H_
+#define TENSORFLOW_C_TF_TENSOR_H_
 
 #include "tensorflow/c/tf_datatype.h"
 #include "tensorflow/c/tf_status.h"
@@ -35,3 +36,5 @@ TF_CAPI_EXPORT void TF_SetShape(TF_Tensor* tensor, const int64_t* dims, int num_
 // Makes `to` share the bytes of `from`, which must be just enough for the type and the shape.
 TF_CAPI_EXPORT void TF_TensorBitcastFrom(const TF_Tensor* from, TF_DataType type, TF_Tensor* to,
                                          const int64_t* dims, int num_dims, TF_Status* status);
+
+#endif  // TENSORFLOW_C_TF_TENSOR_H_

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_TF_TSTRING_H_
+#define TENSORFLOW_C_TF_TSTRING_H_
 
 // Programs count on getting these two with it.
 #include <stdlib.h>
@@ -47,3 +48,5 @@ static inline size_t TF_TString_GetCapacity(const TF_TString* string) { return T
 static inline TF_TString_Type TF_TString_GetType(const TF_TString* string) {
   return TF_StringGetType(string);
 }
+
+#endif  // TENSORFLOW_C_TF_TSTRING_H_

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "formats/graph_proto.h"
 #include "frontends/c/graph/extract_function.h"
+#include "graph/function_gradient.h"
 
 using namespace runnel;
 using namespace runnel::c_api;
@@ -113,7 +114,9 @@ void TF_GraphCopyFunction(TF_Graph* graph, const TF_Function* function, const TF
   Report(status, [&] {
     const auto lock = Lock(graph);
     AllOrNothing(*graph, [&] {
-      graph->AddFunction(SpecOf(function));
+      FunctionSpec spec = SpecOf(function);
+      if (gradient != nullptr) spec.attrs.Set(kGradientFunction, SpecOf(gradient).signature.name);
+      graph->AddFunction(std::move(spec));
       if (gradient != nullptr) graph->AddFunction(SpecOf(gradient));
     });
   });

@@ -8,7 +8,6 @@ using namespace runnel::c_api;
 
 namespace {
 
-constexpr char kGradients[] = "take the gradients in TensorFlow, before the graph is saved";
 constexpr char kPlugins[] =
     "Runnel loads no plug-ins, so use only the ops in docs/reference/ops.md, on local files";
 constexpr char kGenerators[] = "generate a binding's code with TensorFlow's own library";
@@ -20,14 +19,6 @@ std::nullptr_t LeftOut(const char* function, const char* remedy, TF_Status* stat
 }
 
 }  // namespace
-
-void TF_AddGradients(TF_Graph*, TF_Output*, int, TF_Output*, int, TF_Output*, TF_Status* status, TF_Output*) {
-  LeftOut(__func__, kGradients, status);
-}
-void TF_AddGradientsWithPrefix(TF_Graph*, const char*, TF_Output*, int, TF_Output*, int, TF_Output*,
-                               TF_Status* status, TF_Output*) {
-  LeftOut(__func__, kGradients, status);
-}
 
 void TF_AddWhileInputHack(TF_Graph*, TF_Output, TF_Operation*, TF_Status* status) {
   LeftOut(__func__, kPythonOnly, status);

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_EAGER_C_API_H_
+#define TENSORFLOW_C_EAGER_C_API_H_
 
 // Runs one op or function at a time, on this process's CPU. Any threads may use a context or a handle at
 // once. An op is for one thread at a time, and its context must outlive it.
@@ -121,3 +122,5 @@ TF_CAPI_EXPORT void TFE_ContextEnableRunMetadata(TFE_Context* context);
 TF_CAPI_EXPORT void TFE_ContextDisableRunMetadata(TFE_Context* context);
 TF_CAPI_EXPORT void TFE_ContextExportRunMetadata(TFE_Context* context, TF_Buffer* run_metadata,
                                                  TF_Status* status);
+
+#endif  // TENSORFLOW_C_EAGER_C_API_H_

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef TENSORFLOW_C_EAGER_C_API_EXPERIMENTAL_H_
+#define TENSORFLOW_C_EAGER_C_API_EXPERIMENTAL_H_
 
 // The part of TensorFlow's header of this name that bindings use.
 
@@ -19,3 +20,5 @@ TF_CAPI_EXPORT TFE_TensorHandle* TFE_NewTensorHandleFromTensor(TFE_Context* cont
 TF_CAPI_EXPORT void TFE_ContextAsyncWait(TFE_Context* context, TF_Status* status);
 TF_CAPI_EXPORT void TFE_ContextGetFunctionDef(TFE_Context* context, const char* name, TF_Buffer* function_def,
                                               TF_Status* status);
+
+#endif  // TENSORFLOW_C_EAGER_C_API_EXPERIMENTAL_H_
