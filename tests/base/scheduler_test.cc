@@ -64,7 +64,9 @@ TEST(LowPriority, DoesNotPassToTheThreadsThatItStarts) {
   RunAtLowPriority([&] {
     EXPECT_EQ(niceness(), std::min(usual + 10, 19));
     for (int round = 0; round < 2; ++round)
-      StartThread("child", [&] { EXPECT_EQ(niceness(), usual); }).join();
+      StartThread("child", [&] {
+        EXPECT_TRUE(niceness() == usual && sched_getscheduler(0) == SCHED_OTHER);
+      }).join();
   });
   EXPECT_TRUE(Fails([] { RunAtLowPriority([] { throw NotFound("lost"); }); }, Code::kNotFound, "lost"));
 }

@@ -246,8 +246,12 @@ void ModelSet::FreeDrained() {
     const std::string name = servable->name();
     const int64_t number = servable->version();
     const std::string described = NameOfVersion(servable->traffic(), number);
-    servable.reset();
-    ReleaseCachedBlocks();
+    const auto free = [&] {
+      servable.reset();
+      ReleaseCachedBlocks();
+    };
+    // It fails only if no thread can be started.
+    if (!Capture([&] { RunAtLowPriority(free); }).ok()) free();
     LogInfo(Cat(described, " is unloaded"));
     const std::lock_guard lock(mutex_);
     const auto entry = entries_.find(name);
