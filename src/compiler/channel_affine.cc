@@ -33,9 +33,9 @@ std::optional<ChannelAffine> ChannelAffine::After(const Node& product) {
   const int rank = product.op.ends_with("3D") ? 5 : product.op.find("Conv") != std::string::npos ? 4 : 2;
   if (weights->rank() != rank) return {};
   const bool transposed = rank == 2 && product.attrs.Bool(product.op == "MatMul" ? "transpose_b" : "adj_y");
-  ChannelAffine identity(product.attrs.Has(kAlongSequence) ? 3 : rank, product.op == "DepthwiseConv2dNative"
-                                   ? weights->shape().Product(2, 4)
-                                   : weights->dim(transposed ? 0 : rank - 1));
+  ChannelAffine identity(product.attrs.Has(kAlongSequence) ? 3 : rank,
+                         product.op == "DepthwiseConv2dNative" ? weights->shape().Product(2, 4)
+                                                               : weights->dim(transposed ? 0 : rank - 1));
   identity.may_be_exact_ = !LookTrained(weights->span<float>());
   return identity;
 }

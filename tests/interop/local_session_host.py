@@ -8,11 +8,10 @@ import pickle
 import sys
 from contextlib import ExitStack
 
-from runnel._arrays import DTYPES, OwnedTensor, to_tensor
+from runnel._arrays import OwnedTensor, to_tensor
 from runnel._library import Error, c, checked
 
 c.TF_NewDeprecatedSession.restype = c.TF_NewSessionOptions.restype = ctypes.c_void_p
-DTYPE_NUMBERS = {dtype: number for number, dtype in sorted(DTYPES.items(), reverse=True)}
 
 
 def call(function, *arguments):
@@ -38,7 +37,7 @@ class Session:
 
     def run(self, feeds, fetches, targets):
         with ExitStack() as cleanup:
-            values = [to_tensor(name, x, DTYPE_NUMBERS[x.dtype], cleanup) for name, x in feeds.items()]
+            values = [to_tensor(name, x, cleanup) for name, x in feeds.items()]
             results = (ctypes.c_void_p * len(fetches))()
             inputs = names(feeds), (ctypes.c_void_p * len(feeds))(*values), len(feeds)
             outputs = names(fetches), results, len(fetches)

@@ -1,5 +1,5 @@
-// Product(Softmax(Product(query, key) * factor + mask), value), in which the factor and the mask are optional,
-// and the mask may select instead. Transposes around it become strides.
+// Product(Softmax(Product(query, key) * factor + mask), value), in which the factor and the mask are
+// optional, and the mask may select instead. Transposes around it become strides.
 
 #include <absl/strings/str_split.h>
 
@@ -93,7 +93,8 @@ Scores FindScaled(const Editor& editor, const Node& reader, int input) {
   for (int side = 0; scaled != nullptr && side < (scaled->op == "Mul" ? 2 : 1); ++side) {
     Node* product = PartFor(editor, *scaled, side, products);
     const Tensor* factor = ConstantValue(scaled->inputs[1 - side]);
-    if (product != nullptr && factor != nullptr && factor->rank() == 0 && std::isnormal(factor->scalar<float>())) {
+    if (product != nullptr && factor != nullptr && factor->rank() == 0 &&
+        std::isnormal(factor->scalar<float>())) {
       const float value = factor->scalar<float>();
       return {product, {product, scaled}, std::nullopt, scaled->op == "Mul" ? value : 1 / value};
     }
@@ -124,14 +125,16 @@ Scores FindScores(const Editor& editor, const Node& softmax) {
 }
 
 // The order in which a Transpose takes the axes that have these labels, if it is constant.
-std::optional<std::vector<int64_t>> PermutationOf(const Editor& editor, const Node& transpose, const std::string& labels) {
+std::optional<std::vector<int64_t>> PermutationOf(const Editor& editor, const Node& transpose,
+                                                  const std::string& labels) {
   std::optional<std::vector<int64_t>> order = editor.Ints(transpose.inputs[1]);
   std::vector<int64_t> axes(labels.size());
   std::iota(axes.begin(), axes.end(), 0);
   return order && std::ranges::is_permutation(*order, axes) ? order : std::nullopt;
 }
 
-void ReadThroughTranspose(const Editor& editor, const Node& reader, const char* role, Endpoint& input, Attrs& attrs) {
+void ReadThroughTranspose(const Editor& editor, const Node& reader, const char* role, Endpoint& input,
+                          Attrs& attrs) {
   const Node* const transpose = editor.Producer(reader, reader.inputs[0] == input ? 0 : 1, {"Transpose"});
   const std::string labels = attrs.String(role);
   const auto order = transpose != nullptr ? PermutationOf(editor, *transpose, labels) : std::nullopt;

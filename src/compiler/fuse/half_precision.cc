@@ -1,6 +1,6 @@
-// A model that was exported in mixed precision rounds to 16 bits after every op, which on a CPU only costs time.
-// From its first layer on it becomes a float32 graph, for the other fusions. Narrowing then gives its bfloat16
-// products their own kernels back.
+// A model that was exported in mixed precision rounds to 16 bits after every op, which on a CPU only costs
+// time. From its first layer on it becomes a float32 graph, for the other fusions. Narrowing then gives its
+// bfloat16 products their own kernels back.
 
 #include <algorithm>
 
@@ -22,7 +22,8 @@ DType TypeAttrOf(const Node& node) {
 }
 
 bool IsWeighted(const Node& node) {
-  return IsOneOf(node.op, {"MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "DepthwiseConv2dNative"}) && node.inputs.size() == 2;
+  return IsOneOf(node.op, {"MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "DepthwiseConv2dNative"}) &&
+         node.inputs.size() == 2;
 }
 
 bool IsHalfLayer(const Node& node) {
@@ -34,8 +35,8 @@ bool IsHalfLayer(const Node& node) {
 bool CanWiden(const Node& node, const OpTraits& traits) {
   return IsHalfFloat(TypeAttrOf(node)) &&
          (IsWeighted(node) || traits.reshapes || traits.reads_shape || RowStep::For(node.op) ||
-          IsOneOf(node.op, {"Identity", "Transpose", "ConcatV2", "Pad", "StridedSlice", "Slice", "SelectV2", "MaxPool",
-                            "AvgPool", "LeakyRelu", "FusedBatchNormV3"}));
+          IsOneOf(node.op, {"Identity", "Transpose", "ConcatV2", "Pad", "StridedSlice", "Slice", "SelectV2",
+                            "MaxPool", "AvgPool", "LeakyRelu", "FusedBatchNormV3"}));
 }
 
 class Widener {
@@ -46,10 +47,12 @@ class Widener {
   void Run() {
     const std::vector<Node*> order = TopologicalOrder(graph_);
     for (Node* node : order) {
-      follows_layer_[node->id] =
-          IsHalfLayer(*node) || std::ranges::any_of(node->inputs, [&](Endpoint input) { return follows_layer_[input.node->id]; });
+      follows_layer_[node->id] = IsHalfLayer(*node) || std::ranges::any_of(node->inputs, [&](Endpoint input) {
+                                   return follows_layer_[input.node->id];
+                                 });
       const Traits& traits = editor_.traits(*node);
-      if (follows_layer_[node->id] && traits.is_known && CanWiden(*node, traits.op)) narrow_type_[node->id] = TypeAttrOf(*node);
+      if (follows_layer_[node->id] && traits.is_known && CanWiden(*node, traits.op))
+        narrow_type_[node->id] = TypeAttrOf(*node);
     }
     for (Node* node : order) {
       const DType dtype = narrow_type_[node->id];
@@ -70,8 +73,10 @@ class Widener {
     }
     for (Node* node : order) {
       for (Endpoint& input : node->inputs) {
-        while (input.node->op == "Identity" && input.node->controls.empty() && input.node->device == node->device &&
-               input.node->inputs[0].node->id < std::ssize(narrow_type_) && IsWidened(input.node->inputs[0])) {
+        while (input.node->op == "Identity" && input.node->controls.empty() &&
+               input.node->device == node->device &&
+               input.node->inputs[0].node->id < std::ssize(narrow_type_) &&
+               IsWidened(input.node->inputs[0])) {
           input = input.node->inputs[0];
         }
       }
@@ -84,8 +89,10 @@ class Widener {
   Endpoint AsFloat(Endpoint value) {
     if (IsWidened(value)) return value;
     const Node& source = *value.node;
-    const bool is_rounding = source.op == "Cast" && source.attrs.Type("SrcT") == DType::kFloat && source.controls.empty();
-    return is_rounding && follows_layer_[source.id] ? source.inputs[0] : Converted(value, editor_.Type(value), DType::kFloat);
+    const bool is_rounding =
+        source.op == "Cast" && source.attrs.Type("SrcT") == DType::kFloat && source.controls.empty();
+    return is_rounding && follows_layer_[source.id] ? source.inputs[0]
+                                                    : Converted(value, editor_.Type(value), DType::kFloat);
   }
 
   Endpoint Converted(Endpoint value, DType from, DType to) {
@@ -115,7 +122,8 @@ class Widener {
 void WidenHalfPrecision(Editor& editor) {
   bool has_layer = false;
   editor.Sweep([&](Node& node) { has_layer |= IsHalfLayer(node); });
-  if (has_layer) editor.Rebuild("compute a 16-bit model in float32", [&](Graph& graph) { Widener(graph, editor).Run(); });
+  if (has_layer)
+    editor.Rebuild("compute a 16-bit model in float32", [&](Graph& graph) { Widener(graph, editor).Run(); });
 }
 
 }  // namespace runnel

@@ -1,5 +1,5 @@
-// Runs of layers with constant weights, each of which only the next one reads, with the concatenation or slice
-// before the first and the mean after the last.
+// Runs of layers with constant weights, each of which only the next one reads, with the concatenation or
+// slice before the first and the mean after the last.
 
 #include <algorithm>
 
@@ -21,11 +21,13 @@ struct Member {
   int main_input;
 };
 
-bool HasWindowAlone(const Member& member) { return member.layer.slide && member.layer.kind != Layer::Kind::kProduct; }
+bool HasWindowAlone(const Member& member) {
+  return member.layer.slide && member.layer.kind != Layer::Kind::kProduct;
+}
 bool IsProductMember(const Member& member) { return member.layer.kind == Layer::Kind::kProduct; }
 
-// A chain ends where its layers could not share a loop anyway, so that profiles still tell them apart. After a
-// depthwise layer and a product the tensor is mostly at its narrowest.
+// A chain ends where its layers could not share a loop anyway, so that profiles still tell them apart. After
+// a depthwise layer and a product the tensor is mostly at its narrowest.
 bool MayFollow(const std::vector<Member>& members, const Layer& layer) {
   if (members.size() == kMostLayers) return false;
   if (layer.kind == Layer::Kind::kMap || layer.kind == Layer::Kind::kAffine) return true;
@@ -45,17 +47,23 @@ class ChainMaker {
     const Node& first = members.empty() ? last : *members[0].node;
     const Endpoint source = members.empty() ? Endpoint{&last} : first.inputs[members[0].main_input];
     // A product would have to copy pieces that are joined for others anyway.
-    const bool copies = members.empty() || members[0].layer.kind == Layer::Kind::kAffine || members[0].layer.program != nullptr;
+    const bool copies = members.empty() || members[0].layer.kind == Layer::Kind::kAffine ||
+                        members[0].layer.program != nullptr;
     AddPieces(source, first, copies || editor_.HasOneUse(*source.node));
     chain_->source_label = ToString(*source.node);
     const bool reads_in_pieces = !parts_.empty();
     std::erase(parts_, &last);
     Node* const mean = FindMean(last);
-    const bool has_weights = std::ranges::any_of(members, [](const Member& member) { return member.layer.HasWeights(); });
-    const bool was_narrow = std::ranges::any_of(members, [](const Member& member) { return member.layer.was_bfloat16; });
-    const bool follows_chain = std::ranges::any_of(inputs_, [](Endpoint input) { return input.node->op == "_RunnelLayers"; });
-    const bool gains = members.size() > 1 || (reads_in_pieces && !members.empty()) || (has_weights && mean != nullptr) ||
-                       (!members.empty() && members[0].layer.kind == Layer::Kind::kAffine && members[0].layer.scale.has_value());
+    const bool has_weights =
+        std::ranges::any_of(members, [](const Member& member) { return member.layer.HasWeights(); });
+    const bool was_narrow =
+        std::ranges::any_of(members, [](const Member& member) { return member.layer.was_bfloat16; });
+    const bool follows_chain =
+        std::ranges::any_of(inputs_, [](Endpoint input) { return input.node->op == "_RunnelLayers"; });
+    const bool gains = members.size() > 1 || (reads_in_pieces && !members.empty()) ||
+                       (has_weights && mean != nullptr) ||
+                       (!members.empty() && members[0].layer.kind == Layer::Kind::kAffine &&
+                        members[0].layer.scale.has_value());
     if (!gains && !was_narrow && !(is_narrowing && (has_weights || follows_chain))) return;
     if (members.empty() && !reads_in_pieces) return;
 
@@ -64,7 +72,8 @@ class ChainMaker {
       Layer& layer = member.layer;
       if (layer.HasWeights() && named == &last) named = member.node;
       if (layer.residual != Layer::kNone) layer.residual = InputFor(member.node->inputs[layer.residual]);
-      for (int& operand : layer.operands) operand = operand == Layer::kNone ? operand : InputFor(member.node->inputs[operand]);
+      for (int& operand : layer.operands)
+        operand = operand == Layer::kNone ? operand : InputFor(member.node->inputs[operand]);
       if (member.node != &last) parts_.push_back(member.node);
       AddLayer(std::move(layer));
     }
@@ -80,11 +89,13 @@ class ChainMaker {
   }
 
   bool IsJoinOfChannels(const Node& node) const {
-    if (node.op != "ConcatV2" || chain_->pieces.size() + joins_ + node.inputs.size() > kMostPieces) return false;
+    if (node.op != "ConcatV2" || chain_->pieces.size() + joins_ + node.inputs.size() > kMostPieces)
+      return false;
     const std::optional<int64_t> axis = ConstantInt(node.inputs.back());
     const std::optional<int> rank = RankOf(editor_, node.inputs[0]);
     return rank >= 2 && (axis == -1 || axis == *rank - 1) &&
-           std::all_of(node.inputs.begin(), node.inputs.end() - 1, [&](Endpoint part) { return ChannelsOf(editor_, part) > 0; });
+           std::all_of(node.inputs.begin(), node.inputs.end() - 1,
+                       [&](Endpoint part) { return ChannelsOf(editor_, part) > 0; });
   }
 
   void AddPieces(Endpoint value, const Node& reader, bool takes_apart) {
@@ -97,7 +108,8 @@ class ChainMaker {
         if (index > 0) --joins_;
         AddPieces(node.inputs[index], reader, true);
       }
-    } else if (const std::optional<ChannelSlice> slice = is_open ? ChannelSliceOf(editor_, node) : std::nullopt) {
+    } else if (const std::optional<ChannelSlice> slice =
+                   is_open ? ChannelSliceOf(editor_, node) : std::nullopt) {
       parts_.push_back(&node);
       chain_->pieces.push_back({InputFor(node.inputs[0]), slice->first, slice->count});
     } else {
@@ -108,8 +120,10 @@ class ChainMaker {
   // A lone activation joins the layer before it.
   void AddLayer(Layer layer) {
     Layer* const before = chain_->layers.empty() ? nullptr : &chain_->layers.back();
-    const bool is_activation = layer.kind == Layer::Kind::kAffine && !layer.scale.has_value() && !layer.bias.has_value();
-    if (is_activation && before != nullptr && before->kind == Layer::Kind::kAffine && before->activation.kind == Activation::kNone) {
+    const bool is_activation =
+        layer.kind == Layer::Kind::kAffine && !layer.scale.has_value() && !layer.bias.has_value();
+    if (is_activation && before != nullptr && before->kind == Layer::Kind::kAffine &&
+        before->activation.kind == Activation::kNone) {
       before->activation = layer.activation;
     } else {
       chain_->layers.push_back(std::move(layer));
@@ -178,11 +192,13 @@ void FuseRunsOfLayers(Editor& editor, bool is_narrowing) {
     runs[node->id].push_back({node, std::move(found->layer), main_input});
   }
   for (Node* node : order) {
-    if (!runs[node->id].empty()) ChainMaker(editor, uses).Make(std::move(runs[node->id]), *node, is_narrowing);
+    if (!runs[node->id].empty())
+      ChainMaker(editor, uses).Make(std::move(runs[node->id]), *node, is_narrowing);
   }
   // Those concatenations that no chain took apart can so join narrow values.
   for (Node* node : order) {
-    if (is_narrowing && node->op == "ConcatV2" && editor.Type({node}) == DType::kFloat) ChainMaker(editor, uses).Make({}, *node, true);
+    if (is_narrowing && node->op == "ConcatV2" && editor.Type({node}) == DType::kFloat)
+      ChainMaker(editor, uses).Make({}, *node, true);
   }
 }
 

@@ -197,7 +197,7 @@ class RowFusion {
   }
 
   Attrs Describe(const std::vector<Endpoint>& inputs, const std::vector<Endpoint>& steps,
-                        const std::vector<Node*>& outputs) const {
+                 const std::vector<Node*>& outputs) const {
     const auto number = [&](Endpoint value) {
       return Contains(inputs, value) ? IndexOf(inputs, value) : std::ssize(inputs) + IndexOf(steps, value);
     };

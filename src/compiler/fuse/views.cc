@@ -1,5 +1,5 @@
-// Frameworks wrap a product in reshapes to suit TensorFlow's ops. Without those, the product stands next to its
-// padding, its bias and its neighbours, where the other fusions find it.
+// Frameworks wrap a product in reshapes to suit TensorFlow's ops. Without those, the product stands next to
+// its padding, its bias and its neighbours, where the other fusions find it.
 
 #include <absl/strings/str_split.h>
 
@@ -59,12 +59,15 @@ bool SeeEinsumDense(Editor& editor, Node& node) {
   const Sizes dims = editor.ShapeOf(node.inputs[0]).dims;
   if (words.size() != 3 || std::ssize(words[1]) != weights->rank()) return false;
   const size_t shared = words[1].find_first_not_of(words[0]);
-  if (shared == 0 || shared == std::string::npos || shared >= dims.size() || !words[0].ends_with(words[1].substr(0, shared)))
+  if (shared == 0 || shared == std::string::npos || shared >= dims.size() ||
+      !words[0].ends_with(words[1].substr(0, shared)))
     return false;
   const std::string rows = words[0].substr(0, words[0].size() - shared);
   const std::string labels = Cat(rows == "..." ? "" : rows, words[1]);
   const size_t kept = dims.size() - shared;
-  const auto is_unique = [&](char label) { return absl::ascii_isalpha(label) && std::ranges::count(labels, label) == 1; };
+  const auto is_unique = [&](char label) {
+    return absl::ascii_isalpha(label) && std::ranges::count(labels, label) == 1;
+  };
   const Shape depth = weights->shape().Sub(0, static_cast<int>(shared));
   if (words[2] != Cat(rows, words[1].substr(shared)) || (rows != "..." && rows.size() != kept) ||
       !std::ranges::all_of(labels, is_unique) || !std::ranges::equal(std::span(dims).last(shared), depth)) {
@@ -76,8 +79,9 @@ bool SeeEinsumDense(Editor& editor, Node& node) {
   const Shape columns = weights->shape().Sub(depth.rank(), weights->rank());
   const Endpoint matrix = patch.Constant(weights->Reshaped({depth.elements(), columns.elements()}));
   if (columns.rank() == 1) return patch.Become("BatchMatMulV2", {x, matrix});
-  return patch.Become("Reshape", {patch.Add("BatchMatMulV2", {x, matrix}),
-                                  WithLastAxes(editor, patch, node.inputs[0], kept, {columns.begin(), columns.end()})});
+  return patch.Become("Reshape",
+                      {patch.Add("BatchMatMulV2", {x, matrix}),
+                       WithLastAxes(editor, patch, node.inputs[0], kept, {columns.begin(), columns.end()})});
 }
 
 // Reshape(product) + bias, where the reshape parts the product's columns into heads.
@@ -90,9 +94,10 @@ bool SeeBias(Editor& editor, Node& sum) {
     return false;
   }
   const Sizes& dims = editor.ShapeOf(sum.inputs[0]).dims;
-  const std::span<const int64_t> own(std::ranges::find_if(bias->shape(), [](int64_t size) { return size != 1; }),
-                                     bias->shape().end());
-  if (bias->rank() > std::ssize(dims) || !std::ranges::equal(own, std::span(dims).last(own.size()))) return false;
+  const std::span<const int64_t> own(
+      std::ranges::find_if(bias->shape(), [](int64_t size) { return size != 1; }), bias->shape().end());
+  if (bias->rank() > std::ssize(dims) || !std::ranges::equal(own, std::span(dims).last(own.size())))
+    return false;
   Patch patch(editor, sum, "add a bias before a reshape");
   const Endpoint flat = patch.Constant(bias->Reshaped({bias->elements()}));
   return patch.Become("Reshape", {patch.Add("BiasAdd", {reshape->inputs[0], flat}), reshape->inputs[1]});
@@ -110,7 +115,8 @@ bool SeeSequence(Editor& editor, Node& squeeze) {
   const Sizes& axes = squeeze.attrs.Ints("squeeze_dims");
   if (axes != Sizes{1} && axes != Sizes{-3}) return false;
   std::vector<Node*> parts;
-  for (Node* node = ConvolutionFor(editor, squeeze); node != nullptr && parts.size() < 2; node = ConvolutionFor(editor, *node)) {
+  for (Node* node = ConvolutionFor(editor, squeeze); node != nullptr && parts.size() < 2;
+       node = ConvolutionFor(editor, *node)) {
     const Sizes& filter = editor.ShapeOf(node->inputs[1]).dims;
     if (filter.empty() || filter[0] != 1 || node->attrs.Has(kAlongSequence)) return false;
     parts.push_back(node);
@@ -134,7 +140,8 @@ bool SeeSequence(Editor& editor, Node& squeeze) {
 // BatchToSpaceND(Conv2D(SpaceToBatchND(x))) is a dilated convolution.
 bool SeeDilation(Editor& editor, Node& join) {
   Node* const convolution = ConvolutionFor(editor, join);
-  const Node* const part = convolution != nullptr ? editor.Producer(*convolution, 0, {"SpaceToBatchND"}) : nullptr;
+  const Node* const part =
+      convolution != nullptr ? editor.Producer(*convolution, 0, {"SpaceToBatchND"}) : nullptr;
   if (part == nullptr) return false;
   const size_t axes = convolution->attrs.Has(kAlongSequence) ? 1 : 2;
   const Sizes block = editor.Ints(part->inputs[1]).value_or(Sizes());
@@ -143,8 +150,8 @@ bool SeeDilation(Editor& editor, Node& join) {
   Attrs attrs = convolution->attrs;
   Sizes dilations(4, 1);
   if (block.size() != axes || editor.Ints(join.inputs[1]) != block || paddings.size() != 2 * axes ||
-      crops.size() != 2 * axes || attrs.Ints("strides") != dilations || attrs.Ints("dilations") != dilations ||
-      attrs.String("padding") != "VALID") {
+      crops.size() != 2 * axes || attrs.Ints("strides") != dilations ||
+      attrs.Ints("dilations") != dilations || attrs.String("padding") != "VALID") {
     return false;
   }
   const Sizes& dims = editor.ShapeOf(part->inputs[0]).dims;
@@ -165,7 +172,8 @@ bool SeeDilation(Editor& editor, Node& join) {
   attrs.Set("explicit_paddings", AttrList{.ints = margins});
   return Patch(editor, join, "dilate a convolution")
       .Named(convolution->name)
-      .Fuse(std::array{convolution}, convolution->op, {part->inputs[0], convolution->inputs[1]}, std::move(attrs));
+      .Fuse(std::array{convolution}, convolution->op, {part->inputs[0], convolution->inputs[1]},
+            std::move(attrs));
 }
 
 // Keras spreads a mask over the scores by an "and" with all true, which the selection does by itself.
@@ -179,7 +187,7 @@ bool SeeMask(Editor& editor, Node& select) {
       continue;
     }
     return Patch(editor, select, "select by a smaller mask")
-                                 .Become("SelectV2", {both->inputs[1 - side], select.inputs[1], select.inputs[2]});
+        .Become("SelectV2", {both->inputs[1 - side], select.inputs[1], select.inputs[2]});
   }
   return false;
 }

@@ -55,15 +55,17 @@ struct Maximum {
 // The tap of the first maximum, as a float.
 struct TapOfMaximum {
   struct State {
+    // GCC would not compile an implicit constructor for NEON.
+    HWY_INLINE State() : best(Splat(0)), tap(Splat(-1)) {}
     Floats best;
     Floats tap;
   };
-  static HWY_INLINE State Start() { return {Splat(0), Splat(-1)}; }
+  static HWY_INLINE State Start() { return {}; }
   HWY_INLINE void Add(State& state, int64_t tap, int64_t from, Lanes lanes) const {
     const Floats value = lanes.Load(input, from);
     const auto leads = hn::Or(hn::Lt(state.tap, Splat(0)), hn::Lt(state.best, value));
-    state = {hn::IfThenElse(leads, value, state.best),
-             hn::IfThenElse(leads, Splat(static_cast<float>(tap)), state.tap)};
+    state.best = hn::IfThenElse(leads, value, state.best);
+    state.tap = hn::IfThenElse(leads, Splat(static_cast<float>(tap)), state.tap);
   }
   HWY_INLINE void Finish(const State& state, int64_t /*links*/, int64_t pixel, Lanes lanes) const {
     lanes.Store(state.tap, taps, pixel);
@@ -91,14 +93,17 @@ struct Average {
 struct LongAverage {
   static constexpr int64_t kBlockTerms = 256;
   struct State {
+    HWY_INLINE State() : sum(Splat(0)), earlier(Splat(0)) {}
     Floats sum;
     Floats earlier;
-    int64_t terms;
+    int64_t terms = 0;
   };
-  static HWY_INLINE State Start() { return {Splat(0), Splat(0), 0}; }
+  static HWY_INLINE State Start() { return {}; }
   HWY_INLINE void Add(State& state, int64_t tap, int64_t from, Lanes lanes) const {
     average.Add(state.sum, tap, from, lanes);
-    if (HWY_UNLIKELY(++state.terms == kBlockTerms)) state = {Splat(0), state.earlier + state.sum, 0};
+    if (HWY_LIKELY(++state.terms % kBlockTerms != 0)) return;
+    state.earlier += state.sum;
+    state.sum = Splat(0);
   }
   HWY_INLINE void Finish(const State& state, int64_t links, int64_t pixel, Lanes lanes) const {
     average.Finish(state.earlier + state.sum, links, pixel, lanes);

@@ -40,7 +40,8 @@ FusedTail::FusedTail(const KernelSetup& setup) {
 }
 
 Activation FusedTail::ActivationOf(const Attrs& attrs) {
-  return {static_cast<Activation::Kind>(attrs.Choice("activation", {"", "Relu", "Relu6", "LeakyRelu"})), attrs.Float("slope")};
+  return {static_cast<Activation::Kind>(attrs.Choice("activation", {"", "Relu", "Relu6", "LeakyRelu"})),
+          attrs.Float("slope")};
 }
 
 WeightTraits FusedTail::Weights(const KernelSetup& setup) {

@@ -53,11 +53,13 @@ void CopyStage::Run(ChainInputs inputs, const Band& band) const {
   const int64_t lines = source.size();
   CodedRows to = band.to;
   if (along) {
-    const int64_t above = std::clamp<int64_t>(-along->Start(band.lines.first % along->output), 0, band.lines.size());
+    const int64_t above =
+        std::clamp<int64_t>(-along->Start(band.lines.first % along->output), 0, band.lines.size());
     const bool has_gaps = output.stride > output.channels;
     FillWithZeros(to, (has_gaps ? band.lines.size() : above) * output.width);
     to = to.From(above * output.width);
-    if (!has_gaps) FillWithZeros(to.From(lines * output.width), (band.lines.size() - above - lines) * output.width);
+    if (!has_gaps)
+      FillWithZeros(to.From(lines * output.width), (band.lines.size() - above - lines) * output.width);
   }
   if (output.width == input.width)
     return Move(inputs, band.from, source.first * input.width, lines * input.width, band.channels, to);
@@ -72,12 +74,13 @@ void CopyStage::Run(ChainInputs inputs, const Band& band) const {
 void CopyStage::Move(ChainInputs inputs, CodedRows from, int64_t pixel, int64_t count, Interval channels,
                      CodedRows to) const {
   if (count == 0) return;
-  const Epilogue epilogue = layer_ != nullptr ? EpilogueOf(*layer_, inputs, residual, pixel, channels.first) : Epilogue();
+  const Epilogue epilogue =
+      layer_ != nullptr ? EpilogueOf(*layer_, inputs, residual, pixel, channels.first) : Epilogue();
   if (pieces_.empty()) return MoveRows(from, count, channels.size(), epilogue, to);
   int64_t channel = 0;
   for (const LayerChain::Piece& piece : pieces_) {
-    MoveRows(inputs[piece.input].From(pixel, piece.first), count, piece.channels, epilogue.From(channel, channel),
-             to.From(0, channel));
+    MoveRows(inputs[piece.input].From(pixel, piece.first), count, piece.channels,
+             epilogue.From(channel, channel), to.From(0, channel));
     channel += piece.channels;
   }
 }

@@ -14,7 +14,8 @@ Epilogue EpilogueOf(const Layer& layer, ChainInputs inputs, int residual, int64_
 }
 
 LineForm FormAfter(const Window& window, int line_axis, int64_t channels) {
-  return {window.batch, window.axes[line_axis].output, line_axis == 1 ? window.axes[2].output : 1, channels, channels};
+  return {window.batch, window.axes[line_axis].output, line_axis == 1 ? window.axes[2].output : 1, channels,
+          channels};
 }
 
 }  // namespace runnel

@@ -22,7 +22,8 @@ class WindowStage : public LayerStage {
       return PoolFloats(layer_.kind == Layer::Kind::kMaxPool ? PoolKind::kMax : PoolKind::kAverage, part,
                         output.channels, band.from.floats(), band.to.floats());
     }
-    Epilogue epilogue = EpilogueOf(layer_, inputs, residual, band.lines.first * output.width, band.channels.first);
+    Epilogue epilogue =
+        EpilogueOf(layer_, inputs, residual, band.lines.first * output.width, band.channels.first);
     epilogue.result_coding = band.to.coding;
     ConvolveDepthwiseRows(part,
                           {band.channels.size(), band.from.floats(), band.from.stride,
