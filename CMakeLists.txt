@@ -22,3 +22,7 @@ add_subdirectory(packaging)
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   add_subdirectory(tests)
 endif()
+
+# For `make bench-kernels`. It measures the machine that builds it.
+add_executable(machine_limits EXCLUDE_FROM_ALL benchmarks/limits.cc)
+target_compile_options(machine_limits PRIVATE ${RUNNEL_WARNINGS} -march=native)

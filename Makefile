@@ -39,6 +39,7 @@ bench-wide: runnel
 	$(WITH_TENSORFLOW) benchmarks/wide.py $(WORKLOADS) $(FLAGS)
 
 bench-kernels: runnel
+	cmake --build build --target machine_limits
 	$(WITH_TENSORFLOW) benchmarks/kernels.py $(FLAGS)
 
 bench-ops: runnel

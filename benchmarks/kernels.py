@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from compare import bench_runnel
+from compare import RUNNEL, bench_runnel
 
 # Numbers in a word of four bytes. One instruction multiplies a vector of words.
 PRECISIONS = {"float32": 1, "bfloat16": 2, "int8": 4}
@@ -93,13 +93,6 @@ KERNELS = {
 }
 
 
-def measure_limits(folder: Path) -> dict[str, float]:
-    source = Path(__file__).with_name("limits.cc")
-    subprocess.run(["c++", "-std=c++20", "-O2", "-march=native", source, "-o", folder / "limits"], check=True)
-    limits: dict[str, float] = json.loads(subprocess.check_output([folder / "limits"]))
-    return limits
-
-
 def write(kernel: Kernel, folder: Path) -> int:
     """Returns the bytes of its input and output."""
     np.random.seed(0)
@@ -116,8 +109,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.3, help="for each kernel in each precision")
     options = parser.parse_args()
     tf.logging.set_verbosity(tf.logging.ERROR)
+    limits = json.loads(subprocess.check_output([RUNNEL.with_name("machine_limits")]))
     with tempfile.TemporaryDirectory() as scratch:
-        limits = measure_limits(Path(scratch))
         print(f"In a nanosecond: {limits}\n")
         print(
             f"| Kernel | {' | '.join(f'{name}: µs, of the limit' for name in PRECISIONS)} |\n|---|--:|--:|--:|"

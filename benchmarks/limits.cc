@@ -1,5 +1,5 @@
 // Prints what all the cores together can do, as JSON: multiply-adds of floats and bytes read, in each
-// nanosecond. Build it with -O2 -march=native.
+// nanosecond.
 
 #include <sched.h>
 

@@ -1,9 +1,11 @@
-"""Other engines on a SavedModel from x to y: `peers.py ENGINE FOLDER X.npy SECONDS` prints the median ms.
+"""Other engines, and Runnel's libraries, on a SavedModel from x to y.
 
-It leaves the answer in FOLDER/peer.npy. Each engine gets a static shape, on which it is fastest, and its own process.
+`peers.py ENGINE FOLDER X.npy SECONDS` prints the median ms, and leaves the answer in FOLDER/peer.npy. Each engine
+has its own process, and the peers get a static shape, on which they are fastest.
 """
 
 import ctypes
+import importlib
 import os
 import subprocess
 import sys
@@ -14,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 Step = Callable[[], np.ndarray]
+BUILD = Path(os.environ.get("RUNNEL", "build/runnel")).resolve().parent
 OPENVINO = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "runnel/openvino"
 
 
@@ -36,12 +39,16 @@ def xla(folder: Path, x: np.ndarray) -> Step:
     return lambda: compiled(tensor).numpy()
 
 
-def litert(folder: Path, x: np.ndarray) -> Step:
+def litert(folder: Path, x: np.ndarray, quantizes: bool = False) -> Step:
     import tensorflow as tf
 
-    converted = folder / "model.tflite"
+    converted = folder / ("int8.tflite" if quantizes else "model.tflite")
     if not converted.exists():
-        converted.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder / "model")).convert())
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "model"))
+        if quantizes:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+            converter.representative_dataset = lambda: [[x]]
+        converted.write_bytes(converter.convert())
     interpreter = tf.lite.Interpreter(str(converted), num_threads=len(os.sched_getaffinity(0)))
     fed, fetched = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
     interpreter.resize_tensor_input(fed, x.shape)
@@ -103,12 +110,60 @@ def openvino(folder: Path, x: np.ndarray, precision: bytes = b"f32") -> Step:
     return step
 
 
+def runnel_python(folder: Path, x: np.ndarray) -> Step:
+    os.environ.setdefault("RUNNEL_LIBRARY", str(BUILD / "librunnel.so"))
+    sys.path.append(str(Path(__file__).parents[1] / "python"))
+    model = importlib.import_module("runnel").Model(folder / "model")
+    return lambda: model.run({"x": x})["y"]
+
+
+class Port(ctypes.Structure):
+    _fields_ = (("operation", ctypes.c_void_p), ("index", ctypes.c_int))
+
+
+def runnel_c(folder: Path, x: np.ndarray) -> Step:
+    """TF_SessionRun, on the nodes to which tf.saved_model.save gives a signature's input and output."""
+    library = ctypes.CDLL(str(BUILD / "tf-compat/libtensorflow.so"))
+
+    def call(function: str, *arguments: object) -> ctypes.c_void_p:
+        getattr(library, function).restype = ctypes.c_void_p
+        return ctypes.c_void_p(getattr(library, function)(*arguments))
+
+    status, graph, tags = call("TF_NewStatus"), call("TF_NewGraph"), (ctypes.c_char_p * 1)(b"serve")
+    model = call("TF_NewSessionOptions"), None, bytes(folder / "model"), tags, 1
+    session = call("TF_LoadSessionFromSavedModel", *model, graph, None, status)
+    names = b"serving_default_x", b"StatefulPartitionedCall"
+    feed, fetch = (ctypes.byref(Port(call("TF_GraphOperationByName", graph, name), 0)) for name in names)
+    sizes, data = (ctypes.c_int64 * x.ndim)(*x.shape), ctypes.c_void_p(x.ctypes.data)
+    dtype = {"float32": 1, "int32": 3}[x.dtype.name]
+    fed, y = (
+        call("TF_NewTensor", dtype, sizes, x.ndim, data, ctypes.c_size_t(x.nbytes), None, None),
+        ctypes.c_void_p(),
+    )
+    arguments = session, None, feed, ctypes.byref(fed), 1, fetch, ctypes.byref(y), 1, None, 0, None, status
+    library.TF_SessionRun(*arguments)
+    shape = [library.TF_Dim(y, axis) for axis in range(library.TF_NumDims(y))]
+    answer = np.ctypeslib.as_array(
+        ctypes.cast(call("TF_TensorData", y), ctypes.POINTER(ctypes.c_float)), shape
+    ).copy()
+
+    def step() -> np.ndarray:
+        library.TF_DeleteTensor(y)
+        library.TF_SessionRun(*arguments)
+        return np.asarray(answer)
+
+    return step
+
+
 ENGINES: dict[str, Callable[[Path, np.ndarray], Step]] = {
     "stock": stock,
     "xla": xla,
     "litert": litert,
     "openvino": openvino,
     "openvino_bf16": lambda folder, x: openvino(folder, x, b"bf16"),
+    "litert_int8": lambda folder, x: litert(folder, x, quantizes=True),
+    "runnel_python": runnel_python,
+    "runnel_c": runnel_c,
 }
 
 

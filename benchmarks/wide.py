@@ -13,7 +13,11 @@ from compare import bench_runnel, prepare
 from networks import NETWORKS
 from workloads import WORKLOADS
 
-FLOAT_PEERS = ["stock", "xla", "litert", "openvino"]
+PEERS = {
+    "float32": ["stock", "xla", "litert", "openvino"],
+    "bfloat16": ["openvino_bf16"],
+    "int8": ["openvino_bf16", "litert_int8"],
+}
 
 
 def agrees(actual: np.ndarray, expected: np.ndarray) -> bool:
@@ -31,35 +35,37 @@ def time_peer(engine: str, folder: Path, seconds: float) -> tuple[float, np.ndar
     )
 
 
-def measure(folder: Path, engines: list[str], seconds: float) -> tuple[list[str], float]:
-    """A row's cells, and how many times as fast as the best peer Runnel is in float32. It takes its turn after each."""
+def measure(folder: Path, engines: list[str], precision: str, seconds: float) -> tuple[list[str], float]:
+    """A row's cells, and how many times as fast as the best peer Runnel is. It takes its turn after each."""
+    bench_runnel(folder, 0)
+    exact = np.load(folder / "y.npy")
     cells, rounds = [], []
     for engine in engines:
         peer = time_peer(engine, folder, seconds)
-        ours = bench_runnel(folder, seconds)["median_ms"]
-        expected = np.load(folder / "y.npy")
-        is_right = peer is not None and agrees(peer[1], expected)
+        ours = bench_runnel(folder, seconds, f"--precision={precision}")["median_ms"]
+        is_right = peer is not None and (precision != "float32" or agrees(peer[1], exact))
         if engine == "stock" and not is_right:
             raise RuntimeError(f"{folder}: Runnel's answer is not stock's")
         cells.append(f"{peer[0]:.3g}" if peer and is_right else "")
         if peer and is_right:
             rounds.append((peer[0] / ours, ours))
     ratio, ours = min(rounds)
-    narrow = [
-        bench_runnel(folder, seconds, f"--precision={name}")["median_ms"] for name in ("bfloat16", "int8")
-    ]
-    return [*cells, f"{ours:.3g}", f"{ratio:.2f}×", *(f"{ms:.3g}" for ms in narrow)], ratio
+    return [*cells, f"{ours:.3g}", f"{ratio:.2f}×"], ratio
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"any of {', '.join(NETWORKS)} (default: all)")
-    parser.add_argument("--peers", nargs="+", choices=FLOAT_PEERS, default=FLOAT_PEERS)
+    parser.add_argument(
+        "--peers", nargs="+", choices=list(peers.ENGINES), help="default: those of the precision"
+    )
+    parser.add_argument("--precision", choices=list(PEERS), default="float32")
     parser.add_argument("--seconds", type=float, default=1, help="for each engine")
     options = parser.parse_args()
     if unknown := set(options.models) - set(NETWORKS) - set(WORKLOADS):
         parser.error(f"there is no model {min(unknown)}")
-    columns = ["Batch", *options.peers, "Runnel", "Against the best", "bfloat16", "int8"]
+    engines = options.peers or PEERS[options.precision]
+    columns = ["Batch", *engines, "Runnel", "Against the best"]
     print(f"| Model | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     ratios = []
     for name in options.models or NETWORKS:
@@ -68,7 +74,7 @@ def main() -> None:
         for batch in (1, network.large_batch) if network else (None,):
             if batch:
                 np.save(folder / "x.npy", np.load(folder / f"x{batch}.npy"))
-            cells, ratio = measure(folder, options.peers, options.seconds)
+            cells, ratio = measure(folder, engines, options.precision, options.seconds)
             ratios.append(ratio)
             print(f"| {name} | {len(np.load(folder / 'x.npy'))} | {' | '.join(cells)} |", flush=True)
     print(

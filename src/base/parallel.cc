@@ -77,7 +77,7 @@ class Loop final : public SharedJob {
 
   // Takes further pieces of the thread's share for a run, and says how long that is to be.
   int64_t Lengthen(Items& items, int64_t most) {
-    if (items.share_ < 0 || starts_afresh_) return EvenRun(items.end_ - items.next_, most);
+    if (items.share_ < 0 || observer_ != nullptr) return EvenRun(items.end_ - items.next_, most);
     Share& share = shares_[items.share_];
     const Share::Span span = share.left.load(std::memory_order_relaxed);
     if (span.front != items.piece_ + 1) return EvenRun(items.end_ - items.next_, most);
@@ -214,6 +214,8 @@ void ParallelForSlow(int64_t count, double cost_ns, absl::FunctionRef<void(int64
 void ParallelItemsSlow(int64_t count, double cost_ns, absl::FunctionRef<void(Items&)> body) {
   Loop(count, cost_ns, CurrentWork().cancellation, body).Run();
 }
+
+int ThreadsForLoops() { return loop_observer != nullptr ? 64 : IntraOpThreads(); }
 
 uint64_t CountWideLoops() { return wide_loops; }
 

@@ -76,6 +76,9 @@ inline void ParallelItems(int64_t count, double ns_per_item, const Body& body) {
   }
 }
 
+// How many threads may share this thread's loops. Observed loops stand for those of a large machine.
+int ThreadsForLoops();
+
 // How many loops this thread has begun that had work enough for every thread.
 uint64_t CountWideLoops();
 

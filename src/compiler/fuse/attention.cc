@@ -1,46 +1,18 @@
 // Product(Softmax(Product(query, key) * factor + mask), value), in which the factor and the mask are
 // optional, and the mask may select instead. Transposes around it become strides.
 
-#include <absl/strings/str_split.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
+#include "compiler/fuse/equations.h"
 #include "compiler/fuse/fusions.h"
 #include "kernels/elementwise.h"
 
 namespace runnel {
 namespace {
 
-constexpr std::string_view kBatchLabels = "ABCDEFGH";
-
-// The labels of a product's two inputs and its output.
-using Equation = std::array<std::string, 3>;
-
 bool Has(const std::string& labels, char label) { return labels.find(label) != std::string::npos; }
-
-std::optional<Equation> EquationOf(const Editor& editor, const Node& product) {
-  if (product.inputs.size() != 2 || product.attrs.Type("T") != DType::kFloat) return std::nullopt;
-  if (product.op == "Einsum") {
-    const std::vector<std::string> words =
-        absl::StrSplit(product.attrs.String("equation"), absl::ByAnyChar(",->"), absl::SkipEmpty());
-    const auto is_plain = [](const std::string& word) {
-      return std::ranges::all_of(word, [&](char label) {
-        return absl::ascii_isalpha(label) && std::ranges::count(word, label) == 1;
-      });
-    };
-    if (words.size() != 3 || !std::ranges::all_of(words, is_plain)) return std::nullopt;
-    return Equation{words[0], words[1], words[2]};
-  }
-  const int rank = RankOf(editor, product.inputs[0]).value_or(0);
-  if (rank < 2 || rank - 2 > std::ssize(kBatchLabels) || RankOf(editor, product.inputs[1]) != rank)
-    return std::nullopt;
-  const std::string batch(kBatchLabels.substr(0, rank - 2));
-  return Equation{batch + (product.attrs.Bool("adj_x") ? "ji" : "ij"),
-                  batch + (product.attrs.Bool("adj_y") ? "kj" : "jk"), batch + "ik"};
-}
 
 // Spells `labels` as the op does, given what the product calls the axes of the scores. `other` stands for the
 // rest.
@@ -124,37 +96,20 @@ Scores FindScores(const Editor& editor, const Node& softmax) {
   return {};
 }
 
-// The order in which a Transpose takes the axes that have these labels, if it is constant.
-std::optional<std::vector<int64_t>> PermutationOf(const Editor& editor, const Node& transpose,
-                                                  const std::string& labels) {
-  std::optional<std::vector<int64_t>> order = editor.Ints(transpose.inputs[1]);
-  std::vector<int64_t> axes(labels.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return order && std::ranges::is_permutation(*order, axes) ? order : std::nullopt;
-}
-
 void ReadThroughTranspose(const Editor& editor, const Node& reader, const char* role, Endpoint& input,
                           Attrs& attrs) {
-  const Node* const transpose = editor.Producer(reader, reader.inputs[0] == input ? 0 : 1, {"Transpose"});
-  const std::string labels = attrs.String(role);
-  const auto order = transpose != nullptr ? PermutationOf(editor, *transpose, labels) : std::nullopt;
-  if (!order) return;
-  std::string before = labels;
-  for (size_t axis = 0; axis < labels.size(); ++axis) before[(*order)[axis]] = labels[axis];
-  attrs.Set(role, before);
-  input = transpose->inputs[0];
+  std::string labels = attrs.String(role);
+  if (SkipTranspose(editor, reader, reader.inputs[0] == input ? 0 : 1, labels)) input = input.node->inputs[0];
+  attrs.Set(role, labels);
 }
 
 void WriteThroughTranspose(Editor& editor, Node& transpose) {
   Node* const attention = PartFor(editor, transpose, 0, {"_RunnelAttention"});
   if (attention == nullptr) return;
   Attrs attrs = attention->attrs;
-  const std::string labels = attrs.String("output");
-  const auto order = PermutationOf(editor, transpose, labels);
-  if (!order || labels[order->back()] != 'w') return;
-  std::string after;
-  for (const int64_t axis : *order) after += labels[axis];
-  attrs.Set("output", after);
+  const std::optional<std::string> labels = LabelsAfter(editor, transpose, attrs.String("output"));
+  if (!labels || !labels->ends_with('w')) return;
+  attrs.Set("output", *labels);
   Patch(editor, transpose, "transpose within attention")
       .Named(attention->name)
       .Fuse(std::array{attention}, attention->op, attention->inputs, std::move(attrs));

@@ -124,6 +124,7 @@ PrecisionReport FuseKernels(Graph& graph, std::vector<PartialShape> argument_sha
                                {"strides", MoveStridesEarlier},
                                {"views", SeeThroughViews},
                                {"attention", FuseAttention},
+                               {"transposes", AbsorbTransposes},
                                {"gathers", FuseGathers},
                                {"padding", AbsorbPads},
                                {"products", FuseProducts},

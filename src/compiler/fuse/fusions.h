@@ -39,6 +39,7 @@ void WidenHalfPrecision(Editor& editor);
 void MoveStridesEarlier(Editor& editor);
 void SeeThroughViews(Editor& editor);
 void FuseAttention(Editor& editor);
+void AbsorbTransposes(Editor& editor);
 void FuseGathers(Editor& editor);
 void AbsorbPads(Editor& editor);
 void FuseProducts(Editor& editor);

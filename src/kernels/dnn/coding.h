@@ -16,7 +16,7 @@ struct Coding {
   bool is_float() const { return precision == Precision::kFloat32; }
   int64_t bytes() const { return 4 >> static_cast<int>(precision); }
   // The numbers in a word of four bytes, which is what the panel kernel takes in one step.
-  int64_t per_word() const { return 1 << static_cast<int>(precision); }
+  constexpr int64_t per_word() const { return 1 << static_cast<int>(precision); }
   DType dtype() const {
     return is_float() ? DType::kFloat : precision == Precision::kInt8 ? DType::kUInt8 : DType::kBFloat16;
   }

@@ -60,27 +60,35 @@ inline bool HasInstructionsFor(Precision precision) {
 // bfloat16 values, or four bytes: codes in `a` and signed weights in `b`. For those the sums are int32.
 template <Precision kPrecision>
 HWY_INLINE void AddDot(Floats a, Floats b, Floats& sums) {
+  if constexpr (kPrecision == Precision::kFloat32) {
+    sums = hn::MulAdd(a, b, sums);
+    return;
+  }
+#if HWY_TARGET <= HWY_AVX2 || RUNNEL_NEON
   // GCC keeps an array in memory if assembly writes to one of its elements.
   auto raw = sums.raw;
-  if constexpr (kPrecision == Precision::kFloat32) {
-    raw = hn::MulAdd(a, b, sums).raw;
-  } else if constexpr (kPrecision == Precision::kBFloat16) {
 #if HWY_TARGET <= HWY_AVX3
+  if constexpr (kPrecision == Precision::kBFloat16) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
-#elif RUNNEL_NEON
-    asm(".arch armv8.2-a+dotprod+bf16\nbfdot %0.4s, %1.8h, %2.8h" : "+w"(raw) : "w"(a.raw), "w"(b.raw));
-#endif
   } else {
-#if HWY_TARGET <= HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
-#elif HWY_TARGET == HWY_AVX2
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
-#elif RUNNEL_NEON
-    a = hn::Xor(a, hn::BitCast(FloatTag(), hn::Set(hn::Repartition<uint8_t, FloatTag>(), kCodeOffset)));
-    asm(".arch armv8.2-a+dotprod+bf16\nsdot %0.4s, %1.16b, %2.16b" : "+w"(raw) : "w"(a.raw), "w"(b.raw));
-#endif
   }
+#elif HWY_TARGET == HWY_AVX2
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
+#else
+  if constexpr (kPrecision == Precision::kBFloat16) {
+    asm(".arch armv8.2-a+crypto+dotprod+bf16\nbfdot %0.4s, %1.8h, %2.8h"
+        : "+w"(raw)
+        : "w"(a.raw), "w"(b.raw));
+  } else {
+    a = hn::Xor(a, hn::BitCast(FloatTag(), hn::Set(hn::Repartition<uint8_t, FloatTag>(), kCodeOffset)));
+    asm(".arch armv8.2-a+crypto+dotprod+bf16\nsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(raw)
+        : "w"(a.raw), "w"(b.raw));
+  }
+#endif
   sums.raw = raw;
+#endif
 }
 
 // Loads and stores one vector of floats in a coding. Each touches only the first `count` numbers when that is
@@ -119,13 +127,13 @@ class Coder {
     if constexpr (kPrecision == Precision::kFloat32) {
       return value;
     } else if constexpr (kPrecision == Precision::kBFloat16) {
-      auto narrow = hn::Zero(Tag()).raw;
+      auto narrow = hn::Zero(Tag());
 #if HWY_TARGET <= HWY_AVX3
-      asm("vcvtneps2bf16 %1, %0" : "=v"(narrow) : "v"(value.raw));
+      asm("vcvtneps2bf16 %1, %0" : "=v"(narrow.raw) : "v"(value.raw));
 #elif RUNNEL_NEON
-      asm(".arch armv8.2-a+dotprod+bf16\nbfcvtn %0.4h, %1.4s" : "=w"(narrow) : "w"(value.raw));
+      asm(".arch armv8.2-a+crypto+dotprod+bf16\nbfcvtn %0.4h, %1.4s" : "=w"(narrow.raw) : "w"(value.raw));
 #endif
-      return hn::Vec<Tag>{narrow};
+      return narrow;
     } else {
       const Floats code = hn::Max(hn::MulAdd(value, Splat(1 / step_), Splat(zero_)), Splat(0));
 #if HWY_TARGET <= HWY_AVX3

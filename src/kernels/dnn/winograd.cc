@@ -118,7 +118,7 @@ class TileBlock {
   static constexpr int kSide = kSize + 2;
   static constexpr int kPoints = kSide * kSide;
   using Number = typename Coder<kPrecision>::Number;
-  static constexpr int64_t kPerWord = sizeof(float) / sizeof(Number);
+  static constexpr int64_t kPerWord = Coding{kPrecision}.per_word();
 
   // It has room for the products of one panel.
   TileBlock(const ConvShape& shape, int64_t most_tiles)

@@ -185,6 +185,15 @@ TEST_F(Layers, SeeThroughWhatFrameworksWrapThemIn) {
          return g.Op("BatchToSpaceND",
                      {g.Convolve(parted, {3, 3, 3, 4}), g.Ints({2}, {2, 3}), g.Ints({2, 2}, {0, 1, 0, 1})});
        }},
+      {"Einsum",
+       [](Wrapped& g) {
+         return g.Op("BatchMatMulV2", {g.Heads(g.Input({2, 5, 3, 4})), g.Heads(g.Input({2, 6, 3, 4}))},
+                     {{"adj_y", true}});
+       }},
+      {"Transpose BatchMatMulV2",
+       [](Wrapped& g) {
+         return g.Op("BatchMatMulV2", {g.Heads(g.Input({2, 5, 3, 4})), g.Input({1, 3, 4, 6})});
+       }},
       {"_RunnelAttention", [](Wrapped& g) { return g.Attention(true, 0, 1); }},
       {"_RunnelAttention", [](Wrapped& g) { return g.Attention(true, 70, 1); }},
       {"_RunnelAttention", [](Wrapped& g) { return g.Attention(false, 0, 1); }},

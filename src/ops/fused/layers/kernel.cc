@@ -4,7 +4,6 @@
 
 #include "base/allocator.h"
 #include "base/parallel.h"
-#include "base/scheduler.h"
 #include "kernels/broadcast.h"
 #include "kernels/copy.h"
 #include "kernels/dnn/coded_rows.h"
@@ -115,7 +114,7 @@ class Layers : public Kernel {
   }
 
   std::shared_ptr<const ChainPlan> PlanFor(const KernelContext& c) const {
-    const int threads = IntraOpThreads();
+    const int threads = ThreadsForLoops();
     const auto fits = [&](const std::shared_ptr<const ChainPlan>& plan) {
       for (int index = 0; index < c.num_inputs(); ++index) {
         if (plan->input_shapes[index] != c.input(index).shape()) return false;

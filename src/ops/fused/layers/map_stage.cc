@@ -38,7 +38,8 @@ MapStage::MapStage(const LineForm& form, const RowProgram& program, std::vector<
     stops_at_images_ |= !is_main && operand.image_stride != operand.pixel_stride * form.length * form.width;
   }
   schedule_ = program.PlanBlock(shapes);
-  line_ns = schedule_.row_ns * static_cast<double>(form.width * form.channels / width) / 2;
+  line_ns =
+      schedule_.row_ns * static_cast<double>(form.width * form.channels) / static_cast<double>(2 * width);
 }
 
 void MapStage::Run(ChainInputs inputs, const Band& band) const {

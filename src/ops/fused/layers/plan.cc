@@ -149,6 +149,7 @@ class Lowering {
   // the threads only if no bit follows the cut, so only if every product has rows enough to leave its sums
   // whole.
   int ThreadsToCutFor() const {
+    constexpr int kUsualThreads = 4;
     constexpr int64_t kFewestRowsForWholeSums = 96;
     constexpr int64_t kDeepestWholeSum = 8192;
     const bool may_follow =
@@ -157,9 +158,7 @@ class Lowering {
                                         stage->weight_bytes <= kDeepestWholeSum * 4 * stage->output.channels);
         });
     for (const auto& stage : plan_.stages) stage->keeps_sums_whole = may_follow;
-    // One thread gains nothing, and its recorded tasks stand for those of many.
-    return may_follow && plan_.threads > 1 ? std::min(plan_.threads, Segment::kManyThreads)
-                                           : Segment::kManyThreads;
+    return may_follow ? plan_.threads : kUsualThreads;
   }
 
   LayerStage& Last() const { return *plan_.stages.back(); }

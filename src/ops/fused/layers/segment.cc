@@ -32,6 +32,12 @@ int64_t WeightBytes(Segment::Stages stages) {
 
 bool HasWindow(const std::unique_ptr<LayerStage>& stage) { return stage->along.has_value(); }
 
+// Whole tiles of the panel kernel, unless that leaves too few items to share evenly.
+int64_t LinesInItem(const LineForm& form) {
+  return form.width > 1 ? 1 : form.lines() > 96 ? NativePanelFormat().tile_rows : 4;
+}
+int64_t CountLineItems(const LineForm& form) { return CeilDiv(form.lines(), LinesInItem(form)); }
+
 bool SuitBands(Segment::Stages stages, int threads) {
   const int64_t fewest_lines = std::min(kEnoughOverlappingLines, kOverlappingLinesOfThread * threads);
   int64_t fewest_pixels = INT64_MAX;
@@ -44,6 +50,13 @@ bool SuitBands(Segment::Stages stages, int threads) {
     }
     if (stage->is_product) fewest_pixels = std::min(fewest_pixels, stage->output.pixels());
   }
+  // Products alone can be cut into enough tiles for any number of threads.
+  const auto first_product =
+      std::ranges::find_if(stages, [](const auto& stage) { return stage->is_product; });
+  if (first_product == stages.end()) return true;
+  if (std::none_of(first_product + 1, stages.end(), HasWindow) &&
+      CountLineItems(stages.back()->output) < threads)
+    return false;
   return fewest_pixels >=
          (WeightBytes(stages) > kKeptWeightBytes ? kPixelsForPassingWeights * threads : kFewestBandedPixels);
 }
@@ -156,8 +169,7 @@ Segment::Segment(Stages stages, Cut cut) : stages_(stages), cut_(cut) {
         std::max(items_at_once_, static_cast<int64_t>(kLongestRunNs / (total_ns + 1) *
                                                       static_cast<double>(form.batch * image_items_)));
   } else {
-    // Whole tiles of the panel kernel, unless that leaves too few items to share evenly.
-    grain_ = form.width > 1 ? 1 : image_lines_ > 96 ? NativePanelFormat().tile_rows : 4;
+    grain_ = LinesInItem(form);
     image_items_ = CeilDiv(image_lines_, grain_);
     const int64_t line_bytes = std::max<int64_t>(ScratchBytes(2) - ScratchBytes(1), 1);
     const double line_ns = total_ns / static_cast<double>(form.lines());

@@ -15,9 +15,6 @@ class Segment {
   // Is shown each finished part of the output, while that is in the cache.
   using Watcher = absl::FunctionRef<void(Interval lines, Interval channels, CodedRows values)>;
 
-  // For so many threads or more, the choice is the same.
-  static constexpr int kManyThreads = 16;
-
   // The longest segment with which these stages can start.
   static Segment Leading(Stages stages, int threads);
 
