@@ -14,6 +14,7 @@ scenario = Scenarios()
 KEYS = {
     "int32": np.arange(-9, 300, 8, dtype=np.int32),
     "string": np.array([b"k%d" % i for i in range(30)], object),
+    "strided": np.arange(1, 60) << 32,
     "pairs": np.arange(-20, 40).reshape(30, 2),
 }
 

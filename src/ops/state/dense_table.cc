@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <mutex>
+#include <span>
 
 #include "base/hash.h"
 #include "kernels/copy.h"
@@ -11,6 +12,13 @@
 
 namespace runnel {
 namespace {
+
+constexpr int64_t kNearSteps = 8;
+
+// Strides of 1, 2, 3 and so on reach each of a power of two of buckets once.
+int64_t BucketAt(uint64_t hash, int64_t step, int64_t buckets) {
+  return (hash + static_cast<uint64_t>(step) * (step + 1) / 2) & (buckets - 1);
+}
 
 void CheckBucketCount(int64_t buckets) {
   Require(buckets >= 4 && std::has_single_bit(static_cast<uint64_t>(buckets)),
@@ -68,6 +76,8 @@ Shape DenseTable::BatchShape(const Tensor& keys) const {
 }
 
 bool DenseTable::SameKey(const Tensor& a, int64_t in_a, const Tensor& b, int64_t in_b) const {
+  if (key_width_ == 1 && a.dtype() == DType::kInt64)
+    return a.data<int64_t>()[in_a] == b.data<int64_t>()[in_b];
   if (a.dtype() == DType::kString) {
     const std::string* first = a.data<std::string>() + in_a * key_width_;
     return std::equal(first, first + key_width_, b.data<std::string>() + in_b * key_width_);
@@ -90,22 +100,42 @@ uint64_t DenseTable::Hash(const Tensor& keys, int64_t row) const {
   return hash;
 }
 
-// Steps of 1, 2, 3 and so on reach each of a power of two of buckets once.
 DenseTable::Place DenseTable::Probe(const Tensor& keys, int64_t row) const {
   const int64_t buckets = keys_.dim(0);
+  const uint64_t hash = Hash(keys, row);
   Place vacancy;
-  uint64_t position = Hash(keys, row);
-  for (int64_t step = 1; step <= buckets; position += step++) {
-    const int64_t bucket = position & (buckets - 1);
+  for (int64_t step = 0; step < kNearSteps; ++step) {
+    const int64_t bucket = BucketAt(hash, step, buckets);
     if (SameKey(keys_, bucket, keys, row)) return {bucket, true};
     if (vacancy.bucket < 0 && !IsEntry(keys_, bucket)) vacancy.bucket = bucket;
-    if (SameKey(keys_, bucket, options_.empty_key, 0)) break;
+    if (vacancy.bucket >= 0 && SameKey(keys_, bucket, options_.empty_key, 0)) return vacancy;
   }
-  return vacancy;
+  const auto far = far_buckets_.find(FarKey(keys, row));
+  return far != far_buckets_.end() ? Place{far->second, true} : vacancy;
+}
+
+std::string DenseTable::FarKey(const Tensor& keys, int64_t row) const {
+  if (keys.dtype() != DType::kString) {
+    const size_t size = key_width_ * PlainSize(keys.dtype());
+    return {static_cast<const char*>(keys.raw()) + row * size, size};
+  }
+  std::string key;
+  for (const std::string& part : std::span(keys.data<std::string>() + row * key_width_, key_width_))
+    key += Cat(part.size(), ":", part);
+  return key;
+}
+
+// The load factor leaves one.
+int64_t DenseTable::FarVacancy(uint64_t hash) {
+  const int64_t buckets = keys_.dim(0);
+  int64_t& step = taken_steps_.try_emplace(BucketAt(hash, 0, buckets), kNearSteps).first->second;
+  while (IsEntry(keys_, BucketAt(hash, step, buckets))) ++step;
+  return BucketAt(hash, step, buckets);
 }
 
 void DenseTable::Put(const Tensor& keys, const Tensor& values, int64_t row) {
-  const Place place = Probe(keys, row);
+  Place place = Probe(keys, row);
+  if (place.bucket < 0) far_buckets_[FarKey(keys, row)] = place.bucket = FarVacancy(Hash(keys, row));
   CopyElements(keys, row * key_width_, keys_, place.bucket * key_width_, key_width_);
   CopyElements(values, row * width_, values_, place.bucket * width_, width_);
   if (!place.is_found) ++size_;
@@ -117,6 +147,8 @@ void DenseTable::Rebuild(int64_t buckets) {
   std::swap(keys, keys_);
   std::swap(values, values_);
   size_ = 0;
+  far_buckets_.clear();
+  taken_steps_.clear();
   for (int64_t row = 0; keys.has_value() && row < keys.dim(0); ++row) {
     if (IsEntry(keys, row)) Put(keys, values, row);
   }
@@ -170,8 +202,10 @@ void DenseTable::Remove(const Tensor& keys) {
     const Place place = Probe(keys, row);
     if (!place.is_found) continue;
     CopyElements(options_.deleted_key, 0, keys_, place.bucket * key_width_, key_width_);
+    if (!far_buckets_.empty()) far_buckets_.erase(FarKey(keys, row));
     --size_;
   }
+  taken_steps_.clear();
 }
 
 void DenseTable::Import(const Tensor& keys, const Tensor& values) {
@@ -185,7 +219,13 @@ void DenseTable::Import(const Tensor& keys, const Tensor& values) {
   keys_ = Stable(keys);
   values_ = std::move(own_values);
   size_ = 0;
-  for (int64_t row = 0; row < keys_.dim(0); ++row) size_ += IsEntry(keys_, row) ? 1 : 0;
+  far_buckets_.clear();
+  taken_steps_.clear();
+  for (int64_t row = 0; row < keys_.dim(0); ++row) {
+    if (!IsEntry(keys_, row)) continue;
+    ++size_;
+    if (!Probe(keys_, row).is_found) far_buckets_[FarKey(keys_, row)] = row;
+  }
 }
 
 }  // namespace runnel

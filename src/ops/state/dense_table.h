@@ -1,11 +1,14 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include "ops/state/lookup_table.h"
 
 namespace runnel {
 
 // A table of scalar or vector keys in open addressing. Checkpoints hold its buckets as they are, so it
-// hashes and probes as TensorFlow does.
+// hashes and probes as TensorFlow does. Integers are their own hashes, so keys with a stride pile up in a
+// few long chains. An index of the entries that lie far along a chain keeps those as quick as others.
 class DenseTable : public Table {
  public:
   struct Options {
@@ -27,7 +30,7 @@ class DenseTable : public Table {
 
  private:
   struct Place {
-    // Where the key is, or else the first bucket that could take it, or else -1.
+    // Where the key is, or else the first near bucket that could take it, or else -1.
     int64_t bucket = -1;
     bool is_found = false;
   };
@@ -38,6 +41,8 @@ class DenseTable : public Table {
   bool IsEntry(const Tensor& keys, int64_t row) const;
   uint64_t Hash(const Tensor& keys, int64_t row) const;
   Place Probe(const Tensor& keys, int64_t row) const;
+  std::string FarKey(const Tensor& keys, int64_t row) const;
+  int64_t FarVacancy(uint64_t hash);
   void Put(const Tensor& keys, const Tensor& values, int64_t row);
   void Rebuild(int64_t buckets);
   void StopSharing();
@@ -48,6 +53,9 @@ class DenseTable : public Table {
   Tensor keys_;
   Tensor values_;
   int64_t size_ = 0;
+  absl::flat_hash_map<std::string, int64_t> far_buckets_;
+  // By a long chain's first bucket: how many steps of it are known to be taken.
+  absl::flat_hash_map<int64_t, int64_t> taken_steps_;
 };
 
 }  // namespace runnel
