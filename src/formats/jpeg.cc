@@ -129,11 +129,12 @@ class Decoder {
     uint8_t* const out = image.mutable_data<uint8_t>();
     int64_t rows = 0;
     const bool is_whole = RunsWithoutJump(errors_.target, [&] {
-      for (JSAMPROW row = line.data(); rows < window.height; ++rows) {
+      for (; rows < window.height; ++rows) {
+        JSAMPROW row = std::ssize(line) == length ? out + rows * length : line.data();
         jpeg_read_scanlines(&info_, &row, 1);
         if (info_.out_color_space == JCS_CMYK) {
           InksToRgb(wanted, window.width, out + rows * length);
-        } else {
+        } else if (row == line.data()) {
           std::copy_n(wanted, length, out + rows * length);
         }
       }

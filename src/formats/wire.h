@@ -45,7 +45,7 @@ inline uint64_t TakeWireNumber(std::string_view& bytes, WireType type) {
 // What lies between the tags of a group, whose first tag has been taken.
 std::string_view TakeWireGroup(std::string_view& bytes);
 
-inline WireField TakeWireField(std::string_view& bytes) {
+inline WireField TakeAnyWireField(std::string_view& bytes) {
   const uint64_t tag = TakeWireNumber(bytes, WireType::kVarint);
   WireField field{static_cast<uint32_t>(tag >> 3), static_cast<WireType>(tag & 7)};
   Require(field.number != 0 && field.type <= WireType::kFixed32 && field.type != WireType::kGroupEnd, tag,
@@ -57,6 +57,19 @@ inline WireField TakeWireField(std::string_view& bytes) {
   } else {
     field.value = TakeWireNumber(bytes, field.type);
   }
+  return field;
+}
+
+// Most fields are sized, with one byte for the tag and one for the size.
+[[gnu::always_inline]] inline WireField TakeWireField(std::string_view& bytes) {
+  if (bytes.size() < 2) return TakeAnyWireField(bytes);
+  const auto tag = static_cast<uint8_t>(bytes[0]);
+  const auto size = static_cast<uint8_t>(bytes[1]);
+  if ((tag & 0x87) != static_cast<int>(WireType::kSized) || tag < 8 || size >= 0x80 ||
+      size > bytes.size() - 2)
+    return TakeAnyWireField(bytes);
+  const WireField field{static_cast<uint32_t>(tag >> 3), WireType::kSized, 0, {bytes.data() + 2, size}};
+  bytes.remove_prefix(size + 2);
   return field;
 }
 

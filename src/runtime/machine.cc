@@ -12,9 +12,10 @@ namespace {
 
 // A plan keeps so many idle machines, and two more for each thread.
 constexpr int kSpareMachines = 16;
-// Writes wait for kernels that cost less than a write does, and for so long in all.
-constexpr std::chrono::microseconds kBriefTime(10);
-constexpr std::chrono::microseconds kLongestHold(100);
+// Writes wait for kernels that cost about what a message costs its two ends, and for so long in all. A
+// parameter server's look-ups then leave together, and so do a worker's sparse updates.
+constexpr std::chrono::microseconds kBriefTime(60);
+constexpr std::chrono::microseconds kLongestHold(400);
 
 // TensorFlow's Python client finds the failed op by the mark at the end. An error that comes out of nested
 // calls keeps its mark, and gains only the outermost call.
@@ -139,12 +140,7 @@ void Machine::Advance() {
     try {
       while (!ready_.empty() && !has_completions_.load(std::memory_order_relaxed)) {
         const uint32_t index = ready_.Pop();
-        if (const uint32_t region = plan_.instructions[index].region;
-            region != kNoRegion && branches_.IsTimed(region)) {
-          DispatchRegion(index);
-        } else {
-          HasHeldWrites() ? DispatchWithHeldWrites(index) : Dispatch(index);
-        }
+        HasHeldWrites() ? DispatchWithHeldWrites(index) : Dispatch(index);
       }
     } catch (...) {
       Fail(CurrentExceptionStatus());
@@ -180,7 +176,6 @@ void Machine::DispatchWithHeldWrites(uint32_t index) {
 }
 
 void Machine::DispatchRegion(uint32_t index) {
-  FlushHeldWrites();
   const uint32_t block = plan_.infos[index].block;
   interpreter_.set_position(frames_[block].position);
   CountFinished(block, branches_.RunReady(index, interpreter_, ready_));
@@ -188,6 +183,7 @@ void Machine::DispatchRegion(uint32_t index) {
 
 void Machine::Dispatch(uint32_t index) {
   const Instruction& instruction = plan_.instructions[index];
+  if (instruction.region != kNoRegion && branches_.IsTimed(instruction.region)) return DispatchRegion(index);
   const Operand* const operands = counts_.Claim(index);
   interpreter_.set_current(&instruction);
   if (!interpreter_.IsLive(instruction, operands)) return Complete(index);

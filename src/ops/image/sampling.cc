@@ -29,14 +29,18 @@ void InterpolatePixels(const T* image, int64_t width, int64_t channels, const Ta
       const float bottom = between(below, i);
       return top + (bottom - top) * down;
     };
+    // Three colours count as four where a next pixel lends the fourth, and overwrites it.
+    const bool may_overrun =
+        channels == 3 && std::max(column.lower, column.upper) + 1 < width && &column != &columns.back();
     int64_t i = 0;
     // A loop of a fixed length that writes to an array of its own is vectorised.
-    for (constexpr int64_t kRun = 4; i + kRun <= channels; i += kRun) {
+    for (constexpr int64_t kRun = 4; i + kRun <= channels + (may_overrun ? 1 : 0); i += kRun) {
       float run[kRun];
       for (int64_t j = 0; j < kRun; ++j) run[j] = blend(i + j);
-      out = std::copy_n(run, kRun, out);
+      std::copy_n(run, kRun, out + i);
     }
-    for (; i < channels; ++i) *out++ = blend(i);
+    for (; i < channels; ++i) out[i] = blend(i);
+    out += channels;
   }
 }
 
