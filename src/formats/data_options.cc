@@ -15,8 +15,12 @@ DataOptions DataOptions::Parse(std::string_view message) {
   singly.clear_apply_default_optimizations();
   return {.fuses_map_and_batch = asked.has_map_and_batch_fusion() ? asked.map_and_batch_fusion() : by_default,
           .drops_noops = asked.has_noop_elimination() ? asked.noop_elimination() : by_default,
+          .parallelizes_maps = asked.has_map_parallelization() ? asked.map_parallelization() : by_default,
           .is_rewritten = by_default || singly.ByteSizeLong() > 0,
-          .is_deterministic = !options.has_deterministic() || options.deterministic()};
+          .is_deterministic = !options.has_deterministic() || options.deterministic(),
+          .external_state_policy = options.has_external_state_policy()
+                                       ? std::optional<int64_t>(options.external_state_policy())
+                                       : std::nullopt};
 }
 
 }  // namespace runnel

@@ -179,7 +179,8 @@ def test_coordinated_consumers_read_in_step(cluster, service):
 
 def test_the_service_saves_a_dataset_that_runnel_reads(cluster, service, folder):
     path = str(folder / "saved")
-    run(cluster, "worker", lambda: distributed_save_op.distributed_save(count(30), path, service))
+    address = service.removeprefix("grpc://")
+    run(cluster, "worker", lambda: distributed_save_op.distributed_save(count(30), path, address))
     wait_until(Path(path, "snapshot.metadata").exists)
     assert sorted(read(cluster, "worker", lambda: Dataset.load(path))[1]) == list(range(30))
 

@@ -107,6 +107,9 @@ def runs_function():
 PIPELINES = {
     "tensors": lambda: Dataset.from_tensors((ROWS, WORDS)),
     "slices": slices,
+    "costly map": lambda: count(30).map(
+        lambda n: tf.sort(tf.range(30_000, dtype="int64") * n % 1009)[20_000]
+    ),
     "no slices": lambda: Dataset.from_tensor_slices(np.zeros((0, 3))),
     "list": lambda: tf.data.experimental.from_list([(1, "a"), (2, "b")]),
     "range down": lambda: count(7, -8, -3),
@@ -373,9 +376,21 @@ def test_a_checkpoint_of_another_pipeline_is_refused(cluster):
             session.run(raw.SerializeIterator(resource_handle=drawing, external_state_policy=2).op)
 
 
+def test_a_dataset_that_is_sent_as_a_graph_has_a_copy_of_its_variable(cluster):
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.session() as session:
+        counter = v1.Variable(5, use_resource=True)
+        graph = count(3).map(lambda _: counter.assign_add(1))._as_serialized_graph()
+        copy = tf.data.experimental.from_variant(
+            raw.DatasetFromGraph(graph_def=graph), tf.TensorSpec([], "int32")
+        )
+        total = copy.reduce(0, tf.add)
+        session.run(counter.initializer)
+        assert [session.run(fetch) for fetch in (total, total, counter)] == [21, 21, 5]
+
+
 def test_a_parallel_filter_keeps_its_order(cluster):
     def pipeline():
-        return op(raw.ParallelFilterDataset, count(30), [], 3, traced(lambda n: n % 3 == 1))
+        return op(raw.ParallelFilterDataset, count(30), [], 3, traced(lambda n: tf.equal(n % 3, 1)))
 
     # Stock runs this op only where its own optimiser has put it.
     assert read(cluster, "worker", pipeline)[1] == list(range(1, 30, 3))

@@ -5,22 +5,30 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "formats/data_options.h"
 #include "formats/graph_bytes.h"
 #include "formats/tensor_bytes.h"
 #include "graph/export.h"
 #include "ops/all_ops.h"
 #include "ops/arguments.h"
+#include "ops/state/locked_variables.h"
 #include "ops/state/lookup_table.h"
 #include "runtime/registry.h"
+#include "runtime/variable.h"
 
 namespace runnel::data {
 namespace {
 
-// The table behind a captured handle, if its contents are fixed.
-std::shared_ptr<LookupTable> FixedTable(const Tensor& value) {
+// What a captured handle leads to, if that is a T on this task.
+template <class T>
+std::shared_ptr<T> Captured(const Tensor& value) {
   if (value.dtype() != DType::kResource || value.rank() != 0) return nullptr;
   const std::shared_ptr<ResourceSlot>& slot = value.scalar<ResourceHandle>().slot;
-  const auto table = std::dynamic_pointer_cast<LookupTable>(slot ? slot->Get() : nullptr);
+  return std::dynamic_pointer_cast<T>(slot ? slot->Get() : nullptr);
+}
+
+std::shared_ptr<LookupTable> FixedTable(const Tensor& value) {
+  const auto table = Captured<LookupTable>(value);
   return table && !table->layout().is_mutable && table->is_initialized() ? table : nullptr;
 }
 
@@ -53,6 +61,8 @@ class GraphWriter {
   // Returns the node that gives the value.
   std::string Add(const Tensor& value) {
     if (const auto table = FixedTable(value)) return AddTable(*table);
+    if (const auto variable = Captured<Variable>(value))
+      return AddVariable(variable->Read(value.scalar<ResourceHandle>()));
     if (!Dataset::Is(value))
       return value.dtype() == DType::kVariant ? AddVariants(value) : AddConstant(value);
     const DatasetPtr dataset = Dataset::From(value);
@@ -109,6 +119,19 @@ class GraphWriter {
                                          "LookupTableImportV2",
                                          {handle, AddConstant(keys), AddConstant(values)},
                                          {{"Tin", keys.dtype()}, {"Tout", values.dtype()}}});
+    return AddNode({"", "Identity", {handle, "^" + filling}, {{"T", DType::kResource}}});
+  }
+
+  // As in TensorFlow, each dataset that is made from the graph has a copy of its own.
+  std::string AddVariable(const Tensor& value) {
+    const std::string handle = AddNode({"",
+                                        "VarHandleOp",
+                                        {},
+                                        {{"dtype", value.dtype()},
+                                         {"shape", PartialShape(value.shape())},
+                                         {"shared_name", std::string(kAnonymousName)}}});
+    const std::string filling =
+        AddNode({"", "AssignVariableOp", {handle, AddConstant(value.Clone())}, {{"dtype", value.dtype()}}});
     return AddNode({"", "Identity", {handle, "^" + filling}, {{"T", DType::kResource}}});
   }
 
@@ -196,6 +219,7 @@ class Hasher {
 bool HasExternalState(const NodeSpec& node) {
   static const std::set<std::string_view> kHarmless{"Assert",
                                                     "Case",
+                                                    "GetElementAtIndex",
                                                     "If",
                                                     "LookupTableFindV2",
                                                     "LookupTableSizeV2",
@@ -210,10 +234,7 @@ bool HasExternalState(const NodeSpec& node) {
 
 // Empty if there is none.
 std::string FindExternalState(const Dataset& dataset) {
-  for (const auto functions = FunctionsOf(dataset); const auto& function : *functions) {
-    const auto found = std::ranges::find_if(function.second.nodes, HasExternalState);
-    if (found != function.second.nodes.end()) return found->op;
-  }
+  if (std::string op = FindStatefulOp(dataset); !op.empty()) return op;
   for (const Tensor& input : dataset.recipe.inputs) {
     if (std::string op = Dataset::Is(input) ? FindExternalState(*Dataset::From(input)) : ""; !op.empty())
       return op;
@@ -228,7 +249,9 @@ class DatasetToGraph : public Kernel {
                                                   : setup.attrs.Int("external_state_policy")) {}
 
   void Run(KernelContext& c) const override {
-    CheckExternalState(*Dataset::From(c.input(0)), policy_);
+    const DatasetPtr dataset = Dataset::From(c.input(0));
+    CheckExternalState(*dataset,
+                       DataOptions::Parse(dataset->MergedOptions()).external_state_policy.value_or(policy_));
     c.SetOutput(0, Tensor::Scalar(ToGraph(c.input(0))));
   }
 
@@ -273,6 +296,14 @@ void FromGraph(KernelContext& c, FunctionRuntime* functions, const std::string& 
 }
 
 uint64_t Fingerprint(const Tensor& dataset) { return Hasher().Of(dataset); }
+
+std::string FindStatefulOp(const Dataset& dataset) {
+  for (const auto functions = FunctionsOf(dataset); const auto& function : *functions) {
+    const auto found = std::ranges::find_if(function.second.nodes, HasExternalState);
+    if (found != function.second.nodes.end()) return found->op;
+  }
+  return "";
+}
 
 void CheckExternalState(const Dataset& dataset, int64_t policy) {
   enum Policy : uint8_t { kWarn, kIgnore, kFail };

@@ -1,6 +1,11 @@
 // Datasets that call a function on each element.
+#include <algorithm>
+#include <chrono>
+
+#include "base/scheduler.h"
 #include "ops/data/batching.h"
 #include "ops/data/function.h"
+#include "ops/data/graphs.h"
 #include "ops/data/read_ahead.h"
 #include "runtime/registry.h"
 
@@ -17,17 +22,50 @@ bool MayEndEarly(Dataset& dataset) {
 // With a state, it is a scan: the function takes the state before the element, and returns them so too.
 class MapIterator : public Iterator {
  public:
-  MapIterator(const DatasetPtr& input, FunctionPtr function, bool may_end, Element state)
-      : input_(input->Open()), call_(std::move(function)), may_end_(may_end), state_(std::move(state)) {}
+  MapIterator(const DatasetPtr& input, FunctionPtr function, bool may_end, Element state,
+              std::shared_ptr<const ReadAheadOptions> in_parallel = nullptr)
+      : input_(input->Open()),
+        call_(std::move(function)),
+        may_end_(may_end),
+        state_(std::move(state)),
+        in_parallel_(std::move(in_parallel)) {}
 
-  void Transfer(State& state) override { state.Of("map").Keep(call_, state_).Input(input_); }
+  void Transfer(State& state) override {
+    state.Of("map").Keep(call_, state_, is_parallel_);
+    State::Check(!is_parallel_ || in_parallel_);
+    if (is_parallel_ && state.is_restoring()) GoParallel();
+    state.Input(input_);
+  }
 
  private:
+  // So many calls in a row that are each worth a thread show that the rest should run side by side.
+  static constexpr int kCostlyCalls = 8;
+  static constexpr std::chrono::microseconds kCostlyTime{200};
+  // Of cheap calls, so many pass between two that are timed.
+  static constexpr int kUntimedCalls = 63;
+
+  void GoParallel() {
+    input_ = std::make_unique<ReadAhead>(std::move(input_), *in_parallel_);
+    is_parallel_ = true;
+  }
+
+  void StartCall(Pump& pump, Element arguments) {
+    if (in_parallel_ == nullptr || untimed_calls_-- > 0) return call_.Start(pump, std::move(arguments));
+    const auto start = std::chrono::steady_clock::now();
+    call_.Start(pump, std::move(arguments));
+    const bool is_costly = std::chrono::steady_clock::now() - start > kCostlyTime && ThreadCount() > 1 &&
+                           pump.caller().pipeline->options().parallelizes_maps;
+    costly_calls_ = is_costly ? costly_calls_ + 1 : 0;
+    untimed_calls_ = is_costly ? 0 : kUntimedCalls;
+  }
+
   Pull Advance(Pump& pump, Element& out) override {
+    if (!is_parallel_ && costly_calls_ >= kCostlyCalls && !call_.is_started()) GoParallel();
+    if (is_parallel_) return input_->Next(pump, out);
     if (!call_.is_started()) {
       if (const Pull pull = input_->Next(pump, out); pull != Pull::kElement) return pull;
       out.insert(out.begin(), state_.begin(), state_.end());
-      call_.Start(pump, std::move(out));
+      StartCall(pump, std::move(out));
     }
     const Pull pull = SettleOutOfRange(call_.Finish(pump), may_end_).HandOver(out);
     if (pull != Pull::kElement || state_.empty()) return pull;
@@ -42,10 +80,36 @@ class MapIterator : public Iterator {
   Call call_;
   bool may_end_;
   Element state_;
+  // Null if its calls must come one at a time.
+  std::shared_ptr<const ReadAheadOptions> in_parallel_;
+  // Then `input_` makes the calls.
+  bool is_parallel_ = false;
+  int costly_calls_ = 0;
+  int untimed_calls_ = 0;
 };
 
+ReadAheadOptions Mapping(ReadAheadOptions options, FunctionPtr function, bool may_end) {
+  options.job = [function = std::move(function), may_end](const Pump::Caller& caller, Element element,
+                                                          ReadAheadOptions::Done done) {
+    function->Start(
+        caller, std::make_shared<Step>(), std::move(element),
+        [may_end, done = std::move(done)](Status status, Element results) {
+          done(SettleOutOfRange({Pull::kElement, std::move(status), std::move(results)}, may_end));
+        });
+  };
+  return options;
+}
+
 Opener Map(Dataset& dataset) {
-  return Opens<MapIterator>(dataset.Input(), Function::Of(dataset), MayEndEarly(dataset), Element());
+  const FunctionPtr function = Function::Of(dataset);
+  const bool may_end = MayEndEarly(dataset);
+  // TensorFlow too runs such a map in parallel, though nobody asked.
+  std::shared_ptr<const ReadAheadOptions> in_parallel;
+  const bool has_resources = std::ranges::any_of(
+      dataset.recipe.inputs, [](const Tensor& input) { return input.dtype() == DType::kResource; });
+  if (!has_resources && !dataset.attrs().Bool("force_synchronous") && FindStatefulOp(dataset).empty())
+    in_parallel = std::make_shared<ReadAheadOptions>(Mapping(ReadAheadOptions::Tuned(), function, may_end));
+  return Opens<MapIterator>(dataset.Input(), function, may_end, Element(), in_parallel);
 }
 
 Opener Scan(Dataset& dataset) {
@@ -64,15 +128,8 @@ Opener CallingInParallel(DatasetPtr input, FunctionPtr function, ReadAheadOption
 
 Opener MappedInParallel(Dataset& dataset, ReadAheadOptions options) {
   const FunctionPtr function = Function::Of(dataset);
-  options.job = [function, may_end = MayEndEarly(dataset)](const Pump::Caller& caller, Element element,
-                                                           ReadAheadOptions::Done done) {
-    function->Start(
-        caller, std::make_shared<Step>(), std::move(element),
-        [may_end, done = std::move(done)](Status status, Element results) {
-          done(SettleOutOfRange({Pull::kElement, std::move(status), std::move(results)}, may_end));
-        });
-  };
-  return CallingInParallel(dataset.Input(), function, std::move(options));
+  return CallingInParallel(dataset.Input(), function,
+                           Mapping(std::move(options), function, MayEndEarly(dataset)));
 }
 
 Opener ParallelMap(Dataset& dataset) {

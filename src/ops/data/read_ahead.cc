@@ -212,13 +212,18 @@ bool IsKept(Order order, const Pump::Caller& caller) {
          (order == Order::kAsOptionsSay && caller.pipeline->options().is_deterministic);
 }
 
+ReadAheadOptions ReadAheadOptions::Tuned() {
+  return {.parallel_jobs = std::min<int64_t>(CoresInMask(), kMaxParallelCalls)};
+}
+
 ReadAheadOptions ReadAheadOptions::ForCalls(const Dataset& dataset, int parallelism_input) {
-  const bool is_tuned = dataset.Int(parallelism_input, "num_parallel_calls") == kAutotune;
-  const int64_t calls =
-      std::min<int64_t>(is_tuned ? CoresInMask() : dataset.Positive(parallelism_input, "num_parallel_calls"),
-                        kMaxParallelCalls);
-  return {
-      .capacity = is_tuned ? kAutotune : calls, .parallel_jobs = calls, .order = OrderOf(dataset.attrs())};
+  ReadAheadOptions options = Tuned();
+  options.order = OrderOf(dataset.attrs());
+  if (dataset.Int(parallelism_input, "num_parallel_calls") != kAutotune) {
+    options.capacity = options.parallel_jobs =
+        std::min(dataset.Positive(parallelism_input, "num_parallel_calls"), kMaxParallelCalls);
+  }
+  return options;
 }
 
 ReadAhead::ReadAhead(IteratorPtr input, ReadAheadOptions options)

@@ -16,6 +16,7 @@ Order OrderOf(const Attrs& attrs);
 bool IsKept(Order order, const Pump::Caller& caller);
 
 struct ReadAheadOptions {
+  static ReadAheadOptions Tuned();
   // From an op's num_parallel_calls and its order.
   static ReadAheadOptions ForCalls(const Dataset& dataset, int parallelism_input);
 

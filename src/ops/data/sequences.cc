@@ -348,9 +348,12 @@ class CountingIterator : public Iterator {
     const Pull pull = input_->Next(pump, out);
     if (pull == Pull::kElement) ++seen_;
     if (pull == Pull::kEnd ? seen_ != expected_ : expected_ != kInfinite && seen_ > expected_) {
-      throw FailedPrecondition("Input dataset was expected to contain ",
-                               expected_ == kInfinite ? "an infinite number of" : Cat(expected_),
-                               " elements but contained ", pull == Pull::kEnd ? "only " : "at least ", seen_,
+      const auto elements = [](int64_t count) {
+        return Cat(count == kInfinite ? "an infinite number of" : Cat(count),
+                   count == 1 ? " element" : " elements");
+      };
+      throw FailedPrecondition("Input dataset was expected to contain ", elements(expected_),
+                               " but contained ", pull == Pull::kEnd ? "only " : "at least ", elements(seen_),
                                "; correct assert_cardinality");
     }
     return pull;

@@ -10,6 +10,9 @@
 
 namespace runnel {
 
+// As a shared_name, this asks for a new variable each time.
+inline constexpr std::string_view kAnonymousName = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
+
 // The variables behind a kernel's first inputs, locked for an update. For a ref variable, it passes the
 // first of them on as the op's output.
 class LockedVariables {

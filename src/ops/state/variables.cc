@@ -9,9 +9,6 @@
 namespace runnel {
 namespace {
 
-// As a shared_name, this asks for a new variable each time.
-constexpr std::string_view kAnonymousName = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
-
 std::shared_ptr<Variable> NewVariable() { return std::make_shared<Variable>(); }
 
 std::vector<TensorSpec> DeclaredContents(const KernelSetup& setup) {
