@@ -1,7 +1,7 @@
 """Trains while its tasks are killed, frozen and cut off. test_chaos.py gives it a network namespace.
 
-The master stays up, since TensorFlow's client waits for ever on one that dies. The session has no timeouts,
-so only Runnel's own limits end a wait.
+Every task is a victim, the master too. Each has its own namespace, so channels use sockets. The session has no
+timeouts, so only Runnel's own limits end a wait.
 """
 
 import collections
@@ -37,14 +37,13 @@ class Task:
         ]
         self.command = [RUNNEL, "serve", *clusters, f"--job={job}", f"--task={index}"]
         self.command += [f"--peer-timeout={PEER_TIMEOUT}", "--allow-from=10.78.0.0/24"]
-        if job != "chief":
-            space = f"{HUB}-{self.name}"
-            ip("link", "add", self.name, "type", "veth", "peer", "name", "wire", "netns", space)
-            ip("link", "set", self.name, "master", "hub", "up")
-            ip("-n", space, "address", "add", f"{host}/24", "dev", "wire")
-            for link in ("wire", "lo"):
-                ip("-n", space, "link", "set", link, "up")
-            self.command = ["ip", "netns", "exec", space, *self.command]
+        space = f"{HUB}-{self.name}"
+        ip("link", "add", self.name, "type", "veth", "peer", "name", "wire", "netns", space)
+        ip("link", "set", self.name, "master", "hub", "up")
+        ip("-n", space, "address", "add", f"{host}/24", "dev", "wire")
+        for link in ("wire", "lo"):
+            ip("-n", space, "link", "set", link, "up")
+        self.command = ["ip", "netns", "exec", space, *self.command]
         self.start()
         stack.callback(self.kill)
 
@@ -121,14 +120,14 @@ class Trainer(threading.Thread):
 
 def main():
     ip("link", "add", "hub", "type", "bridge")
-    ip("address", "add", f"{JOBS['chief'][0]}/24", "dev", "hub")
+    ip("address", "add", "10.78.0.9/24", "dev", "hub")
     for link in ("hub", "lo"):
         ip("link", "set", link, "up")
     os.mkdir("saved")
     dice, kinds = random.Random(SEED), collections.Counter()
     with contextlib.ExitStack() as stack:
         stack.push(lambda kind, *_: kind and faulthandler.dump_traceback())
-        _, *victims = [Task(job, index, stack) for job, hosts in JOBS.items() for index in range(len(hosts))]
+        victims = [Task(job, index, stack) for job, hosts in JOBS.items() for index in range(len(hosts))]
         (trainer := Trainer()).start()
         for _ in range(FAULTS):
             trainer.await_steps(dice.randint(6, 10))
@@ -141,6 +140,8 @@ def main():
         trainer.await_steps(300)
         trainer.is_done = True
         trainer.join()
+        report = subprocess.check_output([RUNNEL, "status", f"grpc://{JOBS['chief'][0]}:2222"], text=True)
+        assert "by socket" in report and "by gRPC stream" not in report, report
     print(f"{dict(kinds)}: {trainer.steps} steps, {trainer.recoveries} recoveries, loss {trainer.loss:.2g}")
     assert trainer.loss < 1e-6 and trainer.recoveries > FAULTS / 4
 

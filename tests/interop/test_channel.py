@@ -1,10 +1,15 @@
 """The channel between Runnel tasks, on each carrier."""
 
+import contextlib
 import os
 import re
+import select
 import shutil
 import signal
+import socket
+import socketserver
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,10 +19,15 @@ import pytest
 import tensorflow.compat.v1 as tf
 from tensorflow.python.ops import collective_ops
 
-from cluster import AS_WRITTEN, RUNNEL, Cluster, device, wait_until
+from cluster import AS_WRITTEN, RUNNEL, Cluster, device, free_addresses, wait_until
 
 PS, WORKER = device("ps"), device("worker")
-CARRIERS = {"shared memory": (), "gRPC stream": ("--no-shared-memory",), "UCX": ("--transport", "ucx")}
+CARRIERS = {
+    "shared memory": (),
+    "socket": ("--no-shared-memory",),
+    "gRPC stream": ("--no-shared-memory", "--transport", "grpc"),
+    "UCX": ("--transport", "ucx"),
+}
 STEPS_OF_EACH_CLIENT = int(os.environ.get("STRESS_STEPS", "40"))
 PATH_LINE = r"  (\S+) by ([\w ]+): (\d+) bytes sent in (\d+) frames, (\d+) bytes received"
 
@@ -217,6 +227,55 @@ def test_without_ucx_the_stream_is_used(tmp_path, monkeypatch):
         assert "instead of UCX" in cluster.log("ps")
 
 
+@pytest.mark.parametrize("token", [bytes(16), b"short"])
+def test_a_wrong_token_closes_only_its_socket(tmp_path, token):
+    total = pulled_sum(2**22)
+    with Cluster(tmp_path, CARRIERS["socket"], ps=1, worker=1) as cluster, cluster.session() as session:
+        assert session.run(total) == 2**22
+        host, port = cluster.target_of("ps").removeprefix("grpc://").rsplit(":", 1)
+        with socket.create_connection((host, int(port)), timeout=20) as stranger:
+            stranger.sendall(b"RUNNEL/1" + token)
+            with contextlib.suppress(ConnectionResetError):
+                while stranger.recv(4096):
+                    pass
+        assert session.run(total) == 2**22
+        assert sent_by_ps(cluster.target)["socket"][0] > 2**23
+        assert "warning" not in cluster.log("worker")
+
+
+class Http2Only(socketserver.BaseRequestHandler):
+    """A proxy that drops every other connection, as one of a service mesh does."""
+
+    def handle(self):
+        if self.request.recv(3, socket.MSG_PEEK | socket.MSG_WAITALL) != b"PRI":
+            return
+        with contextlib.suppress(ConnectionError), socket.create_connection(self.server.behind) as behind:
+            ends = {self.request: behind, behind: self.request}
+            while data := (source := select.select(ends, [], [])[0][0]).recv(2**20):
+                ends[source].sendall(data)
+
+
+def test_a_blocked_socket_gives_way_to_the_stream(tmp_path):
+    cluster = Cluster(tmp_path, CARRIERS["socket"], ps=1, worker=1)
+    public, private = (address.split(":") for address in (cluster.jobs["ps"][0], *free_addresses(1)))
+    with cluster:
+        cluster.kill("ps")
+        cluster.flags += ("--listen", ":".join(private))
+        cluster.start("ps")
+        proxy = socketserver.ThreadingTCPServer((public[0], int(public[1])), Http2Only)
+        proxy.behind, proxy.daemon_threads = private, True
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            with cluster.session() as session:
+                assert [session.run(pulled_sum(2**22)) for _ in range(2)] == [2**22] * 2
+            paths = sent_by_ps(cluster.target)
+            assert paths["gRPC stream"][0] > 2**22 and paths.get("socket", [0])[0] < 1000
+            assert "socket" in cluster.log("worker")
+        finally:
+            proxy.shutdown()
+            proxy.server_close()
+
+
 @pytest.fixture
 def namespaces():
     """Two, each with one end of a link, and the addresses 10.77.0.1 and 10.77.0.2."""
@@ -245,7 +304,7 @@ def namespaces():
             subprocess.run(["ip", "netns", "delete", name], check=False)
 
 
-@pytest.mark.parametrize("flags, path", [((), "gRPC stream"), (CARRIERS["UCX"], "UCX")])
+@pytest.mark.parametrize("flags, path", [((), "socket"), (CARRIERS["UCX"], "UCX")])
 def test_a_job_trains_across_network_namespaces(namespaces, tmp_path, flags, path):
     x = np.random.default_rng(0).normal(size=(64, 8)).astype("f")
     with tf.device(PS):

@@ -13,7 +13,7 @@ import pytest
 def hub():
     """The name of a network namespace, beside which each task has one."""
     name = f"runnel-chaos-{os.getpid()}"
-    spaces = [name, *(f"{name}-{task}" for task in ("ps0", "ps1", "worker0"))]
+    spaces = [name, *(f"{name}-{task}" for task in ("chief0", "ps0", "ps1", "worker0"))]
     try:
         if shutil.which("ip") is None or any(
             subprocess.call(["ip", "netns", "add", space]) for space in spaces

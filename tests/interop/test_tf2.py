@@ -15,6 +15,8 @@ from cluster import RUNNEL, SERVE_STOCK, free_addresses, wait_until
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[1] / "examples/keras_ps"
+# The one that connect_to_cluster chooses. A stock task takes its leader only from its own configuration.
+LEADER = 'experimental { collective_group_leader: "/job:worker/replica:0/task:0" }'
 
 
 class Tasks(contextlib.ExitStack):
@@ -45,7 +47,7 @@ class Tasks(contextlib.ExitStack):
         return process
 
     def start(self, job, task):
-        command = [RUNNEL, "serve"] if job in self.runnel_jobs else SERVE_STOCK
+        command = [RUNNEL, "serve"] if job in self.runnel_jobs else [*SERVE_STOCK, LEADER]
         with (self.folder / f"{job}{task}.log").open("w") as log:
             self.processes[job, task] = self.launch(
                 command, job, task, {"TF_CPP_MIN_LOG_LEVEL": "0"}, stderr=log

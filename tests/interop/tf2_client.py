@@ -9,14 +9,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import message_factory
+from tensorflow.core.profiler.protobuf import xplane_pb2
 from tensorflow.python.debug.lib import debug_events_reader
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
-from tensorflow.python.profiler.internal import _pywrap_profiler_plugin
+from tensorflow.python.ops import collective_ops
+
+from stock_schema import load_pool
 
 PS, WORKERS = (
     [f"/job:{job}/replica:0/task:{task}/device:CPU:0" for task in (0, 1)] for job in ("ps", "worker")
@@ -256,33 +261,47 @@ def job_features():
         results = []
         for index, device in enumerate([*WORKERS, PS[0]]):
             with tf.device(device):
-                results.append(mean(x * index, 3))
+                # tf.function would put the newer op's three members one after another.
+                results.append(collective_ops.all_reduce(x * index, 3, 3, 3, "Add", "Div", timeout=30))
         return results
 
     for caller in (CHIEF, WORKERS[0], WORKERS[0]):
         with tf.device(caller):
             close(everywhere(tf.range(9.0)), [np.arange(9)] * 3)
-    in_one_call = tf.function(lambda x: mean(x, 2))
+    in_one_call = tf.function(lambda x: mean(x, 2)).get_concrete_function(tf.TensorSpec([1]))
+
+    def member(index):
+        with tf.device(WORKERS[index]):
+            return in_one_call(tf.constant([2.0 * index]))
+
     for _ in range(2):
-        with context.async_scope():
-            means = []
-            for index, device in enumerate(WORKERS):
-                with tf.device(device):
-                    means.append(in_one_call(tf.constant([2.0 * index])))
-        close(means, [np.ones(1)] * 2)
+        with ThreadPoolExecutor() as pool:
+            close(list(pool.map(member, range(2))), [np.ones(1)] * 2)
 
     folder = Path(sys.argv[2])
     busy = tf.function(lambda x: tf.tanh(x @ x, name="squashed"))
-    for log_folder in (folder / "logs", folder.with_name(folder.name + "-elsewhere")):
-        address = RESOLVER.cluster_spec().task_address("worker", 0)
-        with ThreadPoolExecutor() as pool, tf.device(WORKERS[0]):
-            capture = pool.submit(tf.profiler.experimental.client.trace, address, str(log_folder), 300)
-            while not capture.done():
+    # Conda's build of TensorFlow lacks the profiler's client, so this makes its call.
+    request, response = (
+        message_factory.GetMessageClass(load_pool().FindMessageTypeByName(f"tensorflow.Profile{name}"))
+        for name in ("Request", "Response")
+    )
+    profile = grpc.insecure_channel(RESOLVER.cluster_spec().task_address("worker", 0)).unary_unary(
+        "/tensorflow.ProfilerService/Profile", request.SerializeToString, response.FromString
+    )
+    for is_allowed, root in ((True, folder / "logs"), (False, folder.with_name(folder.name + "-elsewhere"))):
+        capture = profile.future(
+            request(duration_ms=500, repository_root=str(root), session_id="run", host_name="w:1")
+        )
+        while not capture.done():
+            with tf.device(WORKERS[0]):
                 busy(tf.ones([64, 64])).numpy()
-        capture.result()
-        (profile,) = log_folder.glob("plugins/profile/*/*.xplane.pb")
-        trace, _ = _pywrap_profiler_plugin.xspace_to_tools_data([str(profile)], "trace_viewer")
-        assert b"squashed:Tanh" in trace and b"group_id" in trace
+        assert root.exists() == is_allowed
+        space = (
+            (root / "run/w_1.xplane.pb").read_bytes() if is_allowed else capture.result().tool_data[0].data
+        )
+        (plane,) = xplane_pb2.XSpace.FromString(space).planes
+        assert plane.name == "/host:CPU"
+        assert any("squashed" in event.name for event in plane.event_metadata.values())
 
     dump = tf.debugging.experimental.enable_dump_debug_info(str(folder / "dump"), "CURT_HEALTH")
     with tf.device(WORKERS[0]):
