@@ -31,6 +31,12 @@ The default of \-\-target.
 .TP
 .B RUNNEL_TLS_CERT, RUNNEL_TLS_KEY, RUNNEL_TLS_CA
 The defaults of the three \-\-tls flags.
+.TP
+.B RUNNEL_INSTANCE_METADATA
+If 1, s3:// and gs:// paths may use the machine's own credentials.
+.TP
+.B RUNNEL_STORAGE_TIMEOUT, RUNNEL_STORAGE_ATTEMPTS
+The seconds that a request to object storage may stall, and how often it is tried.
 .SH EXIT STATUS
 0 on success. A failure prints its cause on standard error. launch gives the status of its command.
 .SH SEE ALSO
