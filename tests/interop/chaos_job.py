@@ -1,7 +1,7 @@
 """Trains while its tasks are killed, frozen and cut off. test_chaos.py gives it a network namespace.
 
-Every task is a victim, the master too. Each has its own namespace, so channels use sockets. The session has no
-timeouts, so only Runnel's own limits end a wait.
+Every task is a victim, the master too. Each has its own namespace, so channels use sockets. The session has
+no timeouts, so only Runnel's own limits end a wait.
 """
 
 import collections

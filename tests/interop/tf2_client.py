@@ -17,7 +17,6 @@ import tensorflow as tf
 from google.protobuf import message_factory
 from tensorflow.core.profiler.protobuf import xplane_pb2
 from tensorflow.python.debug.lib import debug_events_reader
-from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import collective_ops
 
