@@ -32,6 +32,8 @@ using std::chrono::microseconds;
 constexpr int kMostThreads = 1024;
 // Longer than the gaps between the loops of most steps.
 constexpr microseconds kLongestSpin(500);
+constexpr microseconds kSpinStep(2);
+constexpr int kMostWakesBetweenTrials = 255;
 // An owner then sleeps, which frees its core for a helper that has lost its own.
 constexpr microseconds kOwnersSpin(100);
 // A worker offers its core to other processes so often, but only while it is idle. It is then seldom
@@ -218,6 +220,10 @@ class Scheduler {
     Call call = Call::kNone;
     SteadyClock::duration spin = kLongestSpin;
     SteadyClock::time_point next_yield;
+    // A peer on this very core answers only once the worker sleeps, so that a longer spin always seems to
+    // have paid. Each one that has not doubles the wake-ups before the next is tried.
+    int wakes_between_trials = 0;
+    int wakes_to_trial = 0;
   };
 
   static constexpr int kNoBoard = 64;
@@ -359,7 +365,13 @@ class Scheduler {
         continue;
       }
       // Spinning would have paid, had it gone on.
-      if (SteadyClock::now() < idle_since + kLongestSpin) self.spin = kLongestSpin;
+      if (SteadyClock::now() < idle_since + kLongestSpin && --self.wakes_to_trial < 0) {
+        self.spin = kLongestSpin;
+        if (IsPollingAllowed()) {
+          self.wakes_to_trial = self.wakes_between_trials;
+          self.wakes_between_trials = std::min(2 * self.wakes_between_trials + 1, kMostWakesBetweenTrials);
+        }
+      }
       do {
         lock.unlock();
         idle_since = WorkUntilIdle(self);
@@ -431,7 +443,10 @@ class Scheduler {
     const bool is_lookout = !has_lookout_.load(std::memory_order_relaxed) && !has_lookout_.exchange(true);
     if (is_lookout && IsPollingAllowed()) {
       SpinUntil([this] { return SeesWork(); }, self.spin);
-      self.spin = SeesWork() ? kLongestSpin : self.spin / 2;
+      const bool has_paid = SeesWork();
+      self.spin =
+          has_paid ? std::min<SteadyClock::duration>(2 * self.spin + kSpinStep, kLongestSpin) : self.spin / 2;
+      if (has_paid && self.spin == kLongestSpin) self.wakes_between_trials = self.wakes_to_trial = 0;
     } else {
       SpinWhileItPays(self, idle_since);
     }
