@@ -342,11 +342,13 @@ void RpcServer::Stop() {
   // gRPC would answer CANCELLED to the calls that it still holds, and TensorFlow does not recover from that.
   const auto limit = std::chrono::steady_clock::now() + kShutdownGrace;
   const auto& refused = answers_[static_cast<int>(Code::kUnavailable)];
-  for (int64_t seen = -1; seen != refused && std::chrono::steady_clock::now() < limit;) {
+  for (int64_t seen = -1; (seen != refused || open_count_ > 0) && std::chrono::steady_clock::now() < limit;) {
     seen = refused;
     std::this_thread::sleep_for(kQuietBeforeShutdown);
   }
   if (listener_ != nullptr) listener_->Stop();
+  // A call that comes even later then finds its connection lost, which is UNAVAILABLE too.
+  callers_.DisconnectAll();
   server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   lock.lock();
   idle_.wait(lock, [&] { return exchanges_ == 0; });

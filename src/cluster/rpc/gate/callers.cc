@@ -46,6 +46,11 @@ std::shared_ptr<Caller> Callers::Find(const SocketAddress& peer) const {
   return found != table_.end() ? found->second : nullptr;
 }
 
+void Callers::DisconnectAll() const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : table_) entry.second->Disconnect();
+}
+
 void Callers::ForgetClosed() {
   std::vector<Key> closed;
   for (const auto& [key, caller] : table_) {

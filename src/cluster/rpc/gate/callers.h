@@ -50,6 +50,7 @@ class Callers {
   bool Add(std::shared_ptr<Caller> caller);
   // Null if the connection has ended. For any thread.
   std::shared_ptr<Caller> Find(const SocketAddress& peer) const;
+  void DisconnectAll() const;
 
  private:
   using Key = std::pair<IpAddress, uint16_t>;
