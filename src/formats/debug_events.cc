@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/own_thread.h"

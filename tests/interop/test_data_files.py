@@ -141,7 +141,7 @@ def test_matching_files_are_listed(cluster, folder):
 def service(tmp_path_factory):
     """The address of a stock tf.data service with two workers."""
     folder = str(tmp_path_factory.mktemp("service"))
-    config = extra.service.DispatcherConfig(work_dir=folder)
+    config = extra.service.DispatcherConfig(work_dir=folder, fault_tolerant_mode=True)
     dispatcher = extra.service.DispatchServer(config)
     address = dispatcher.target.removeprefix("grpc://")
     worker = extra.service.WorkerConfig(address, heartbeat_interval_ms=50)

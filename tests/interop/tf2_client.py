@@ -57,6 +57,8 @@ def agrees_everywhere(body, *values):
         for index, value in enumerate(values):
             with tf.device(PS[index % 2]):
                 variables.append(tf.Variable(value))
+        # On a stock task, a function could overtake the first assignment.
+        close(variables, list(values))
         with tf.device(caller):
             close(tf.function(body)(helper, *variables), expected)
 
@@ -243,12 +245,13 @@ def job_features():
     tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
     agrees_everywhere(lambda _, x, y: x * y + tf.constant(1.0, name="a.b"), noise(3), noise(3))
 
-    def mean(value, members):
+    @tf.function
+    def mean(value, members, key):
         return tf.raw_ops.CollectiveReduceV2(
             input=value,
             group_size=members,
-            group_key=members,
-            instance_key=members,
+            group_key=key,
+            instance_key=key,
             ordering_token=[],
             merge_op="Add",
             final_op="Div",
@@ -267,15 +270,16 @@ def job_features():
     for caller in (CHIEF, WORKERS[0], WORKERS[0]):
         with tf.device(caller):
             close(everywhere(tf.range(9.0)), [np.arange(9)] * 3)
-    in_one_call = tf.function(lambda x: mean(x, 2)).get_concrete_function(tf.TensorSpec([1]))
 
-    def member(index):
+    def member(index, members, key):
         with tf.device(WORKERS[index]):
-            return in_one_call(tf.constant([2.0 * index]))
+            return mean(tf.constant([2.0 * index]), tf.constant(members), tf.constant(key))
 
+    # A first call registers its function on every task, and so would queue behind a member that waits.
+    close([member(index, 1, 10 + index) for index in range(2)], [np.zeros(1), np.full(1, 2)])
     for _ in range(2):
         with ThreadPoolExecutor() as pool:
-            close(list(pool.map(member, range(2))), [np.ones(1)] * 2)
+            close(list(pool.map(member, range(2), [2, 2], [2, 2])), [np.ones(1)] * 2)
 
     folder = Path(sys.argv[2])
     busy = tf.function(lambda x: tf.tanh(x @ x, name="squashed"))

@@ -14,7 +14,7 @@ namespace runnel {
 class Peers : public std::enable_shared_from_this<Peers> {
  public:
   Peers(std::string own_task, ChannelOptions options, std::shared_ptr<RpcClient> rpc)
-      : own_task_(std::move(own_task)), options_(options), rpc_(std::move(rpc)) {}
+      : own_task_(std::move(own_task)), options_(std::move(options)), rpc_(std::move(rpc)) {}
 
   const std::shared_ptr<RpcClient>& rpc() const { return rpc_; }
   const ChannelOptions& options() const { return options_; }

@@ -42,8 +42,8 @@ class GenerateVocabRemapping : public Kernel {
   void Run(KernelContext& c) const override {
     absl::flat_hash_map<std::string, int64_t> old_ids;
     MemoryCharge charge;
-    ForEachWord(c, 1, old_size_, [&](std::string word, int64_t id) {
-      charge.Add(2 * sizeof(word) + word.size());
+    ForEachWord(c, 1, old_size_, [&](std::string&& word, int64_t id) {
+      charge.Add(2 * sizeof(std::string) + word.size());
       if (!old_ids.try_emplace(std::move(word), id).second)
         throw FailedPrecondition("the word is there twice; remove one");
     });
