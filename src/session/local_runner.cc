@@ -11,24 +11,13 @@
 #include "compiler/freeze.h"
 #include "compiler/place/placement_log.h"
 #include "formats/trace/step_stats.h"
-#include "graph/lower.h"
 #include "graph/state_changes.h"
+#include "graph/straight.h"
 #include "ops/all_ops.h"
 #include "runtime/shared_functions.h"
 #include "session/needed_variables.h"
 
 namespace runnel {
-namespace {
-
-bool MayRepeatWork(const Node* node) {
-  const auto is_function = [](const Attrs::Entry& attr) {
-    return std::holds_alternative<FunctionAttr>(attr.second);
-  };
-  return IsOp(*node, "NextIteration") || RunsFunctions(*node) ||
-         std::ranges::any_of(node->attrs.entries(), is_function);
-}
-
-}  // namespace
 
 // What a call holds from its start to its end.
 class LocalRunner::RunningCall {
@@ -101,7 +90,7 @@ std::shared_ptr<const PlannedStep> LocalRunner::CompileStep(LocalPlan plan, cons
   // A fed handle may lead to any variable.
   const bool may_change_state =
       MayChangeState(plan.graph, AllOps()) || std::ranges::count(plan.feed_types, DType::kResource) > 0;
-  const bool is_straight = std::ranges::none_of(plan.graph.nodes(), MayRepeatWork);
+  const bool is_straight = IsStraight(plan.graph, AllOps());
   CompileOptions options{.rewrites = config_.rewrites,
                          .fuse = config_.rewrites.Has(Pass::kRemap),
                          .argument_shapes = plan.feed_shapes};

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "session/model_interface.h"
 
 namespace runnel::serving {
