@@ -33,7 +33,8 @@ enum class VectorUnary : uint8_t {
   kIsNan,
   kIsFinite,
   kLogicalNot,
-  kExp,  // This and those after it take several times as long.
+  kHardSwish,  // x * relu6(x + 3) / 6, which is no op, nor is kSwish.
+  kExp,        // This and those after it take several times as long.
   kExpm1,
   kAtan,
   kLog,
@@ -46,6 +47,7 @@ enum class VectorUnary : uint8_t {
   kErfc,
   kElu,
   kSoftplus,
+  kSwish,  // x * sigmoid(x).
 };
 enum class VectorBinary : uint8_t {
   kNone,

@@ -115,6 +115,11 @@ HWY_INLINE Floats Expm1(Floats x) {
 
 HWY_INLINE Floats Atan(Floats x) { return KeepNaN(x, hn::Atan(FloatTag(), x)); }
 
+HWY_INLINE Floats Swish(Floats x) { return x * Sigmoid(x); }
+HWY_INLINE Floats HardSwish(Floats x) {
+  return x * (hn::Min(Splat(6), hn::Max(Splat(0), x + Splat(3))) * Splat(1.0F / 6));
+}
+
 UnaryLoop FindForDouble(VectorUnary function) {
   using D = hn::ScalableTag<double>;
   using V = hn::Vec<D>;
@@ -167,6 +172,10 @@ UnaryLoop FindUnary(VectorUnary function, DType dtype) {
       return kFloatLoop<Erfc>;
     case VectorUnary::kElu:
       return kFloatLoop<Elu>;
+    case VectorUnary::kSwish:
+      return kFloatLoop<Swish>;
+    case VectorUnary::kHardSwish:
+      return kFloatLoop<HardSwish>;
     case VectorUnary::kSoftplus:
       return kFloatLoop<Softplus>;
     default:

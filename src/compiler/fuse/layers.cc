@@ -122,7 +122,8 @@ class ChainMaker {
     Layer* const before = chain_->layers.empty() ? nullptr : &chain_->layers.back();
     const bool is_activation =
         layer.kind == Layer::Kind::kAffine && !layer.scale.has_value() && !layer.bias.has_value();
-    if (is_activation && before != nullptr && before->kind == Layer::Kind::kAffine &&
+    if (is_activation && before != nullptr &&
+        (before->kind == Layer::Kind::kAffine || before->HasWeights()) &&
         before->activation.kind == Activation::kNone) {
       before->activation = layer.activation;
     } else {

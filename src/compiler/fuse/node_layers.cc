@@ -146,7 +146,99 @@ std::optional<NodeLayer> MapOf(const Editor& editor, Node& node, const Attrs& at
   return found.main_inputs.empty() ? std::nullopt : std::optional(found);
 }
 
+// Reads a map's steps from the first on, each of which must take the value before it.
+class StepReader {
+ public:
+  StepReader(const Layer& map, const Node& node)
+      : node_(node),
+        lines_(map.program->lines()),
+        ops_(ProgramOf(node).value_or(Attrs()).Strings("ops")),
+        channels_(map.outputs),
+        value_(static_cast<int>(std::ranges::find(map.operands, Layer::kNone) - map.operands.begin())) {}
+
+  bool is_done() const { return next_ == ops_.size(); }
+
+  // The constant for each channel of such a step, or no value if the next is none.
+  Tensor TakeChannels(std::initializer_list<std::string_view> ops) {
+    const Endpoint* const other = OtherInput(ops);
+    const Tensor* const constant =
+        other != nullptr ? PerChannel(*other, channels_, Shape::kMaxRank) : nullptr;
+    return constant != nullptr && Advance() ? *constant : Tensor();
+  }
+
+  // If the steps turn out to be none, they are left half read.
+  std::optional<Activation> TakeActivation() {
+    if (is_done()) return Activation();
+    const int x = value_;
+    const auto with_loop = [](VectorUnary function) {
+      return Activation{Activation::kLoop, 0, FindVectorLoop(function, DType::kFloat)};
+    };
+    if (Take("Relu")) return Activation{Activation::kRelu};
+    if (Take("Relu6")) return Activation{Activation::kRelu6};
+    if (Take("Sigmoid")) return with_loop(TakeFactor(x) ? VectorUnary::kSwish : VectorUnary::kSigmoid);
+    if (const UnaryLoop loop = lines_[next_].step.unary; loop != nullptr && Take(ops_[next_]))
+      return Activation{Activation::kLoop, 0, loop};
+    const auto take_sixth = [&] { return TakeScalar({"Mul"}, 1.0F / 6) || TakeScalar({"RealDiv"}, 6); };
+    if (!TakeScalar({"AddV2", "Add"}, 3) || !Take("Relu6") ||
+        !(take_sixth() ? TakeFactor(x) : TakeFactor(x) && take_sixth()))
+      return std::nullopt;
+    return with_loop(VectorUnary::kHardSwish);
+  }
+
+ private:
+  bool Advance() {
+    value_ = static_cast<int>(node_.inputs.size() + next_++);
+    return true;
+  }
+
+  // The next step's other operand, if the step is one of `ops` and takes the value. Only a sum or a product
+  // may take it second.
+  int Other(std::initializer_list<std::string_view> ops) const {
+    if (is_done() || !IsOneOf(ops_[next_], ops)) return RowProgram::kAbsent;
+    const RowProgram::Line& line = lines_[next_];
+    return line.a == value_                               ? line.b
+           : line.b == value_ && ops_[next_] != "RealDiv" ? line.a
+                                                          : RowProgram::kAbsent;
+  }
+
+  const Endpoint* OtherInput(std::initializer_list<std::string_view> ops) const {
+    const int other = Other(ops);
+    return other >= 0 && other < std::ssize(node_.inputs) ? &node_.inputs[other] : nullptr;
+  }
+
+  bool Take(std::string_view op) { return Other({op}) == value_ && Advance(); }
+  bool TakeFactor(int factor) { return Other({"Mul"}) == factor && Advance(); }
+
+  bool TakeScalar(std::initializer_list<std::string_view> ops, float wanted) {
+    const Endpoint* const other = OtherInput(ops);
+    const Tensor* const constant = other != nullptr ? ConstantValue(*other) : nullptr;
+    return constant != nullptr && constant->elements() == 1 && constant->scalar<float>() == wanted &&
+           Advance();
+  }
+
+  const Node& node_;
+  const std::vector<RowProgram::Line>& lines_;
+  const std::vector<std::string> ops_;
+  const int64_t channels_;
+  int value_;
+  size_t next_ = 0;
+};
+
 }  // namespace
+
+void SimplifyMap(Layer& map, const Node& node) {
+  StepReader steps(map, node);
+  Layer affine = {.label = map.label, .inputs = map.inputs, .outputs = map.outputs};
+  affine.scale = steps.TakeChannels({"Mul"});
+  affine.bias = steps.TakeChannels({"AddV2", "Add", "BiasAdd"});
+  const std::optional<Activation> activation = steps.TakeActivation();
+  // One rounding takes the place of two, which would show where the values are exact.
+  if (!activation || !steps.is_done() ||
+      (affine.scale.has_value() && !LookTrained(affine.scale.span<float>())))
+    return;
+  affine.activation = *activation;
+  map = std::move(affine);
+}
 
 std::optional<NodeLayer> LayerOf(const Editor& editor, Node& node) {
   if (node.inputs.empty() || editor.Type({&node}) != DType::kFloat || editor.traits(node).reads_volatile ||
@@ -166,32 +258,6 @@ std::optional<NodeLayer> LayerOf(const Editor& editor, Node& node) {
                             ? ReadPool(node, rank, layer)
                             : op.starts_with("FusedBatchNorm") && ReadBatchNorm(editor, node, rank, layer);
   return is_layer ? std::optional(NodeLayer{std::move(layer), {0}}) : std::nullopt;
-}
-
-void SimplifyMap(Layer& map, const Node& node) {
-  const std::vector<std::string> ops = ProgramOf(node).value_or(Attrs()).Strings("ops");
-  const std::vector<RowProgram::Line>& lines = map.program->lines();
-  const auto inputs = static_cast<int>(map.operands.size());
-  Layer affine = {.label = map.label, .inputs = map.inputs, .outputs = map.outputs};
-  auto value = static_cast<int>(std::ranges::find(map.operands, Layer::kNone) - map.operands.begin());
-  size_t next = 0;
-  const auto take = [&](std::initializer_list<std::string_view> wanted, Tensor& constant) {
-    if (next == ops.size() || !IsOneOf(ops[next], wanted)) return;
-    const RowProgram::Line& line = lines[next];
-    const int other = line.a == value ? line.b : line.b == value ? line.a : inputs;
-    const Tensor* const found =
-        other < inputs ? PerChannel(node.inputs[other], map.outputs, Shape::kMaxRank) : nullptr;
-    if (found == nullptr) return;
-    constant = *found;
-    value = inputs + static_cast<int>(next++);
-  };
-  take({"Mul"}, affine.scale);
-  take({"AddV2", "Add", "BiasAdd"}, affine.bias);
-  if (next < ops.size() && lines[next].a == value && IsOneOf(ops[next], {"Relu", "Relu6"}))
-    affine.activation.kind = ops[next++] == "Relu" ? Activation::kRelu : Activation::kRelu6;
-  // One rounding takes the place of two, which would show where the values are exact.
-  if (next == ops.size() && (!affine.scale.has_value() || LookTrained(affine.scale.span<float>())))
-    map = std::move(affine);
 }
 
 }  // namespace runnel

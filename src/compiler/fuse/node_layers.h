@@ -19,7 +19,8 @@ struct NodeLayer {
 // leading axes can differ from step to step.
 std::optional<NodeLayer> LayerOf(const Editor& editor, Node& node);
 
-// If this map is a batch norm spelt out, with or without its activation, it becomes an affine layer.
+// If this map is a batch norm spelt out, an activation that one loop computes, or both, it becomes an affine
+// layer, whose work is done in registers.
 void SimplifyMap(Layer& map, const Node& node);
 
 }  // namespace runnel

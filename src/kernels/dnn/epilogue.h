@@ -3,14 +3,16 @@
 #include <cstdint>
 
 #include "kernels/dnn/coding.h"
+#include "kernels/elementwise.h"
 
 namespace runnel {
 
 struct Activation {
-  enum Kind { kNone, kRelu, kRelu6, kLeakyRelu };
+  enum Kind { kNone, kRelu, kRelu6, kLeakyRelu, kLoop };
 
   Kind kind = kNone;
-  float slope = 0;  // Of kLeakyRelu, below zero.
+  float slope = 0;           // Of kLeakyRelu, below zero.
+  UnaryLoop loop = nullptr;  // Of kLoop, for floats.
 
   friend bool operator==(const Activation&, const Activation&) = default;
 };

@@ -68,6 +68,15 @@ template <int kRows, int kVectors>
 HWY_INLINE void ActivateTile(Floats (&tile)[kRows][kVectors], const Activation& activation) {
   if (activation.kind == Activation::kNone) return;
   const FloatTag d;
+  if (activation.kind == Activation::kLoop) {
+    HWY_ALIGN float values[kRows][kVectors][kLanes];
+    ForEach<kRows, kVectors>([&](int r, int v)
+                                 RUNNEL_INLINE_LAMBDA { hn::Store(tile[r][v], d, values[r][v]); });
+    activation.loop(values, values, kRows * kVectors * kLanes);
+    ForEach<kRows, kVectors>([&](int r, int v)
+                                 RUNNEL_INLINE_LAMBDA { tile[r][v] = hn::Load(d, values[r][v]); });
+    return;
+  }
   if (activation.kind == Activation::kLeakyRelu) {
     const Floats slope = hn::Set(d, activation.slope);
     ForEach<kRows, kVectors>([&](int r, int v) RUNNEL_INLINE_LAMBDA {

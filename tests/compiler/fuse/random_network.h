@@ -78,10 +78,24 @@ class RandomNetwork : public GraphBuilder {
       const Endpoint mean = Op("Mean", {y_, Constant(I32({}, {-1}))}, {{"keep_dims", true}});
       y_ = Op("Mul", {Op("Sub", {y_, mean}), Weights({shape_.back()})});
     } else if (kind == 8) {
-      y_ = Op("Mul", {y_, Op("Sigmoid", {y_})});
+      AddGate();
     } else if (kind == 9) {
       JoinOrOperate();
     }
+  }
+
+  // Swish, hard swish in its spellings, and near misses of both.
+  void AddGate() {
+    const auto scalar = [&](float value) { return Constant(F32({}, {dice_.OneIn(5) ? 2 * value : value})); };
+    const auto sixth = [&](Endpoint x) {
+      return dice_.OneIn(2) ? Op("RealDiv", {x, scalar(6)}) : Op("Mul", {scalar(1.0F / 6), x});
+    };
+    if (dice_.OneIn(2)) {
+      y_ = Op(dice_.OneIn(5) ? "Sub" : "Mul", {y_, Op("Sigmoid", {y_})});
+      return;
+    }
+    const Endpoint gate = Op("Relu6", {Op("AddV2", {y_, scalar(3)})});
+    y_ = dice_.OneIn(2) ? Op("Mul", {y_, sixth(gate)}) : sixth(Op("Mul", {gate, y_}));
   }
 
   void JoinOrOperate() {
