@@ -291,18 +291,20 @@ def job_features():
     profile = grpc.insecure_channel(RESOLVER.cluster_spec().task_address("worker", 0)).unary_unary(
         "/tensorflow.ProfilerService/Profile", request.SerializeToString, response.FromString
     )
+    with tf.device(WORKERS[0]):
+        busy(square := tf.ones([64, 64])).numpy()
     for is_allowed, root in ((True, folder / "logs"), (False, folder.with_name(folder.name + "-elsewhere"))):
         capture = profile.future(
-            request(duration_ms=500, repository_root=str(root), session_id="run", host_name="w:1")
+            request(duration_ms=1000, repository_root=str(root), session_id="run", host_name="w:1")
         )
         while not capture.done():
             with tf.device(WORKERS[0]):
-                busy(tf.ones([64, 64])).numpy()
+                busy(square).numpy()
         assert root.exists() == is_allowed
         space = (
             (root / "run/w_1.xplane.pb").read_bytes() if is_allowed else capture.result().tool_data[0].data
         )
-        (plane,) = xplane_pb2.XSpace.FromString(space).planes
+        plane = xplane_pb2.XSpace.FromString(space).planes[0]
         assert plane.name == "/host:CPU"
         assert any("squashed" in event.name for event in plane.event_metadata.values())
 

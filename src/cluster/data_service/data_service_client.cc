@@ -39,6 +39,7 @@ void DataServiceClient::Register(const Offer& offer, Cancellation& cancellation,
   if (saves) {
     proto::data::SnapshotRequest request;
     fill(request);
+    if (request.metadata().compression() == "AUTO") request.mutable_metadata()->set_compression("SNAPPY");
     request.set_path(offer.snapshot_path);
     bytes = EncodeMessage(request);
   } else {

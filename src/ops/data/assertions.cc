@@ -12,8 +12,13 @@ namespace {
 // What TensorFlow puts at the end of every pipeline.
 constexpr std::string_view kRoot = "RootDataset";
 
-// "Map" for "MapDataset" and "MapDatasetV2".
+// "Map" for "MapDataset" and "MapDatasetV2", and "Take" for "FiniteTake", which is what its iterator is
+// called.
 std::string_view KindOfOp(std::string_view op) {
+  for (const std::string_view variety : {"Finite", "Forever", "Empty", "Memory", "File"}) {
+    if (op.starts_with(variety)) op.remove_prefix(variety.size());
+  }
+  op = op.substr(0, op.rfind("Impl"));
   op = op.substr(0, op.rfind("Dataset"));
   return op.size() > 2 && op[op.size() - 2] == 'V' ? op.substr(0, op.size() - 2) : op;
 }

@@ -54,7 +54,10 @@ class RegisterDataset : public AsyncKernel {
     offer.address = text(saves_ ? 2 : 1);
     offer.graph = ToGraph(c.input(0));
     offer.cardinality = dataset->cardinality;
-    if (saves_) Require(!(offer.snapshot_path = text(1)).empty(), "directory must be nonempty");
+    if (saves_) {
+      Require(!(offer.snapshot_path = text(1)).empty(), "directory must be nonempty");
+      Require(offer.cardinality != kInfinite, "Saving an infinite dataset is not allowed; take a part of it");
+    }
     ServiceFor(offer.address, saves_ ? "grpc" : text(2))
         ->Register(offer, c.step().cancellation,
                    [&c, done = std::move(done)](const Status& status, const std::string& id) {
@@ -112,7 +115,8 @@ void Compress(KernelContext& c) {
 
 void Uncompress(KernelContext& c) {
   const Variant& value = WithRank(c.input(0), 0, "compressed").scalar<Variant>();
-  const EncodedVariant encoded = value != nullptr ? value->Encode() : EncodedVariant();
+  const EncodedVariant encoded =
+      value != nullptr && !Dataset::Is(c.input(0)) ? value->Encode() : EncodedVariant();
   Require(encoded.type_name == kCompressedElement,
           "Input does not contain a compressed element; make it with CompressElement");
   Element components = UncompressElement(encoded.metadata);
