@@ -39,7 +39,7 @@ void Peers::OpenChannel(const std::string& address, StatusCallback done) {
   Attempt(address, options_);
 }
 
-void Peers::Attempt(const std::string& address, ChannelOptions options) {
+void Peers::Attempt(const std::string& address, const ChannelOptions& options) {
   const auto opened = [self = shared_from_this(), address](const Status& status) {
     self->EndAttempt(address, status);
   };

@@ -36,7 +36,7 @@ class Peers : public std::enable_shared_from_this<Peers> {
     Timer::Clock::time_point refused_until;
   };
 
-  void Attempt(const std::string& address, ChannelOptions options);
+  void Attempt(const std::string& address, const ChannelOptions& options);
   void EndAttempt(const std::string& address, const Status& status);
 
   const std::string own_task_;
