@@ -103,15 +103,20 @@ Attrs Emitter::Prepare(const std::string& op, Endpoints& inputs, Attrs attrs) {
   return attrs;
 }
 
+Endpoints Emitter::Hoisted(const std::string& op, Endpoints inputs, Attrs attrs) {
+  if (outer_ == nullptr) return {};
+  for (Endpoint& input : inputs) {
+    input = Outside(input);
+    if (Owns(input.node) && ConstantValue(input) == nullptr) return {};
+  }
+  return outer_->Ops(op, std::move(inputs), std::move(attrs));
+}
+
 Endpoints Emitter::Ops(const std::string& op, Endpoints inputs, Attrs attrs) {
   const Signature& signature = SignatureNamed(op);
-  for (Endpoint& input : inputs) input = Outside(input);
-  const auto is_invariant = [&](Endpoint input) {
-    return !Owns(input.node) || ConstantValue(input) != nullptr;
-  };
-  if (outer_ != nullptr && IsCheapToFold(signature) && !signature.traits.partial &&
-      std::ranges::all_of(inputs, is_invariant))
-    return outer_->Ops(op, std::move(inputs), std::move(attrs));
+  if (IsCheapToFold(signature) && !signature.traits.partial) {
+    if (Endpoints outside = Hoisted(op, inputs, attrs); !outside.empty()) return outside;
+  }
   attrs = Prepare(op, inputs, std::move(attrs));
   if (signature.is_stateful) return OutputsOf(Add(op, std::move(inputs), std::move(attrs)));
   std::string key = AttrKey(FunctionAttr{op, std::make_shared<Attrs>(attrs)});

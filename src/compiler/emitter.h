@@ -38,6 +38,8 @@ class Emitter {
   Endpoint Op(const std::string& op, Endpoints inputs, Attrs attrs = {}) {
     return Ops(op, std::move(inputs), std::move(attrs)).at(0);
   }
+  // Emits the op before the loop whose body this is. It gives nothing if an input changes from turn to turn.
+  Endpoints Hoisted(const std::string& op, Endpoints inputs, Attrs attrs = {});
   // Adds a node that runs whether or not its outputs are used.
   Node* Effect(const std::string& op, Endpoints inputs, Attrs attrs = {});
   bool has_effects() const { return !graph_.targets.empty(); }

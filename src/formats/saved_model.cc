@@ -24,9 +24,10 @@ const proto::CollectionDef& Collection(const proto::MetaGraphDef& meta, std::str
 
 std::vector<proto::VariableDef> VariablesIn(const proto::MetaGraphDef& meta, std::string_view collection) {
   std::vector<proto::VariableDef> variables;
-  for (const std::string& bytes : Collection(meta, collection).bytes_list().value())
-    Require(ParseBytes(bytes, variables.emplace_back()),
-            "its list of variables is damaged; export the model again");
+  // Most models never use the list, so an entry that is damaged is left for a step to miss.
+  for (const std::string& bytes : Collection(meta, collection).bytes_list().value()) {
+    if (!ParseBytes(bytes, variables.emplace_back())) variables.pop_back();
+  }
   return variables;
 }
 
@@ -227,7 +228,7 @@ void RefuseLfsPointer(const std::string& path) {
     if (file->size() <= kLongestPointer) file->ReadAt(0, head.size(), head.data());
   }).IgnoreError();
   if (head == kFirstLine)
-    throw FailedPrecondition(
+    throw InvalidArgument(
         "'", path, "' is a Git LFS pointer, and not the file itself; run `git lfs pull` in its repository");
 }
 

@@ -63,7 +63,7 @@ TEST(TensorProto, RefusesWhatIsMalformed) {
   EXPECT_TRUE(Fails([] { Decode("DT_STRING", 1LL << 40, "tensor_content: 'a'"); }, Code::kInvalidArgument,
                     "cut short"));
   EXPECT_TRUE(Fails([] { Decode("DT_FLOAT", -1, ""); }, Code::kInvalidArgument, ""));
-  EXPECT_TRUE(Fails([] { Decode("DT_INT4", 1, ""); }, Code::kUnimplemented, "DT_INT4"));
+  EXPECT_EQ(Decode("DT_INT4", 1, "").dtype(), DType::kInt4);
   EXPECT_TRUE(Fails([] { Decode("DT_FLOAT", 1LL << 50, ""); }, Code::kResourceExhausted, ""));
   Tensor nested = F32({}, {1});
   for (int depth = 0; depth <= kMaxVariantDepth; ++depth) nested = Wrapped(nested);

@@ -19,6 +19,8 @@ std::vector<const Signature*> OpsThatClaim(bool OpTraits::*trait) {
 
 Tensor Result(const Signature& op, std::vector<Tensor> operands) {
   if (op.inputs.size() == 1) operands.resize(1);
+  if (op.name == "XlaReducePrecision")
+    return RunOp(op.name, operands, {{"exponent_bits", Int(5)}, {"mantissa_bits", Int(1)}})[0];
   return RunOp(op.name, operands, op.name == "Cast" ? Attrs{{"DstT", DType::kDouble}} : Attrs())[0];
 }
 

@@ -60,7 +60,8 @@ def graph_text(module, inputs, outputs):
 
     escaped = "".join(f"\\{byte:03o}" for byte in module)
     nodes = [
-        f'node {{ name: "x{n}" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_{DTYPES[name]} }} }} }}'
+        f'node {{ name: "x{n}" op: "Placeholder" '
+        f'attr {{ key: "dtype" value {{ type: DT_{DTYPES[name]} }} }} }}'
         for n, name in enumerate(inputs)
     ]
     attrs = {

@@ -1,4 +1,4 @@
-"""Ops that are lowered to others, XLA's ops, CSR matrices and old learners give stock TensorFlow's answers."""
+"""Composite ops, XLA's ops, CSR matrices and old learners give stock TensorFlow's answers."""
 
 import itertools
 

@@ -58,6 +58,11 @@ Values Reshape(Site& site) {
   const Value& x = site.operand(0);
   const Axes& sizes = site.type().sizes;
   if (x.sizes == sizes && !x.has_open_sizes()) return {x};
+  const Node* const frame = site.emit.Match(x.data, "ExpandDims");
+  if (frame != nullptr && frame->inputs[0].node->op == "TensorListGetItem" && !x.deferred_rank &&
+      xla::Joined({1}, sizes) == x.sizes && std::ranges::count(sizes, -1) < 2 &&
+      ScalarOf(frame->inputs[1]) == 0)
+    return site.Results({frame->inputs[0]});
   if (x.rank() == 0 && sizes == Axes{1}) return site.Results({site.emit.Op("Pack", {x.data})});
   const int64_t open = std::ranges::count(sizes, -1);
   const bool is_known = open == 0 || (open == 1 && std::ranges::count(sizes, 0) == 0);
@@ -90,6 +95,34 @@ Endpoint Extent(Emitter& emit, Endpoint start, Endpoint limit, int64_t axis) {
                               : emit.Op("Sub", {emit.Element(limit, axis), first});
 }
 
+// One element of a vector of three that may have been clamped, as ops on scalars.
+Endpoint ClampedElement(Emitter& emit, Endpoint vector, int64_t axis, int depth = 2) {
+  for (const char* op : {"Minimum", "Maximum"}) {
+    const Node* const bound = depth > 0 ? emit.Match(vector, op) : nullptr;
+    if (bound == nullptr) continue;
+    return emit.Op(op, {ClampedElement(emit, bound->inputs[0], axis, depth - 1),
+                        ClampedElement(emit, bound->inputs[1], axis, depth - 1)});
+  }
+  // An operand of the clamp may be a scalar.
+  if (vector.node->op != "Pack") vector = emit.Op("AddV2", {vector, emit.Ints({0, 0, 0}, DTypeOf(vector))});
+  return emit.Element(vector, axis);
+}
+
+bool TakesFrame(const Site& site) {
+  return site.type().dtype == DType::kFloat && site.type().sizes.size() == 3 && site.type().sizes[0] == 1;
+}
+
+// A scan reads its frames from a list, as TensorFlow's recurrent layers do, for fusion moves the products of
+// those out of the loop. It gives nothing unless `frames` come from outside one.
+Values FrameOf(Site& site, Endpoint frames, Endpoint index, Endpoint shape) {
+  Emitter& emit = site.emit;
+  const Endpoints list = emit.Hoisted("TensorListFromTensor", {frames, shape});
+  if (list.empty()) return {};
+  const Endpoint frame = emit.Op("TensorListGetItem", {list[0], emit.Cast(index, DType::kInt32), shape},
+                                 {{"element_dtype", DType::kFloat}});
+  return site.Results({emit.Op("ExpandDims", {frame, emit.Number(0, DType::kInt32)})});
+}
+
 Values Slice(Site& site, Endpoint start, Endpoint limit, Endpoint strides) {
   Emitter& emit = site.emit;
   const Axes& sizes = site.type().sizes;
@@ -101,6 +134,17 @@ Values Slice(Site& site, Endpoint start, Endpoint limit, Endpoint strides) {
   for (int64_t axis = 0; axis < std::ssize(sizes); ++axis)
     extents.push_back(sizes[axis] >= 0 ? emit.Number(static_cast<double>(sizes[axis]), DTypeOf(start))
                                        : Extent(emit, start, limit, axis));
+  if (TakesFrame(site) && ConstantValue(start) == nullptr) {
+    const auto number = [&](double value) { return emit.Number(value, DTypeOf(start)); };
+    const Endpoint corner =
+        emit.Op("Pack", {number(0), ClampedElement(emit, start, 1), ClampedElement(emit, start, 2)});
+    const Endpoint all = emit.Cast(SizeOf(emit, site.operand(0), 0), DTypeOf(start));
+    const Endpoints frames =
+        emit.Hoisted("Slice", {site.Whole(0), corner, emit.Op("Pack", {all, extents[1], extents[2]})});
+    if (!frames.empty())
+      return FrameOf(site, frames[0], ClampedElement(emit, start, 0),
+                     emit.Cast(emit.Op("Pack", {extents[1], extents[2]}), DType::kInt32));
+  }
   return site.Results({emit.Op("Slice", {site.Whole(0), start, emit.Op("Pack", extents)})});
 }
 
@@ -114,9 +158,30 @@ Endpoint Starts(const Site& site, size_t first) {
 
 Values DynamicSlice(Site& site) {
   const Endpoint starts = Starts(site, 1);
+  if (const Axes& from = site.operand(0).sizes;
+      TakesFrame(site) && from.at(0) > 0 && Axes{1, from.at(1), from.at(2)} == site.type().sizes) {
+    const Endpoint index = site.emit.With(
+        "Maximum", site.emit.With("Minimum", site.emit.Element(starts, 0), static_cast<double>(from[0] - 1)),
+        0);
+    if (Values frame = FrameOf(site, site.Whole(0), index, site.emit.Ints({from[1], from[2]}));
+        !frame.empty())
+      return frame;
+  }
   return site.Results(
       {site.emit.Op("XlaDynamicSlice",
                     {site.Whole(0), starts, site.emit.Ints(site.Ints("slice_sizes"), DTypeOf(starts))})});
+}
+
+Values DynamicUpdateSlice(Site& site) {
+  Emitter& emit = site.emit;
+  const Value& update = site.operand(1);
+  bool is_row = update.deferred_rank && update.rank() > 0 && std::ssize(site.operands) == 2 + update.rank();
+  for (size_t start = 3; start < site.operands.size(); ++start) is_row &= ScalarOf(site.Whole(start)) == 0;
+  if (!is_row)
+    return site.Results({emit.Op("XlaDynamicUpdateSlice", {site.Whole(0), site.Whole(1), Starts(site, 2)})});
+  const Endpoint shape = update.has_open_sizes() ? update.shape : emit.Ints(update.sizes);
+  return site.Results(
+      {emit.Op("_RunnelSetRow", {site.Whole(0), update.data, shape, AsIndices(emit, site.Whole(2))})});
 }
 
 Values Pad(Site& site) {
@@ -204,10 +269,7 @@ void AddMovementRules(Rules& rules) {
     return Slice(site, IndexVector(site, 1), IndexVector(site, 2), IndexVector(site, 3));
   });
   add({"dynamic_slice"}, DynamicSlice);
-  add({"dynamic_update_slice"}, [](Site& site) {
-    return site.Results(
-        {site.emit.Op("XlaDynamicUpdateSlice", {site.Whole(0), site.Whole(1), Starts(site, 2)})});
-  });
+  add({"dynamic_update_slice"}, DynamicUpdateSlice);
   add({"pad"}, Pad);
   add({"dynamic_pad"}, [](Site& site) {
     return site.Results({site.emit.Op("XlaPad", {site.Whole(0), site.Whole(1), IndexVector(site, 2),

@@ -23,7 +23,7 @@ namespace {
 
 // A file whose name is also JSON, such as 1, is still that file.
 bool IsLiteral(const std::string& value) {
-  static const RE2 start(R"(\s*([\[{"].*|[-+.\d]+([eE][-+]?\d+)?|true|false|NaN|-?Infinity)\s*)", [] {
+  static const RE2 start(R"(\s*([\[{"].*|[-+.]*\d[.\d]*([eE][-+]?\d+)?|true|false|NaN|-?Infinity)\s*)", [] {
     RE2::Options options(RE2::Latin1);
     options.set_dot_nl(true);
     return options;

@@ -7,10 +7,10 @@ namespace {
 void Serialize(KernelContext& c) { c.SetOutput(0, Tensor::Scalar(SerializeStoredTensor(c.input(0)))); }
 
 void Parse(KernelContext& c) {
-  Require(c.input(0).rank() == 0, "the serialised tensor must be a scalar, not ", c.input(0).shape());
+  Require(c.input(0).rank() == 0, "Expected `serialized` to be a scalar, got shape: ", c.input(0).shape());
   Tensor value = ParseTensor(c.input(0).scalar<std::string>());
-  Require(value.dtype() == c.output_dtype(0), "the serialised tensor is ", value, ", not ", c.output_dtype(0),
-          "; change out_type");
+  Require(value.dtype() == c.output_dtype(0), "Type mismatch between parsed tensor (", value.dtype(),
+          ") and dtype (", c.output_dtype(0), "); change out_type");
   c.SetOutput(0, std::move(value));
 }
 

@@ -177,7 +177,8 @@ class SparseSegmentsGrad : public SegmentKernel<Reduction::kSum> {
     SparseSegmentIds ids(c);
     int64_t rows = ReadScalarIndex(c.input(3), "output_dim0");
     CheckIndices(ids.indices, c.input(1).shape(), rows, "indices");
-    CheckIndices(ids.segments, c.input(2).shape(), gradient.dim(0), "segment_ids");
+    for (const int64_t id : ids.segments)
+      Require(id >= 0 && id < gradient.dim(0), "Segment id ", id, " out of range [0, ", gradient.dim(0), ")");
     if (c.num_outputs() > 1) {
       Dims used = ids.indices;
       std::sort(used.begin(), used.end());

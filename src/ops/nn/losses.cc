@@ -62,15 +62,16 @@ void DenseCrossEntropy(KernelContext& c) {
 void SparseCrossEntropy(KernelContext& c) {
   const Tensor& logits = c.input(0);
   Require(logits.rank() == 2 && c.input(1).rank() == 1 && logits.dim(0) == c.input(1).dim(0),
-          "logits must be [batch, classes] and labels [batch], but they are ", logits, " and ", c.input(1));
+          "logits must be 2-D and labels must be 1-D, with the same first dimension, but they are ", logits,
+          " and ", c.input(1));
   const int64_t classes = logits.dim(1);
   Require(classes > 0, "there must be at least one class, but the logits are ", logits);
   const std::vector<int64_t> labels = c.input(1).ToInts();
   CrossEntropy(c, WidenFloat16(logits), [&]<class T>(int64_t row, const T* logs, T* gradient) {
     const int64_t label = labels[row];
-    Require(label >= 0 && label < classes, "label ", label, " in row ", row,
-            " is outside the valid range of [0, ", classes,
-            "); check the labels against the number of logits");
+    Require(label >= 0 && label < classes, "Received a label value of ", label,
+            " which is outside the valid range of [0, ", classes, "), in row ", row,
+            "; check the labels against the number of logits");
     gradient[label] -= 1;
     return -logs[label];
   });

@@ -98,8 +98,9 @@ template <BinaryLoop (*kFindLoop)(DType)>
 void CombineWithDense(KernelContext& c) {
   const SparseInput sparse(c);
   const Tensor& dense = c.input(3);
-  Require(TryBroadcastShapes(dense.shape(), sparse.shape) == sparse.shape, "a dense operand of shape ",
-          dense.shape(), " does not broadcast to the sparse one's, ", sparse.shape);
+  Require(TryBroadcastShapes(dense.shape(), sparse.shape) == sparse.shape,
+          "it broadcasts dense to sparse only; got incompatible shapes: ", sparse.shape, " vs. ",
+          dense.shape());
   Tensor& out = c.Allocate(0, sparse.values.shape());
   GatherRows(dense, 1, dense.elements(), 1, sparse.OffsetsIn(dense.shape()), out);
   ApplyBinary(kFindLoop(out.dtype()), kPlainElementNs, sparse.values, out, out);

@@ -18,7 +18,7 @@ namespace {
 // The union of two sorted lists of positions, and where in it each list's entries went.
 struct Union {
   Union(const Coordinates& a, const Coordinates& b) {
-    Require(a.rank == b.rank, "the operands must have the same ranks, not ", a.rank, " and ", b.rank);
+    Require(a.rank == b.rank, "Operands do not have the same ranks: ", a.rank, " and ", b.rank);
     for (int64_t i = 0, j = 0; i < a.count || j < b.count; ++count) {
       const int order = i == a.count ? 1 : j == b.count ? -1 : ComparePositions(a[i], b[j]);
       const std::span<const int64_t> position = order <= 0 ? a[i] : b[j];
@@ -154,7 +154,12 @@ class SparseReduce : public Kernel {
   // Gives each entry the position of the result that it goes into.
   void Collapse(const Dims& axes, SparseEntries& x) const {
     std::vector<bool> is_reduced(x.shape.size());
-    for (const int64_t axis : axes) is_reduced[NormalizeAxis(axis, static_cast<int>(x.shape.size()))] = true;
+    const auto rank = static_cast<int>(x.shape.size());
+    for (const int64_t axis : axes) {
+      Require(axis >= -rank && axis < rank, "Invalid reduction dimension ", axis, " for input with ", rank,
+              " dimensions");
+      is_reduced[NormalizeAxis(axis, rank)] = true;
+    }
     const auto collapse = [&](Dims& rows, int64_t kept_as) {
       size_t length = 0;
       for (size_t i = 0; i < rows.size(); ++i) {

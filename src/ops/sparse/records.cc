@@ -52,8 +52,10 @@ void Stack(KernelContext& c, const Tensor& boxes) {
     Require(part.values.dtype() == c.output_dtype(1), "Requested SparseTensor of type ", c.output_dtype(1),
             ", but record ", record, " holds ", part.values.dtype());
     if (record == 0) shape.resize(outer + part.shape.size());
-    Require(shape.size() == outer + part.shape.size(), "Inconsistent rank across SparseTensors: record ",
-            record, " has shape ", part.shape);
+    Require(shape.size() == outer + part.shape.size(),
+            "Inconsistent rank across SparseTensors: rank prior to SparseTensor[", record,
+            "] was: ", shape.size(), " but rank of SparseTensor[", record,
+            "] is: ", outer + part.shape.size());
     for (size_t i = 0; i < part.shape.size(); ++i)
       shape[outer + i] = std::max(shape[outer + i], part.shape[i]);
     for (int64_t i = 0; i < part.indices.count; ++i) {

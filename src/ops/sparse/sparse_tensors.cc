@@ -19,7 +19,9 @@ class SparseToDense : public Kernel {
     const Coordinates indices(given.rank() < 2 ? given.Reshaped({given.elements(), 1}) : given);
     const Shape shape = WithRank(c.input(1), 1, "output_shape").ToShape();
     const Tensor& values = c.input(2);
-    if (values.rank() != 0) indices.CheckValues(values);
+    Require(values.rank() == 0 || values.shape() == Shape{indices.count},
+            "sparse_values has incorrect shape ", values.shape(), ", should be [] or [", indices.count, "]");
+    Require(c.input(3).rank() == 0, "default_value should be a scalar, but has shape ", c.input(3).shape());
     const Dims offsets = indices.OffsetsIn(shape);
     for (int64_t i = 1; validates_ && i < indices.count; ++i) {
       Require(offsets[i] != offsets[i - 1], "indices[", i, "] = ", indices[i], " is repeated");
@@ -27,7 +29,7 @@ class SparseToDense : public Kernel {
               " is out of order; sort the indices with SparseReorder");
     }
     Tensor& dense = c.Allocate(0, shape);
-    FillWith(WithRank(c.input(3), 0, "default_value"), dense);
+    FillWith(c.input(3), dense);
     ScatterRows(nullptr, values, Dims(values.rank() == 0 ? indices.count : 0), offsets, 1, dense);
   }
 

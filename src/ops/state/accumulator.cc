@@ -42,15 +42,19 @@ void Accumulator::AddRows(const Gradient& gradient) {
   PartialShape declared = options_.shape;
   if (!declared.dims.empty()) {
     for (const int64_t row : gradient.rows) {
-      Require(declared.dims[0] < 0 || row < declared.dims[0], "Shape mismatch: row ", row, " is not in ",
-              declared);
+      Require(declared.dims[0] < 0 || row < declared.dims[0], "Shape mismatch: index of slice ", row,
+              " exceeded limits of shape ", declared);
     }
-    declared.dims[0] = -1;
   }
-  Require(declared.dims.empty() || declared.Admits(no_rows), "Shape mismatch: expected rows of ",
-          options_.shape, ", got ", values.shape());
-  Require(count_ == 0 || sum_.shape() == no_rows, "Shape mismatch: expected rows like ", sum_.shape(),
-          ", got ", values.shape());
+  if (count_ > 0) declared.dims.assign(sum_.shape().begin(), sum_.shape().end());
+  Require(declared.dims.empty() || std::ssize(declared.dims) == values.rank(),
+          "Shape mismatch: expected values rank ", count_ > 0 ? "" : "at least ", declared.dims.size(),
+          ", got ", values.rank());
+  for (int axis = 1; axis < std::ssize(declared.dims); ++axis) {
+    Require(declared.dims[axis] < 0 || declared.dims[axis] == values.dim(axis),
+            "Shape mismatch: expected values dim ", axis, " to be ", declared.dims[axis], ", got ",
+            values.dim(axis));
+  }
   sum_ = Tensor(options_.dtype, no_rows);
   const Shape one_row = JoinShapes({1}, values.shape(), 1);
   for (int64_t index = 0; index < std::ssize(gradient.rows); ++index) {

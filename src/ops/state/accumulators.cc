@@ -48,8 +48,10 @@ class ApplySparse : public Kernel {
   void Run(KernelContext& c) const override {
     const Tensor& rows = c.input(2);
     const Tensor& values = c.input(3);
-    Require(rows.rank() == 1 && values.rank() > 0 && values.dim(0) == rows.dim(0), "the indices ", rows,
-            " must be a vector with one element for each row of the values ", values);
+    Require(rows.rank() == 1, "Input indices should be vector but received shape: ", rows.shape());
+    Require(values.rank() > 0, "Values cannot be 0-dimensional.");
+    Require(values.dim(0) == rows.dim(0), "Expected ", rows.dim(0), " non-empty input values, got ",
+            values.dim(0));
     const std::shared_ptr<Accumulator> accumulator = Find(c, true);
     if (has_known_shape_) CheckShape(accumulator->options().shape, c.input(4).ToInts());
     accumulator->Apply(ReadScalarIndex(c.input(1), "local_step"), {values, rows.ToInts()});
@@ -57,11 +59,13 @@ class ApplySparse : public Kernel {
 
  private:
   static void CheckShape(const PartialShape& declared, const std::vector<int64_t>& given) {
-    bool agrees = declared.dims.size() <= given.size();
-    for (size_t axis = 0; agrees && axis < declared.dims.size(); ++axis) {
-      agrees = declared.dims[axis] < 0 || declared.dims[axis] == given[axis];
+    Require(declared.dims.size() <= given.size(), "Shape mismatch: expected shape rank at least ",
+            declared.dims.size(), ", got ", given.size());
+    for (size_t axis = 0; axis < declared.dims.size(); ++axis) {
+      Require(declared.dims[axis] < 0 || declared.dims[axis] == given[axis],
+              "Shape mismatch: expected shape dim ", axis, " to be ", declared.dims[axis], ", got ",
+              given[axis]);
     }
-    Require(agrees, "Shape mismatch: expected ", declared, ", got ", given);
   }
 
   bool has_known_shape_;

@@ -150,8 +150,9 @@ class Dequeue : public AsyncKernel {
     Require(queue->options().dtypes == dtypes_, "component_types differ from those of queue '",
             c.handle(0).name, "'");
     const bool is_many = c.num_inputs() > 1;
-    Require(!is_many || !queue->options().shapes.empty(),
-            "a queue without specified shapes cannot dequeue a batch; give it shapes");
+    Require(
+        !is_many || !queue->options().shapes.empty(),
+        "DequeueMany and DequeueUpTo require the components to have specified shapes; give the queue shapes");
     const int64_t count = is_many ? CheckSequenceLength(ReadScalarIndex(c.input(1), "n")) : 1;
     queue->Dequeue(
         count, accepts_fewer_, c.step().cancellation,

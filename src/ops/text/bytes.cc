@@ -26,12 +26,12 @@ class DecodeRaw : public Kernel {
                                           : std::ssize(rows[0]);
     Require(!padded || length > 0, "fixed_length must be positive, not ", length);
     const auto size = static_cast<int64_t>(PlainSize(dtype_));
-    Require(length % size == 0, "the length, ", length, ", is not a multiple of ", size,
-            ", and makes no whole elements of ", dtype_);
+    Require(length % size == 0, "Input to DecodeRaw has length ", length, " that is not a multiple of ", size,
+            ", the size of ", dtype_);
     for (const std::string& row : rows) {
       Require(padded || row.size() == length,
-              "DecodeRaw requires input strings to all be the same size, but they have ", length, " and ",
-              row.size(), " bytes; make them equally long, or give a fixed_length");
+              "DecodeRaw requires input strings to all be the same size, but element ", &row - rows.data(),
+              " has size ", row.size(), " != ", length, "; make them equally long, or give a fixed_length");
     }
     Shape shape = c.input(0).shape();
     shape.Append(length / size);
@@ -73,7 +73,8 @@ void DecodeBase64(KernelContext& c) {
     // Abseil would skip white space.
     Require(
         text.find_first_of(" \t\n\v\f\r") == std::string::npos && absl::WebSafeBase64Unescape(text, &bytes),
-        "Invalid character found in base64, or a wrong length; web-safe base64 has '-' for '+' and '_' "
+        "Invalid character found in base64, or a length of 1 modulo 4; web-safe base64 has '-' for '+' and "
+        "'_' "
         "for '/'");
     return bytes;
   });

@@ -14,7 +14,7 @@ std::string_view TakeQuoted(std::string_view& text) {
   for (size_t end = 0;; ++end) {
     end = text.find('"', end + 1);
     Require(end != std::string_view::npos,
-            "Quoted field has to end with quote, and one has no closing quote");
+            "Quoted field has to end with quote followed by delim or end, and one has no closing quote");
     if (end + 1 < text.size() && text[end + 1] == '"') continue;
     const std::string_view field = text.substr(1, end - 1);
     text.remove_prefix(end + 1);
@@ -44,7 +44,7 @@ class DecodeCsv : public Kernel {
     std::vector<void*> outputs;
     size_t default_bytes = 0;
     for (int column = 0; column < c.num_outputs(); ++column) {
-      columns.emplace_back(column, c.input(1 + column), missing_);
+      columns.emplace_back(column, c.input(1 + column), missing_, true);
       outputs.push_back(c.Allocate(column, c.input(0).shape()).mutable_raw());
       default_bytes += TextBytes(c.input(1 + column));
     }
@@ -56,14 +56,11 @@ class DecodeCsv : public Kernel {
       std::vector<Field> fields;
       std::string scratch;
       for (int64_t row = begin; row < end; ++row) {
-        const auto store = [&] {
-          Split(records[row], columns.size(), fields);
-          for (size_t column = 0; column < columns.size(); ++column) {
-            const auto& [text, is_quoted] = fields[column];
-            columns[column].Store(is_quoted ? UnescapeCsv(text, scratch) : text, outputs[column], row);
-          }
-        };
-        InContext(store, "record ", row);
+        Split(records[row], row, columns.size(), fields);
+        for (size_t column = 0; column < columns.size(); ++column) {
+          const auto& [text, is_quoted] = fields[column];
+          columns[column].Store(is_quoted ? UnescapeCsv(text, scratch) : text, outputs[column], row);
+        }
       }
     });
   }
@@ -77,8 +74,8 @@ class DecodeCsv : public Kernel {
   double CopiedDefaultBytes(const KernelContext& c) const {
     double bytes = 0;
     std::vector<Field> fields;
-    for (const std::string& record : c.input(0).span<std::string>()) {
-      Split(record, c.num_outputs(), fields);
+    for (int64_t row = 0; const std::string& record : c.input(0).span<std::string>()) {
+      Split(record, row++, c.num_outputs(), fields);
       for (int column = 0; column < c.num_outputs(); ++column) {
         if (fields[column].text.empty() || fields[column].text == missing_)
           bytes += static_cast<double>(TextBytes(c.input(1 + column)));
@@ -87,7 +84,7 @@ class DecodeCsv : public Kernel {
     return bytes;
   }
 
-  void Split(std::string_view text, size_t wanted, std::vector<Field>& fields) const {
+  void Split(std::string_view text, int64_t row, size_t wanted, std::vector<Field>& fields) const {
     fields.clear();
     const bool ends_with_empty_field = text.ends_with(delimiter_);
     int64_t column = 0;
@@ -100,10 +97,10 @@ class DecodeCsv : public Kernel {
     while (!has_all()) {
       while (text.starts_with('\r') || text.starts_with('\n')) text.remove_prefix(1);
       if (text.empty()) break;
-      add(TakeField(text));
+      add(InContext([&] { return TakeField(text); }, "record ", row));
     }
     if (ends_with_empty_field && !has_all()) add({});
-    Require(count == wanted, "Expect ", wanted, " fields but have ", count);
+    Require(count == wanted, "Expect ", wanted, " fields but have ", count, " in record ", row);
   }
 
   // Consumes the delimiter too.

@@ -17,7 +17,8 @@ void CheckCsvColumns(std::span<const int64_t> columns, std::string_view name);
 class CsvColumn {
  public:
   // `fallback` has one value, or none if the field is required. It and `missing` must outlive the column.
-  CsvColumn(int number, const Tensor& fallback, std::string_view missing);
+  // With `numbers_records`, errors give the row as the number of the record.
+  CsvColumn(int number, const Tensor& fallback, std::string_view missing, bool numbers_records = false);
 
   // Sets element `row` of `values`, which are of the fallback's dtype.
   void Store(std::string_view field, void* values, int64_t row) const { store_(*this, field, values, row); }
@@ -27,6 +28,7 @@ class CsvColumn {
   static void StoreAs(const CsvColumn& column, std::string_view field, void* values, int64_t row);
 
   int number_;
+  bool numbers_records_;
   const Tensor* fallback_;
   std::string_view missing_;
   void (*store_)(const CsvColumn&, std::string_view, void*, int64_t);

@@ -23,12 +23,14 @@ class AsString : public Kernel {
       if constexpr (std::is_same_v<T, std::string>) return 's';
       return !std::is_integral_v<T> ? 'f' : std::is_signed_v<T> ? 'd' : 'u';
     });
-    Require(conversion == 'f' || (!scientific && !shortest && precision < 0),
-            "precision, scientific and shortest are for floating types, not ", dtype);
+    Require(conversion == 'f' || (!scientific && !shortest),
+            "scientific and shortest format not supported for datatype ", dtype);
+    Require(conversion == 'f' || precision < 0, "precision not supported for datatype ", dtype);
     Require(!(scientific && shortest), "Cannot select both scientific and shortest notation");
     Require(fill.empty() ||
                 (fill.size() == 1 && std::string_view(" +-0#").find(fill[0]) != std::string_view::npos),
-            "fill must be one of ' ', '+', '-', '0' and '#', not '", fill, "'");
+            "Fill string must be one or fewer characters: one of ' ', '+', '-', '0' and '#', not '", fill,
+            "'");
     Require(width <= kMaxDigits && precision <= kMaxDigits, "width and precision must be at most ",
             kMaxDigits);
     width_ = std::max<int64_t>(width, 0);
@@ -79,8 +81,12 @@ class AsString : public Kernel {
 
 void StringToNumber(KernelContext& c) {
   Dispatch<Types<float, double, int32_t, int64_t, uint32_t, uint64_t>>(c.output_dtype(0), [&]<class T>() {
-    InContext([&] { MapElements<std::string>(c, ParseNumber<T>); },
-              "StringToNumberOp could not correctly convert string");
+    MapElements<std::string>(c, [](std::string_view text) {
+      constexpr size_t kLongestQuote = 100;
+      return InContext(
+          [&] { return ParseNumber<T>(text); },
+          "StringToNumberOp could not correctly convert string: ", text.substr(0, kLongestQuote));
+    });
   });
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/shapes/rule.h"
+#include "kernels/broadcast.h"
 #include "ops/arguments.h"
 #include "ops/array/slice.h"
 #include "ops/array/writable.h"
@@ -32,6 +33,25 @@ void DynamicSlice(KernelContext& c) {
 void DynamicUpdateSlice(KernelContext& c) {
   const Region box = ClampedBox(c.input(0).shape(), c.input(2), c.input(1).shape());
   WriteRegion(c.input(1), box, WritableCopy(c, 0, 0));
+}
+
+// DynamicUpdateSlice(input, BroadcastTo(update, shape), [index, 0, ...]), which is how a scan keeps each
+// turn's result.
+void SetRow(KernelContext& c) {
+  const Shape whole = WithRankAtLeast(c.input(0), 1, "input").shape();
+  const Tensor& update = c.input(1);
+  const Shape shape = c.input(2).ToShape();
+  const int64_t index = ReadScalarIndex(c.input(3), "index");
+  if (whole[0] > 0 && update.shape() == whole.Sub(1, whole.rank()) && shape == JoinShapes({1}, whole, 1)) {
+    const int64_t first = std::clamp<int64_t>(index, 0, whole[0] - 1) * update.elements();
+    return CopyElements(update, 0, WritableCopy(c, 0, 0), first, update.elements());
+  }
+  Require(TryBroadcastShapes(update.shape(), shape) == shape, "a tensor of shape ", update.shape(),
+          " does not broadcast to ", shape);
+  Axes start(whole.rank());
+  start[0] = index;
+  const Region box = ClampedBox(whole, Tensor::Vector(start), shape);
+  WriteRegion(Broadcasted(update, shape), box, WritableCopy(c, 0, 0));
 }
 
 void Pad(KernelContext& c) {
@@ -152,6 +172,10 @@ void AddSliceOps(OpRegistry& ops) {
       "XlaDynamicUpdateSlice(input: T, update: T, indices: Tindices) -> (output: T) where T: type, Tindices: "
       "type => {a}",
       DynamicUpdateSlice);
+  ops.Add(
+      "_RunnelSetRow(input: T, update: T, shape: Tshape, index: Tindex) -> (output: T) where T: type, "
+      "Tshape: type, Tindex: type => {a}",
+      SetRow);
   ops.Add(
       "shares_input XlaPad(input: T, padding_value: T, padding_low: Tindices, padding_high: Tindices, "
       "padding_interior: Tindices) -> (output: T) where T: type, Tindices: type",

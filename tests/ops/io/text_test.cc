@@ -119,7 +119,7 @@ TEST(TextOps, Bytes) {
       {"DecodeBase64", {Words({"YQ", "YQ=="})}, {}, {Words({"a", "a"})}},
   });
   CheckOpFailures({
-      {"DecodeRaw", {Text("abc")}, big_ints, "whole elements"},
+      {"DecodeRaw", {Text("abc")}, big_ints, "not a multiple of"},
       {"DecodeRaw", {Words({"abcd", ""})}, big_ints, "equally long"},
       {"DecodePaddedRaw", {Text("a"), I32({}, {-4})}, big_ints, "positive"},
       {"DecodeBase64", {Text("+/+/")}, {}, "web-safe"},
@@ -140,7 +140,7 @@ TEST(TextOps, Csv) {
        {F32({}, {7})}},
   });
   CheckOpFailures({
-      {"DecodeCSV", {Words({"1,a", "1"}), required, text}, {}, "record 1: Expect 2 fields but have 1"},
+      {"DecodeCSV", {Words({"1,a", "1"}), required, text}, {}, "Expect 2 fields but have 1 in record 1"},
       {"DecodeCSV", {Text(",a"), required, text}, {}, "Field 0 is required"},
       {"DecodeCSV", {Text("x,a"), required, text}, {}, "'x' is not a valid int32"},
       {"DecodeCSV", {Text("1,a\r"), required, text}, {}, "line end"},
@@ -157,8 +157,8 @@ TEST(TextOps, Numbers) {
       {"StringToNumber", {Words({" 1e2 ", "-.5"})}, {}, {F32({2}, {100, -0.5})}},
   });
   CheckOpFailures({
-      {"AsString", {I32({}, {1})}, {{"width", Int(4)}, {"fill", Str("n")}}, "fill"},
-      {"AsString", {I32({}, {1})}, {{"scientific", true}}, "floating"},
+      {"AsString", {I32({}, {1})}, {{"width", Int(4)}, {"fill", Str("n")}}, "Fill string"},
+      {"AsString", {I32({}, {1})}, {{"scientific", true}}, "not supported"},
       {"StringToNumber", {Text("2147483648")}, {{"out_type", DType::kInt32}}, "not a valid int32"},
   });
 }

@@ -174,7 +174,7 @@ TEST(Layers, BadInput) {
       {"Softmax", {I32({1}, {1})}, {}, "int32", Code::kUnimplemented},
       {"SoftmaxCrossEntropyWithLogits", {logits, Noise({1, 2}, 1)}, {}, "must broadcast"},
       {"SparseSoftmaxCrossEntropyWithLogits", {logits, I64({1}, {3})}, {}, "outside the valid range"},
-      {"SparseSoftmaxCrossEntropyWithLogits", {logits, I64({2}, {0, 0})}, {}, "labels [batch]"},
+      {"SparseSoftmaxCrossEntropyWithLogits", {logits, I64({2}, {0, 0})}, {}, "labels must be 1-D"},
       {"FusedBatchNorm", {x, three, F32({1}, {1}), three, three}, {}, "offset must be a vector"},
       {"FusedBatchNorm",
        {x, three, three, F32({0}, {}), three},

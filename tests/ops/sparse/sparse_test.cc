@@ -48,7 +48,7 @@ TEST(Sparse, Arithmetic) {
   CheckOpFailures({
       {"SparseTensorDenseMatMul", {at, values, I64({2}, {2, 2}), column}, {}, "out of bounds"},
       {"SparseTensorDenseAdd", {at, values, shape, column}, {}, "same shape"},
-      {"SparseDenseCwiseDiv", {at, values, shape, column}, {}, "does not broadcast"},
+      {"SparseDenseCwiseDiv", {at, values, shape, column}, {}, "incompatible shapes"},
   });
 }
 
