@@ -50,9 +50,7 @@ def main() -> None:
     bottom = TOP + ROW * len(figures)
     looks = f'width="{LEFT + WIDTH + 50}" height="{bottom + 24}" font-family="sans-serif" font-size="13"'
     print(f'<svg xmlns="http://www.w3.org/2000/svg" {looks} fill="{INK}">')
-    print(
-        '<text x="8" y="20" font-weight="bold">Times as fast as TensorFlow 2.19, in float32 on two cores</text>'
-    )
+    print('<text x="8" y="20" font-weight="bold">Times as fast as TensorFlow 2.19, on two cores</text>')
     for row, (figure, label, peer) in enumerate(figures):
         top = TOP + ROW * row
         print(f'<text x="{LEFT - 8}" y="{top + 11}" text-anchor="end">{label}</text>')

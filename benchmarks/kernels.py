@@ -112,9 +112,8 @@ def main() -> None:
     limits = json.loads(subprocess.check_output([RUNNEL.with_name("machine_limits")]))
     with tempfile.TemporaryDirectory() as scratch:
         print(f"In a nanosecond: {limits}\n")
-        print(
-            f"| Kernel | {' | '.join(f'{name}: µs, of the limit' for name in PRECISIONS)} |\n|---|--:|--:|--:|"
-        )
+        headings = " | ".join(f"{name}: µs, of the limit" for name in PRECISIONS)
+        print(f"| Kernel | {headings} |\n|---|--:|--:|--:|")
         for index, (name, kernel) in enumerate(KERNELS.items()):
             folder = Path(scratch, str(index))
             activations, cells = write(kernel, folder), []

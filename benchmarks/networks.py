@@ -83,7 +83,7 @@ def causal_decoder() -> keras.Model:
     return keras.Model(words, layers.Dense(VOCABULARY)(x[:, -1]))
 
 
-class Generator(keras.Model):  # type: ignore[misc]
+class Generator(keras.Model):
     """Feeds tokens one at a time through a decoder with a key-value cache, and gives the last logits."""
 
     WIDTH, HEADS, BLOCKS = 384, 6, 4

@@ -1,7 +1,7 @@
 """Other engines, and Runnel's libraries, on a SavedModel from x to y.
 
-`peers.py ENGINE FOLDER X.npy SECONDS` prints the median ms, and leaves the answer in FOLDER/peer.npy. Each engine
-has its own process, and the peers get a static shape, on which they are fastest.
+`peers.py ENGINE FOLDER X.npy SECONDS` prints the median ms, and leaves the answer in FOLDER/peer.npy. Each
+engine has its own process, and the peers get a static shape, on which they are fastest.
 """
 
 import ctypes
