@@ -212,30 +212,9 @@ def test_bfloat16_goes_in_and_comes_out_rounded(echo):
 
 
 def test_a_meta_graph_runs_with_its_checkpoint(tmp_path):
-    train = [
-        "train",
-        DIGITS / "training.meta",
-        "--init",
-        "init",
-        "--step",
-        "train",
-        "--steps",
-        "1",
-        "--save",
-        "saved",
-    ]
-    run(
-        BUILD / "runnel",
-        "launch",
-        "--ps",
-        "1",
-        "--workers",
-        "2",
-        "--",
-        BUILD / "runnel",
-        *train,
-        cwd=tmp_path,
-    )
+    launch = [BUILD / "runnel", "launch", "--ps=1", "--workers=2", "--", BUILD / "runnel"]
+    steps = ["--init=init", "--step=train", "--steps=1", "--output=loss", "--save=saved"]
+    run(*launch, "train", DIGITS / "training.meta", *steps, cwd=tmp_path)
     model = runnel.Model(DIGITS / "training.meta", checkpoint=tmp_path / "saved")
     assert model.run({"images": IMAGES}, ["digit"])["digit"].shape == (8,)
 

@@ -8,6 +8,7 @@
 #include <random>
 #include <set>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "base/memory_limit.h"
 #include "formats/json/reader.h"

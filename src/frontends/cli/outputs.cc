@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <map>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "formats/json/writer.h"
 #include "formats/npy.h"

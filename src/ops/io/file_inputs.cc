@@ -10,6 +10,7 @@
 #include "formats/tensor_bytes.h"
 #include "runtime/node_state.h"
 #include "runtime/registry.h"
+#include "tensor/dispatch.h"
 
 namespace runnel {
 namespace {

@@ -10,6 +10,7 @@
 #include "ops/arguments.h"
 #include "ops/xla/axes.h"
 #include "runtime/registry.h"
+#include "tensor/dispatch.h"
 
 namespace runnel::xla {
 namespace {

@@ -16,6 +16,7 @@
 #include "ops/array/writable.h"
 #include "ops/xla/slices.h"
 #include "runtime/registry.h"
+#include "tensor/dispatch.h"
 
 namespace runnel::xla {
 namespace {
