@@ -51,10 +51,10 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION science)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-  # ICU and libcurl are loaded on first use, so no scan of the binaries finds them.
+  # ICU, libcurl and SQLite are loaded on first use, so no scan of the binaries finds them.
   find_package(ICU REQUIRED COMPONENTS uc)
   string(REGEX MATCH "^[0-9]+" icu_major ${ICU_VERSION})
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libicu${icu_major}, libcurl4")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libicu${icu_major}, libcurl4, libsqlite3-0")
   # For the Python package, --transport ucx and --device hexagon.
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "python3-numpy, libucx0, qemu-user")
   set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/triggers)

@@ -10,7 +10,7 @@ case ${1:-} in
       libboost1.81-dev libssl-dev libsimdjson-dev
       libhwy-dev libeigen3-dev
       libisal-dev libsnappy-dev zlib1g-dev libminizip-dev libleveldb-dev libfarmhash-dev libre2-dev libutf8proc-dev
-      libicu-dev libjpeg62-turbo-dev libpng-dev libgif-dev libcurl4-openssl-dev libssl-dev
+      libicu-dev libjpeg62-turbo-dev libpng-dev libgif-dev libcurl4-openssl-dev libsqlite3-dev
       libgtest-dev libgmock-dev openssl)
     ;;
   hexagon) packages=(clang-19 lld-19 qemu-user) ;;

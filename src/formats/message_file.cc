@@ -29,7 +29,6 @@ struct ForeignFormat {
   std::string_view explanation;
 };
 constexpr ForeignFormat kForeignFormats[] = {
-    {0, "version https://git-lfs", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"},
     {0, "\x89HDF", "it is a Keras HDF5 file; export the model as a SavedModel"},
     {0, "PK\x03\x04", "it is a zip archive; unpack it, or export a .keras model as a SavedModel"},
     {0, "\x1f\x8b", "it is compressed with gzip; unpack it"},

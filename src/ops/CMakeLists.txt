@@ -1,8 +1,9 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_library(FARMHASH farmhash REQUIRED)
 pkg_check_modules(TEXT_LIBRARIES REQUIRED IMPORTED_TARGET re2)
-# Only its headers: the library is loaded on first use.
+# Only their headers: the libraries are loaded on first use.
 find_path(ICU_HEADERS unicode/ucnv.h REQUIRED)
+find_path(SQLITE_HEADERS sqlite3.h REQUIRED)
 runnel_layer(ops PUBLIC runnel_runtime PRIVATE runnel_kernels runnel_formats Eigen3::Eigen)
-target_link_libraries(runnel_ops PRIVATE PkgConfig::TEXT_LIBRARIES ${FARMHASH} ${CMAKE_DL_LIBS})
+target_link_libraries(runnel_ops PRIVATE PkgConfig::TEXT_LIBRARIES ${FARMHASH})
 runnel_precompile(runnel_ops runtime/registry.h tensor/dispatch.h)

@@ -28,6 +28,7 @@ static void AddOps(OpRegistry& ops) {
   RUNNEL_ADD(AddShuffleOps);
   RUNNEL_ADD(AddSnapshotOps);
   RUNNEL_ADD(AddSourceOps);
+  RUNNEL_ADD(AddSqlSourceOp);
   RUNNEL_ADD(AddStatisticsOps);
   RUNNEL_ADD(AddTuningOps);
   RUNNEL_ADD(AddUniqueDatasetOp);

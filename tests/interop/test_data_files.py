@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -59,6 +60,94 @@ def test_a_malformed_row_names_its_file_and_line(cluster, folder):
         run(cluster, "worker", lambda: rows().batch(9).get_single_element())
     assert read(cluster, "worker", lambda: rows().ignore_errors())[1] == [(1, b"two\r\nlines"), (4, b"good")]
     assert_resumes(cluster, rows, [1])
+
+
+@pytest.fixture
+def database(folder):
+    path = str(folder / "shop.db")
+    with sqlite3.connect(path) as connection:
+        connection.execute("CREATE TABLE goods (name, count, price)")
+        rows = [("a\0b", 2**40 + 1, 0.1), (None, None, None), ("", -300, "2.5x"), (7, "12", 1e300)]
+        connection.executemany("INSERT INTO goods VALUES (?, ?, ?)", rows)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("query", "types"),
+    [
+        ("SELECT * FROM goods", (tf.string, tf.int64, tf.float64)),
+        ("SELECT count, count, price, price FROM goods", (tf.uint8, tf.bool, tf.float32, tf.string)),
+        ("SELECT name FROM goods WHERE 0", (tf.string,)),
+    ],
+)
+def test_a_query_gives_stocks_rows(cluster, database, query, types):
+    def rows():
+        return extra.SqlDataset("sqlite", database, query, types).repeat(2)
+
+    assert_reads_alike(cluster, rows)
+    assert_resumes(cluster, rows, [0] if "WHERE" in query else [1, 4, 6])
+
+
+@pytest.mark.parametrize(
+    ("query", "error"),
+    [
+        ("SELECT name, count FROM goods", tf.errors.InvalidArgumentError),
+        ("SELECT name FROM nothing", tf.errors.UnknownError),
+        ("DELETE FROM goods RETURNING name", tf.errors.PermissionDeniedError),
+        ("ATTACH 'other.db' AS other", tf.errors.PermissionDeniedError),
+        ("PRAGMA soft_heap_limit = 1", tf.errors.PermissionDeniedError),
+    ],
+)
+def test_a_query_may_only_read_its_file(cluster, database, query, error):
+    before = Path(database).read_bytes()
+    assert read(cluster, "worker", lambda: extra.SqlDataset("sqlite", database, query, (tf.string,)))[1] == [
+        error
+    ]
+    assert Path(database).read_bytes() == before
+
+
+def test_a_database_must_be_in_an_allowed_folder(cluster, database, tmp_path):
+    outside = str(tmp_path / "outside.db")
+    Path(outside).write_bytes(Path(database).read_bytes())
+    rows = read(cluster, "worker", lambda: extra.SqlDataset("sqlite", outside, "SELECT 1", (tf.int32,)))
+    assert rows[1] == [tf.errors.PermissionDeniedError]
+
+
+def test_an_endless_query_ends_with_its_step(cluster, database):
+    query = "WITH RECURSIVE up(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM up) SELECT max(n) FROM up"
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.session() as session:
+        row = extra.SqlDataset("sqlite", database, query, (tf.int64,)).get_single_element()
+        with pytest.raises(tf.errors.DeadlineExceededError):
+            session.run(row, options=v1.RunOptions(timeout_in_ms=200))
+
+
+def test_statistics_go_to_a_summary_writer(cluster, folder):
+    with tf.Graph().as_default(), tf.device(device("worker")), cluster.session() as session:
+        writer, statistics = raw.SummaryWriter(shared_name="log"), raw.StatsAggregatorHandleV2()
+        session.run(
+            raw.CreateSummaryFileWriter(
+                writer=writer, logdir=str(folder), max_queue=0, flush_millis=0, filename_suffix=""
+            )
+        )
+        session.run(raw.StatsAggregatorSetSummaryWriter(stats_aggregator=statistics, summary=writer))
+        source = count(3)
+        measured = raw.BytesProducedStatsDataset(
+            input_dataset=source._variant_tensor, tag="bytes", **source._flat_structure
+        )
+        recorded = raw.SetStatsAggregatorDataset(
+            input_dataset=measured,
+            stats_aggregator=statistics,
+            tag="",
+            counter_prefix="",
+            **source._flat_structure,
+        )
+        session.run(extra.from_variant(recorded, source.element_spec).batch(3).get_single_element())
+    events = list(v1.train.summary_iterator(str(next(folder.iterdir()))))[1:]
+    assert [(event.summary.value[0].tag, event.summary.value[0].histo.sum) for event in events] == [
+        ("bytes", 8),
+        ("bytes", 16),
+        ("bytes", 24),
+    ]
 
 
 @pytest.mark.parametrize("jobs", PAIRS)

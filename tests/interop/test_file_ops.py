@@ -41,7 +41,19 @@ def reading(kind, version, contents, **attrs):
         *[one, counts, some, counts] * 3,
         op("ReaderReset", **reader),
     ]
-    return [*steps, counts, *[some] * 12, counts]
+    state = op("ReaderSerializeState", **reader)
+    restore = op("ReaderRestoreState", state=b"\x08\x05\x10\x05\x18\x07\x22\x01a", **reader)
+    return [
+        *steps,
+        state,
+        counts,
+        *[some] * 12,
+        counts,
+        *([state] if kind == "WholeFile" else []),
+        restore,
+        state,
+        counts,
+    ]
 
 
 @scenario(*[(kind, version) for kind in ("Identity", "WholeFile", "TextLine") for version in ("", "V2")])

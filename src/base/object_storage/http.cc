@@ -4,7 +4,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <curl/curl.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <chrono>
@@ -16,6 +15,7 @@
 #include "base/hash.h"
 #include "base/per_process.h"
 #include "base/scheduler.h"
+#include "base/shared_library.h"
 
 namespace runnel {
 namespace {
@@ -38,20 +38,12 @@ namespace {
 // libcurl brings thirty libraries with it, so it is loaded on first use.
 struct CurlLibrary {
   CurlLibrary() {
-    const auto found = [](void* result) {
-      if (result == nullptr) throw Unavailable("cannot load libcurl: ", dlerror(), "; install libcurl4");
-      return result;
-    };
-    void* const handle = found(dlopen("libcurl.so.4", RTLD_NOW));
-#define RUNNEL_FIND(name) name = reinterpret_cast<decltype(name)>(found(dlsym(handle, #name)));
-    RUNNEL_CURL_FUNCTIONS(RUNNEL_FIND)
-#undef RUNNEL_FIND
+    const SharedLibrary library("libcurl.so.4", "libcurl4");
+    RUNNEL_CURL_FUNCTIONS(RUNNEL_FIND_FUNCTION)
     (curl_global_init)(CURL_GLOBAL_DEFAULT);
   }
 
-#define RUNNEL_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
-  RUNNEL_CURL_FUNCTIONS(RUNNEL_DECLARE)
-#undef RUNNEL_DECLARE
+  RUNNEL_CURL_FUNCTIONS(RUNNEL_DECLARE_FUNCTION)
 };
 
 const CurlLibrary& Curl() {

@@ -49,5 +49,6 @@ Tensor CholeskyGradient(const Tensor& factor, const Tensor& gradient);
 // For complex128, through the Schur form.
 Tensor MatrixSquareRoot(const Tensor& a);
 Tensor MatrixLogarithm(const Tensor& a);
+Tensor MatrixExponential(const Tensor& a);
 
 }  // namespace runnel

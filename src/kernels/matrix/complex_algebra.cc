@@ -43,6 +43,21 @@ Matrix TriangularLogarithm(const Matrix& t) {
   return sum;
 }
 
+// Halves the triangle until its Taylor series is exact to rounding, and squares the sum as often.
+Matrix TriangularExponential(const Matrix& t) {
+  constexpr int kTerms = 18;
+  int halvings = 0;
+  std::frexp(t.cwiseAbs().sum(), &halvings);
+  halvings = std::max(halvings, 0);
+  const Matrix x = t * std::ldexp(1.0, -halvings);
+  const Matrix identity = Matrix::Identity(t.rows(), t.cols());
+  Matrix sum = identity;
+  for (int term = kTerms; term > 0; --term)
+    sum = identity + Algebra::Times(x, sum) / static_cast<double>(term);
+  for (int squaring = 0; squaring < halvings; ++squaring) sum = Algebra::Times(sum, sum);
+  return sum;
+}
+
 Tensor ThroughSchurForm(const Tensor& a, Matrix (*function)(const Matrix&)) {
   const Matrix matrix = Algebra::Read(a);
   if (!matrix.allFinite()) return {};
@@ -61,5 +76,6 @@ const MatrixAlgebra& ComplexAlgebra() {
 
 Tensor MatrixSquareRoot(const Tensor& a) { return ThroughSchurForm(a, TriangularRoot); }
 Tensor MatrixLogarithm(const Tensor& a) { return ThroughSchurForm(a, TriangularLogarithm); }
+Tensor MatrixExponential(const Tensor& a) { return ThroughSchurForm(a, TriangularExponential); }
 
 }  // namespace runnel

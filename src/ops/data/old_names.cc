@@ -61,6 +61,7 @@ void AddOldDataNames(OpRegistry& ops) {
       {"SetStatsAggregatorDataset", ""},
       {"SleepDataset", ""},
       {"SlidingWindowDataset", "drop_remainder"},
+      {"SqlDataset", ""},
       {"StatsAggregatorHandle", ""},
       {"StatsAggregatorSummary", ""},
       {"TakeWhileDataset", "metadata"},

@@ -3,6 +3,7 @@
 
 #include "formats/summary.h"
 #include "ops/data/dataset.h"
+#include "ops/io/summaries.h"
 #include "ops/state/handles.h"
 
 namespace runnel::data {
@@ -13,7 +14,17 @@ class Statistics : public Resource {
 
   void Add(const std::string& tag, double value) {
     const std::lock_guard lock(mutex_);
-    histograms_.try_emplace(tag, tag).first->second.Add({&value, 1});
+    HistogramBuilder& histogram = histograms_.try_emplace(tag, tag).first->second;
+    histogram.Add({&value, 1});
+    if (sink_) sink_(counts_[tag]++, histogram.Summary());
+  }
+
+  // From now on each histogram is written whenever it grows.
+  void set_sink(SummarySink sink) {
+    const std::lock_guard lock(mutex_);
+    if (sink_)
+      throw FailedPrecondition("the stats aggregator has a summary writer already; make another aggregator");
+    sink_ = std::move(sink);
   }
 
   std::string Summary() const {
@@ -26,6 +37,8 @@ class Statistics : public Resource {
  private:
   mutable std::mutex mutex_;
   std::map<std::string, HistogramBuilder> histograms_;
+  std::map<std::string, int64_t> counts_;
+  SummarySink sink_;
 };
 
 namespace {
@@ -108,6 +121,8 @@ class MakeAggregator : public Kernel {
   Tensor handle_;
 };
 
+void SetSummaryWriter(KernelContext& c) { c.Lookup<Statistics>(0)->set_sink(SinkOfWriter(c, 1)); }
+
 void SummarizeStatistics(KernelContext& c) {
   c.SetOutput(0, Tensor::Scalar(c.Lookup<Statistics>(0)->Summary()));
 }
@@ -121,9 +136,13 @@ void AddStatisticsOps(OpRegistry& ops) {
                             "SetStatsAggregatorDataset(input_dataset: variant, stats_aggregator: resource, "
                             "tag: string, counter_prefix: string)",
                             {kTyped});
-  ops.Add<MakeAggregator>(
-      "stateful StatsAggregatorHandle() -> (handle: resource) where container: string = '', shared_name: "
-      "string = '' => {}");
+  for (const char* version : {"", "V2"}) {
+    ops.Add<MakeAggregator>(
+        Cat("stateful StatsAggregatorHandle", version,
+            "() -> (handle: resource) where container: string = '', shared_name: string = '' => {}"));
+  }
+  ops.Add("stateful StatsAggregatorSetSummaryWriter(stats_aggregator: resource, summary: resource) -> ()",
+          SetSummaryWriter);
   ops.Add("stateful StatsAggregatorSummary(iterator: resource) -> (summary: string) => {}",
           SummarizeStatistics);
 }

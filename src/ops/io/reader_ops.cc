@@ -1,9 +1,11 @@
 // The readers of input pipelines from before tf.data. Each takes the names of its files from a queue.
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "base/memory_limit.h"
 #include "formats/record_file.h"
+#include "formats/wire.h"
 #include "ops/arguments.h"
 #include "ops/state/handles.h"
 #include "ops/state/monitor.h"
@@ -37,7 +39,8 @@ class Reader : public Monitor {
  public:
   static constexpr std::string_view kKind = "reader";
 
-  explicit Reader(Format format) : format_(format) {}
+  // `label` is for errors.
+  Reader(Format format, std::string label) : format_(format), label_(std::move(label)) {}
 
   bool has_file() const { return file_ != nullptr; }
 
@@ -45,6 +48,7 @@ class Reader : public Monitor {
   void Begin(const std::string& name, const FileAccess& files, Batch& batch) {
     if (format_.kind == kName || format_.kind == kWholeFile) {
       Add(batch, name, format_.kind == kName ? name : ReadFile(files.Check(name)));
+      name_ = name;
       ++units_completed;
       return;
     }
@@ -76,6 +80,40 @@ class Reader : public Monitor {
     file_.reset();
     records_produced = 0;
     units_completed = 0;
+    name_.clear();
+  }
+
+  // TensorFlow's ReaderBaseState: the units of work begun and ended, the records, and the last unit's name.
+  std::string Serialize() const {
+    RequireSavable();
+    std::string state;
+    uint32_t number = 0;
+    for (const uint64_t count : {units_completed.load(), units_completed.load(), records_produced.load()}) {
+      ++number;
+      if (count != 0) AppendWireField(state, {number, WireType::kVarint, count});
+    }
+    if (!name_.empty()) AppendWireField(state, {number + 1, WireType::kSized, 0, name_});
+    return state;
+  }
+
+  void Restore(std::string_view state) {
+    RequireSavable();
+    Reset();
+    std::array<int64_t, 3> counts{};
+    std::string_view name;
+    InContext(
+        [&] {
+          while (!state.empty()) {
+            const WireField field = TakeWireField(state);
+            if (field.number <= counts.size()) counts[field.number - 1] = static_cast<int64_t>(field.value);
+            if (field.number == counts.size() + 1) name = field.bytes;
+          }
+          Require(std::ranges::min(counts) >= 0 && counts[0] <= counts[1], "its counts are inconsistent");
+        },
+        "Could not parse state for ", label_);
+    units_completed = counts[1];
+    records_produced = counts[2];
+    name_ = name;
   }
 
   bool is_busy = false;
@@ -83,6 +121,12 @@ class Reader : public Monitor {
   std::atomic<int64_t> units_completed = 0;
 
  private:
+  void RequireSavable() const {
+    if (format_.kind != kName && format_.kind != kWholeFile)
+      throw Unimplemented(label_,
+                          " cannot save or restore its place in a file; use tf.data, whose iterators can");
+  }
+
   std::optional<std::string> Next() {
     if (format_.kind == kLines) return file_->ReadLineWithInnerReturns();
     if (format_.kind == kTfRecords) return file_->ReadTfRecord();
@@ -103,6 +147,7 @@ class Reader : public Monitor {
   }
 
   const Format format_;
+  const std::string label_;
   std::string name_;
   std::unique_ptr<RecordFile> file_;
   int64_t position_ = 0;
@@ -129,16 +174,18 @@ class MakeReader : public Kernel {
  public:
   explicit MakeReader(const KernelSetup& setup)
       : handle_(SharedOrPrivateHandle(setup, "N10tensorflow15ReaderInterfaceE")),
-        format_(ReadFormat(setup.op, setup.attrs)) {}
+        format_(ReadFormat(setup.op, setup.attrs)),
+        label_(Cat(setup.op.substr(0, setup.op.find("V2")), " '", setup.node_name, "'")) {}
 
   void Run(KernelContext& c) const override {
     LookupOrCreate<Reader>(c, c.SetOutput(0, handle_).scalar<ResourceHandle>(),
-                           [&] { return std::make_shared<Reader>(format_); });
+                           [&] { return std::make_shared<Reader>(format_, label_); });
   }
 
  private:
   Tensor handle_;
   Format format_;
+  std::string label_;
 };
 
 // One call of a reading op, once it has the reader to itself.
@@ -212,19 +259,27 @@ class Read : public AsyncKernel {
   }
 };
 
-class Reset : public AsyncKernel {
+// Acts on the reader between two reads.
+template <void (*kAct)(KernelContext&, Reader&)>
+class WhenIdle : public AsyncKernel {
  public:
-  explicit Reset(const KernelSetup& /*setup*/) {}
+  explicit WhenIdle(const KernelSetup& /*setup*/) {}
 
   void Start(KernelContext& c, Done done) const override {
     const auto reader = c.Lookup<Reader>(0);
-    const auto attempt = [reader] {
-      if (!reader->is_busy) reader->Reset();
+    const auto attempt = [reader, &c] {
+      if (!reader->is_busy) kAct(c, *reader);
       return !reader->is_busy;
     };
     reader->When(c.step().cancellation, attempt, std::move(done));
   }
 };
+
+void Reset(KernelContext& /*c*/, Reader& reader) { reader.Reset(); }
+void SerializeState(KernelContext& c, Reader& reader) { c.SetOutput(0, Tensor::Scalar(reader.Serialize())); }
+void RestoreState(KernelContext& c, Reader& reader) {
+  reader.Restore(WithRank(c.input(1), 0, "state").scalar<std::string>());
+}
 
 template <std::atomic<int64_t> Reader::*kCounter>
 void Count(KernelContext& c) {
@@ -255,7 +310,9 @@ void AddReaderOps(OpRegistry& ops) {
     ops.Add<Read>(op("Read", ", queue", handle, ") -> (key: string, value: string) => {}"));
     ops.Add<Read>(
         op("ReadUpTo", ", queue", handle, ", num_records: int64) -> (keys: string, values: string) => {?}"));
-    ops.Add<Reset>(op("Reset", ") -> ()"));
+    ops.Add<WhenIdle<Reset>>(op("Reset", ") -> ()"));
+    ops.Add<WhenIdle<SerializeState>>(op("SerializeState", ") -> (state: string) => {}"));
+    ops.Add<WhenIdle<RestoreState>>(op("RestoreState", ", state: string) -> ()"));
     ops.Add(op("NumRecordsProduced", ") -> (records_produced: int64) => {}"),
             Count<&Reader::records_produced>);
     ops.Add(op("NumWorkUnitsCompleted", ") -> (units_completed: int64) => {}"),

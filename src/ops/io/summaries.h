@@ -1,8 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
-#include "tensor/tensor.h"
+#include "runtime/kernel.h"
 
 namespace runnel {
 
@@ -13,5 +14,9 @@ std::string SummarizeImages(const Tensor& tag, const Tensor& batch, int64_t limi
 std::string SummarizeSounds(const Tensor& tag, const Tensor& batch, int64_t limit, float sample_rate);
 
 std::string SummarizeDistribution(const Tensor& tag, const Tensor& values);
+
+// Writes a summary, under a step, with the writer whose handle is the given input.
+using SummarySink = std::function<void(int64_t step, const std::string& summary)>;
+SummarySink SinkOfWriter(KernelContext& c, int input);
 
 }  // namespace runnel

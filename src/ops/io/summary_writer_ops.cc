@@ -89,12 +89,12 @@ const std::string& Text(const KernelContext& c, int index, std::string_view name
   return WithRank(c.input(index), 0, name).scalar<std::string>();
 }
 
-std::shared_ptr<EventFile> Writer(KernelContext& c) {
-  std::shared_ptr<Resource> resource = c.Slot(c.handle(0))->Get();
+std::shared_ptr<EventFile> Writer(KernelContext& c, int input = 0) {
+  const ResourceHandle& handle = c.handle(input);
+  std::shared_ptr<Resource> resource = c.Slot(handle)->Get();
   if (!resource)
-    throw NotFound("summary writer '", c.handle(0).name,
-                   "' does not exist or was closed; run its init op first");
-  return ResourceAs<EventFile>(std::move(resource), c.handle(0));
+    throw NotFound("summary writer '", handle.name, "' does not exist or was closed; run its init op first");
+  return ResourceAs<EventFile>(std::move(resource), handle);
 }
 
 std::unique_ptr<Kernel> MakeHandle(const KernelSetup& setup) {
@@ -166,6 +166,12 @@ class WriteBatch : public Kernel {
 };
 
 }  // namespace
+
+SummarySink SinkOfWriter(KernelContext& c, int input) {
+  return [file = Writer(c, input)](int64_t step, const std::string& summary) {
+    file->Write(SummaryEvent(step, summary));
+  };
+}
 
 void AddSummaryWriterOps(OpRegistry& ops) {
   ops.Add(

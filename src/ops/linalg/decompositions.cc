@@ -174,6 +174,7 @@ void AddDecompositionOps(OpRegistry& ops) {
       shapes::Eigenvalues);
   ops.Add<MatrixKernel<MatrixFunction<MatrixSquareRoot>>>("MatrixSquareRoot" SAME_SHAPE " => {a}");
   ops.Add<MatrixKernel<MatrixFunction<MatrixLogarithm>>>("MatrixLogarithm" SAME_SHAPE " => {a}");
+  ops.Add<MatrixKernel<MatrixFunction<MatrixExponential>>>("MatrixExponential" SAME_SHAPE " => {a}");
 }
 
 }  // namespace runnel

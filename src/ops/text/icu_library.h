@@ -4,6 +4,8 @@
 #include <unicode/uscript.h>
 #include <unicode/ustring.h>
 
+#include "base/shared_library.h"
+
 namespace runnel {
 
 #define RUNNEL_ICU_FUNCTIONS(X)    \
@@ -28,9 +30,10 @@ struct IcuLibrary {
   // Throws unless `status` is a success or a warning.
   void Check(UErrorCode status, const char* action) const;
 
-#define RUNNEL_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
-  RUNNEL_ICU_FUNCTIONS(RUNNEL_DECLARE)
-#undef RUNNEL_DECLARE
+  RUNNEL_ICU_FUNCTIONS(RUNNEL_DECLARE_FUNCTION)
+
+ private:
+  IcuLibrary();
 };
 
 }  // namespace runnel

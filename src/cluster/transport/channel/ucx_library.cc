@@ -1,6 +1,5 @@
 #include "cluster/transport/channel/ucx_library.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <vector>
@@ -10,10 +9,7 @@
 namespace runnel {
 namespace {
 
-void* Loaded(void* result) {
-  if (result == nullptr) throw Unavailable("cannot load UCX: ", dlerror(), "; install libucx0");
-  return result;
-}
+constexpr char kPackage[] = "libucx0";
 
 // libucs installs handlers for SIGSEGV, SIGHUP and others in its constructor, and only variables can stop
 // that. setenv would race with the host's getenv and leave them behind, so the constructor is shown a longer
@@ -30,28 +26,23 @@ void LoadUcsQuietly() {
   for (const std::string_view entry : kDefaults) copy.push_back(const_cast<char*>(entry.data()));
   copy.push_back(nullptr);
   environ = copy.data();
-  void* const handle = dlopen("libucs.so.0", RTLD_NOW);
+  const Status loaded = Capture([] { SharedLibrary("libucs.so.0", kPackage); });
   // If the host has added a variable meanwhile, libc may have freed the original.
   if (environ == copy.data()) environ = original;
-  Loaded(handle);
-}
-
-UcxLibrary Load() {
-  static const Status quiet = Capture(LoadUcsQuietly);
-  ThrowIfError(quiet);
-  void* const handle = Loaded(dlopen("libucp.so.0", RTLD_NOW));
-  UcxLibrary library{};
-#define RUNNEL_FIND(name) \
-  library.name = reinterpret_cast<decltype(library.name)>(Loaded(dlsym(handle, #name)));
-  RUNNEL_UCX_FUNCTIONS(RUNNEL_FIND)
-#undef RUNNEL_FIND
-  return library;
+  ThrowIfError(loaded);
 }
 
 }  // namespace
 
+UcxLibrary::UcxLibrary() {
+  static const Status quiet = Capture(LoadUcsQuietly);
+  ThrowIfError(quiet);
+  const SharedLibrary library("libucp.so.0", kPackage);
+  RUNNEL_UCX_FUNCTIONS(RUNNEL_FIND_FUNCTION)
+}
+
 const UcxLibrary& UcxLibrary::Get() {
-  static const UcxLibrary library = Load();
+  static const UcxLibrary library;
   return library;
 }
 

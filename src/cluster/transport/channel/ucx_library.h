@@ -2,6 +2,8 @@
 
 #include <ucp/api/ucp.h>
 
+#include "base/shared_library.h"
+
 namespace runnel {
 
 #define RUNNEL_UCX_FUNCTIONS(X) \
@@ -33,9 +35,10 @@ struct UcxLibrary {
   // Throws UNAVAILABLE unless `status` is UCS_OK.
   void Check(ucs_status_t status, const char* action) const;
 
-#define RUNNEL_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
-  RUNNEL_UCX_FUNCTIONS(RUNNEL_DECLARE)
-#undef RUNNEL_DECLARE
+  RUNNEL_UCX_FUNCTIONS(RUNNEL_DECLARE_FUNCTION)
+
+ private:
+  UcxLibrary();
 };
 
 }  // namespace runnel
