@@ -25,6 +25,7 @@ void ForEachSized(std::string_view message, uint32_t number, const Visit& visit)
 // What is wrong with a record that is well formed.
 struct WrongFeatureType {
   DType found;
+  size_t step;
 };
 
 class ColumnBuilder {
@@ -40,7 +41,8 @@ class ColumnBuilder {
   void Add(const std::string_view* value) {
     if (!request_.is_list) return AddFeature(value != nullptr ? *value : std::string_view());
     const size_t before = counts_.size();
-    if (value != nullptr) ForEachSized(*value, 1, [&](std::string_view step) { AddFeature(step); });
+    if (value != nullptr)
+      ForEachSized(*value, 1, [&](std::string_view step) { AddFeature(step, counts_.size() - before); });
     steps_.push_back(value != nullptr ? static_cast<int64_t>(counts_.size() - before)
                                       : FeatureColumn::kAbsent);
   }
@@ -58,14 +60,14 @@ class ColumnBuilder {
  private:
   size_t size() const { return floats_.size() + ints_.size() + strings_.size(); }
 
-  void AddFeature(std::string_view feature) {
+  void AddFeature(std::string_view feature, size_t step = 0) {
     constexpr DType kKinds[] = {DType::kString, DType::kFloat, DType::kInt64};
     const size_t before = size();
     bool is_present = false;
     while (!feature.empty()) {
       const WireField list = TakeWireField(feature);
       if (list.number > std::size(kKinds) || list.type != WireType::kSized) continue;
-      if (kKinds[list.number - 1] != request_.dtype) throw WrongFeatureType{kKinds[list.number - 1]};
+      if (kKinds[list.number - 1] != request_.dtype) throw WrongFeatureType{kKinds[list.number - 1], step};
       is_present = true;
       for (std::string_view rest = list.bytes; !rest.empty();) {
         if (const WireField field = TakeWireField(rest); field.number == 1) AddValues(field);
@@ -98,7 +100,7 @@ class ColumnBuilder {
     std::copy(values.begin(), values.end(), tensor.mutable_data<T>());
     values = Values();
     tensor.CountText();
-    return {std::move(tensor), std::move(counts_), std::move(steps_), request_.is_list};
+    return {std::move(tensor), std::move(counts_), std::move(steps_), request_.is_list, request_.key};
   }
 
   const FeatureRequest& request_;
@@ -157,7 +159,8 @@ class MapReader {
 
 // An Example has the layout of a SequenceExample with no feature lists.
 std::vector<FeatureColumn> ParseRecords(std::span<const std::string> records,
-                                        const std::vector<FeatureRequest>& requests, bool has_lists) {
+                                        const std::vector<FeatureRequest>& requests,
+                                        std::span<const std::string> names, bool has_lists) {
   MapReader maps[2];
   std::vector<ColumnBuilder> builders;
   absl::InlinedVector<int, 16> slots;
@@ -178,8 +181,11 @@ std::vector<FeatureColumn> ParseRecords(std::span<const std::string> records,
       for (; column < builders.size(); ++column)
         builders[column].Add(maps[requests[column].is_list ? 1 : 0].Find(slots[column]));
     } catch (const WrongFeatureType& wrong) {
-      throw InvalidArgument("Data types don't match: feature '", requests[column].key, "' of example ", row,
-                            " holds ", wrong.found, " values, not ", requests[column].dtype);
+      const FeatureRequest& request = requests[column];
+      throw InvalidArgument(
+          RecordName(names, row), request.is_list ? ", Feature list: " : ", Key: ", request.key,
+          ", Index: ", request.is_list ? wrong.step : row,
+          ".  Data types don't match. Expected type: ", request.dtype, ", but it holds ", wrong.found);
     } catch (const Error& error) {
       if (error.code() != Code::kInvalidArgument) throw;
       throw InvalidArgument("Could not parse example input: example ", row, " is not a serialised ",
@@ -188,20 +194,26 @@ std::vector<FeatureColumn> ParseRecords(std::span<const std::string> records,
   }
   std::vector<FeatureColumn> columns;
   columns.reserve(builders.size());
-  for (ColumnBuilder& builder : builders) columns.push_back(builder.Finish());
+  for (ColumnBuilder& builder : builders) columns.emplace_back(builder.Finish()).names = names;
   return columns;
 }
 
 }  // namespace
 
+std::string RecordName(std::span<const std::string> names, int64_t row) {
+  return row < std::ssize(names) && !names[row].empty() ? Cat("Name: ", names[row]) : Cat("Example ", row);
+}
+
 std::vector<FeatureColumn> ParseExamples(std::span<const std::string> records,
-                                         const std::vector<FeatureRequest>& requests) {
-  return ParseRecords(records, requests, false);
+                                         const std::vector<FeatureRequest>& requests,
+                                         std::span<const std::string> names) {
+  return ParseRecords(records, requests, names, false);
 }
 
 std::vector<FeatureColumn> ParseSequenceExamples(std::span<const std::string> records,
-                                                 const std::vector<FeatureRequest>& requests) {
-  return ParseRecords(records, requests, true);
+                                                 const std::vector<FeatureRequest>& requests,
+                                                 std::span<const std::string> names) {
+  return ParseRecords(records, requests, names, true);
 }
 
 }  // namespace runnel

@@ -25,13 +25,21 @@ struct FeatureColumn {
   // For a feature list: how many steps each record has, or kAbsent.
   std::vector<int64_t> steps;
   bool is_list = false;
+  // For messages. They point into the caller's request and names.
+  std::string_view key;
+  std::span<const std::string> names;
 };
+
+// How a message names a record: by the caller's name for it, or else by its place in the batch.
+std::string RecordName(std::span<const std::string> names, int64_t row);
 
 // Reads serialised tf.Example records into a column for each request. A record that is malformed, or that
 // has a feature of another dtype, is INVALID_ARGUMENT.
 std::vector<FeatureColumn> ParseExamples(std::span<const std::string> records,
-                                         const std::vector<FeatureRequest>& requests);
+                                         const std::vector<FeatureRequest>& requests,
+                                         std::span<const std::string> names = {});
 std::vector<FeatureColumn> ParseSequenceExamples(std::span<const std::string> records,
-                                                 const std::vector<FeatureRequest>& requests);
+                                                 const std::vector<FeatureRequest>& requests,
+                                                 std::span<const std::string> names = {});
 
 }  // namespace runnel

@@ -192,12 +192,6 @@ ERRORS = [
     ),
     ("Stateless.*", "code", runnel_says("ThreeFry"), "ThreeFry is a real algorithm that neither side has."),
     (
-        "ApproxTopK",
-        "refuses|code",
-        lambda call: not call.attrs["aggregate_to_topk"],
-        "Runnel lacks that mode.",
-    ),
-    (
         "Ragged(Gather|Bincount)",
         "refuses",
         runnel_says("splits|weights"),

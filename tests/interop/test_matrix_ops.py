@@ -105,6 +105,7 @@ def banded_systems():
     )
     yield bad("TridiagonalMatMul", sample((1, 3)), sample((1, 2)), sample((1, 3)), sample((3, 1)))
     yield bad("BandedTriangularSolve", sample((0, 2)), sample((2, 1)))
+    yield bad("BandedTriangularSolve", np.float32([[1, 0]]), sample((2, 1)))
     for dtype in FLOATS + INTEGERS:
         yield Case("Cross", sample((2, 2, 3), dtype), sample((2, 2, 3), dtype, seed=1))
     yield bad("Cross", sample(2), sample(2))

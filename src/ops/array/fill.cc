@@ -37,7 +37,8 @@ void BroadcastTo(KernelContext& c) {
 
 void Tile(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const Dims multiples = ReadIndexVector(c.input(1), "multiples");
+  Require(c.input(1).rank() == 1, "Expected multiples to be 1-D, but got shape ", c.input(1).shape());
+  const Dims multiples = ReadIndices(c.input(1));
   Require(c.input(1).dim(0) == x.rank(), "Expected multiples argument to be a vector of length ", x.rank(),
           " but got ", multiples);
   const Dims strides = RowMajorStrides(x.shape().dims());

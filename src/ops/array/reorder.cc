@@ -25,7 +25,9 @@ Tensor TransposeInput(const KernelContext& c) {
   Require(c.input(1).dim(0) == x.rank(), "transpose expects a vector of size ", x.rank(), ", but perm is ",
           permutation);
   for (int64_t& axis : permutation) axis = NormalizeAxis(axis, x.rank());
-  Inverted(permutation);
+  for (int64_t axis = 0; axis < x.rank(); ++axis)
+    Require(std::ranges::count(permutation, axis) > 0, axis, " is missing from the permutation ",
+            permutation);
   return Transposed(x, permutation);
 }
 

@@ -15,9 +15,9 @@ bool HasBit(int64_t mask, size_t bit) { return bit < 64 && (mask >> bit & 1) != 
 
 void Slice(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const Dims begin = ReadIndexVector(c.input(1), "begin");
-  Dims sizes = ReadIndexVector(c.input(2), "size");
-  Require(c.input(1).dim(0) == x.rank() && c.input(2).dim(0) == x.rank(),
+  const Dims begin = ReadIndices(c.input(1));
+  Dims sizes = ReadIndices(c.input(2));
+  Require(c.input(1).shape() == Shape{x.rank()} && c.input(2).shape() == Shape{x.rank()},
           "Expected begin and size arguments to be 1-D tensors of size ", x.rank(), ", but got ", begin,
           " and ", sizes);
   for (int axis = 0; axis < x.rank(); ++axis) {

@@ -41,10 +41,7 @@ class ExampleColumns {
     const std::vector<FeatureColumn> columns = ParseExamples(records[0].span<std::string>(), requests_);
     const Shape batch{records[0].elements()};
     Element out;
-    for (const size_t index : order_) {
-      out.push_back(InContext([&] { return Component(index, columns[index], batch); }, "feature '",
-                              requests_[index].key, "'"));
-    }
+    for (const size_t index : order_) out.push_back(Component(index, columns[index], batch));
     return out;
   }
 

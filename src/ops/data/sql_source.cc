@@ -9,12 +9,13 @@
 namespace runnel::data {
 namespace {
 
-#define RUNNEL_SQLITE_FUNCTIONS(X)                                                                          \
-  X(sqlite3_close_v2)                                                                                       \
-  X(sqlite3_column_blob) X(sqlite3_column_bytes) X(sqlite3_column_count) X(sqlite3_column_double)           \
-      X(sqlite3_column_int64) X(sqlite3_db_config) X(sqlite3_errmsg) X(sqlite3_finalize) X(sqlite3_open_v2) \
-          X(sqlite3_prepare_v2) X(sqlite3_progress_handler) X(sqlite3_set_authorizer) X(sqlite3_step)       \
-              X(sqlite3_busy_timeout)
+// clang-format off
+#define RUNNEL_SQLITE_FUNCTIONS(X) \
+  X(sqlite3_busy_timeout) X(sqlite3_close_v2) X(sqlite3_column_blob) X(sqlite3_column_bytes) \
+  X(sqlite3_column_count) X(sqlite3_column_double) X(sqlite3_column_int64) X(sqlite3_db_config) \
+  X(sqlite3_errmsg) X(sqlite3_finalize) X(sqlite3_open_v2) X(sqlite3_prepare_v2) \
+  X(sqlite3_progress_handler) X(sqlite3_set_authorizer) X(sqlite3_step)
+// clang-format on
 
 struct SqliteLibrary {
   SqliteLibrary() {

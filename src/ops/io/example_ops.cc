@@ -38,7 +38,9 @@ class ParseExample : public Kernel {
     Require(batch.rank() >= min_rank_ && batch.rank() <= max_rank_, "the records must be a ",
             max_rank_ == 0 ? "scalar" : "vector", ", not ", batch);
     const std::vector<FeatureRequest> requests = Requests(c);
-    const std::vector<FeatureColumn> columns = ParseExamples(c.input(0).span<std::string>(), requests);
+    std::span<const std::string> names;
+    if (max_rank_ > 0) names = c.input(1).span<std::string>();
+    const std::vector<FeatureColumn> columns = ParseExamples(c.input(0).span<std::string>(), requests, names);
     for (int i = 0; i < sparse_; ++i) {
       c.SetOutput(i, SparseIndices(columns[i], batch));
       c.SetOutput(sparse_ + i, columns[i].values);
@@ -46,10 +48,7 @@ class ParseExample : public Kernel {
     }
     for (int i = 0; i < dense_; ++i) {
       const Tensor& fallback = c.input(c.num_inputs() - dense_ + i);
-      const auto build = [&] {
-        return DenseFeature(columns[sparse_ + i], batch, dense_shapes_[i], fallback);
-      };
-      c.SetOutput(3 * sparse_ + i, InContext(build, "feature '", requests[sparse_ + i].key, "'"));
+      c.SetOutput(3 * sparse_ + i, DenseFeature(columns[sparse_ + i], batch, dense_shapes_[i], fallback));
     }
     for (int i = 0; i < ragged_; ++i) {
       const FeatureColumn& column = columns[sparse_ + dense_ + i];

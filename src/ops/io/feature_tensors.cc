@@ -14,17 +14,32 @@ int64_t Longest(const std::vector<int64_t>& counts) {
   return counts.empty() ? 0 : Present(*std::max_element(counts.begin(), counts.end()));
 }
 
+// `index` is that of the record, or of the step in a feature list.
+[[noreturn]] void ThrowWrongCount(const FeatureColumn& column, int64_t row, int64_t index,
+                                  std::string_view fault) {
+  const DType dtype = column.values.dtype();
+  throw InvalidArgument(RecordName(column.names, row), ", Key: ", column.key, ", Index: ", index,
+                        ".  Number of ", dtype == DType::kString ? "bytes" : Cat(dtype), " values ", fault);
+}
+
+std::string Unexpected(int64_t count, const Shape& shape) {
+  return Cat("!= expected.  values size: ", count, " but output shape: ", shape);
+}
+
 Tensor FixedLength(const FeatureColumn& column, Shape batch, const Shape& shape, const Tensor& fallback) {
-  Require(fallback.elements() == 0 || fallback.shape() == shape, "its default has shape ", fallback.shape(),
-          ", not ", shape);
+  Require(fallback.elements() == 0 || fallback.shape() == shape, "the default of feature '", column.key,
+          "' has shape ", fallback.shape(), ", not ", shape);
   const int64_t rows = batch.elements();
   const int64_t size = shape.elements();
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t count = column.counts[row];
-    Require(count != FeatureColumn::kAbsent || fallback.elements() != 0, "example ", row,
-            " lacks it: it is required but could not be found; add it, or give it a default");
-    Require(count == FeatureColumn::kAbsent || count == size, "example ", row, " has ", count,
-            " values, which do not make the shape ", shape);
+    if (count == FeatureColumn::kAbsent && fallback.elements() == 0) {
+      throw InvalidArgument(RecordName(column.names, row), ", Feature: ", column.key,
+                            " (data type: ", column.values.dtype(),
+                            ") is required but could not be found; add it, or give it a default");
+    }
+    if (count != FeatureColumn::kAbsent && count != size)
+      ThrowWrongCount(column, row, row, Unexpected(count, shape));
   }
   batch.Append(shape);
   if (column.values.elements() == batch.elements()) return column.values.Reshaped(batch);
@@ -38,14 +53,17 @@ Tensor FixedLength(const FeatureColumn& column, Shape batch, const Shape& shape,
 
 // Each record holds any number of blocks of `block` shape, and is padded to the longest.
 Tensor VariableLength(const FeatureColumn& column, Shape batch, const Shape& block, const Tensor& padding) {
-  Require(padding.elements() == 1, "its padding must be a single value, not ", padding.shape());
+  Require(padding.elements() == 1, "the padding of feature '", column.key, "' must be a single value, not ",
+          padding.shape());
   const int64_t rows = batch.elements();
   const int64_t stride = std::max<int64_t>(block.elements(), 1);
   const int64_t width = Longest(column.counts);
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t count = Present(column.counts[row]);
-    Require(count % stride == 0 && (count == 0 || block.elements() > 0), "example ", row, " has ", count,
-            " values, which do not make whole blocks of shape ", block);
+    if (count % stride != 0 || (count > 0 && block.elements() == 0))
+      ThrowWrongCount(
+          column, row, row,
+          Cat("is not a multiple of stride length. It has ", count, " for blocks of shape ", block));
   }
   batch.Append(width / stride);
   batch.Append(block);
@@ -91,9 +109,11 @@ Tensor DenseFeature(const FeatureColumn& column, const Shape& batch, const Parti
 
 Tensor DenseFeatureList(const FeatureColumn& column, const Shape& batch, const Shape& shape) {
   const int64_t size = shape.elements();
-  for (const int64_t count : column.counts) {
-    Require(Present(count) == size, "a step has ", Present(count), " values, which do not make the shape ",
-            shape);
+  const int64_t* count = column.counts.data();
+  for (int64_t row = 0; row < batch.elements(); ++row) {
+    for (int64_t step = 0; step < column.steps[row]; ++step, ++count) {
+      if (Present(*count) != size) ThrowWrongCount(column, row, step, Unexpected(Present(*count), shape));
+    }
   }
   const int64_t longest = Longest(column.steps);
   Shape whole = batch;

@@ -53,16 +53,14 @@ class ParseSequences : public Kernel {
             is_single_ ? "scalar" : "vector", ", not ", batch);
     const std::vector<FeatureRequest> requests = Requests(c);
     const std::vector<FeatureColumn> columns =
-        ParseSequenceExamples(c.input(0).span<std::string>(), requests);
+        ParseSequenceExamples(c.input(0).span<std::string>(), requests,
+                              c.input(is_single_ ? c.num_inputs() - 1 : 1).span<std::string>());
     const int defaults = c.num_inputs() - context_.dense - (is_single_ ? 1 : 0);
     int first = 0;
     int output = 0;
     for (const Section* section : {&context_, &lists_}) {
       const auto emit = [&](int count, const auto& build) {
-        for (int i = 0; i < count; ++i, ++output) {
-          c.SetOutput(output, InContext([&] { return build(columns[first + i], i); }, "feature '",
-                                        requests[first + i].key, "'"));
-        }
+        for (int i = 0; i < count; ++i, ++output) c.SetOutput(output, build(columns[first + i], i));
       };
       const auto values = [](const FeatureColumn& x, int) { return x.values; };
       const bool is_list = section == &lists_;
@@ -72,9 +70,11 @@ class ParseSequences : public Kernel {
       first += section->sparse;
       emit(section->dense, [&](const FeatureColumn& x, int i) {
         if (!is_list) return DenseFeature(x, batch, section->shapes[i], c.input(defaults + i));
-        Require(std::count(x.steps.begin(), x.steps.end(), FeatureColumn::kAbsent) == 0 ||
-                    IsOptional(c, i, requests[first + i].key),
-                "the feature list is required but could not be found; add it, or allow it to be missing");
+        const auto absent = std::ranges::find(x.steps, FeatureColumn::kAbsent);
+        if (absent != x.steps.end() && !IsOptional(c, i, requests[first + i].key)) {
+          throw InvalidArgument(RecordName(x.names, absent - x.steps.begin()), ", Feature list '", x.key,
+                                "' is required but could not be found; add it, or allow it to be missing");
+        }
         return DenseFeatureList(x, batch, section->shapes[i].ToShape());
       });
       emit(is_list && !is_single_ ? section->dense : 0,

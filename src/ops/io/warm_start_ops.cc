@@ -69,7 +69,9 @@ class LoadAndRemapMatrix : public Kernel {
         most_rows_(setup.attrs.Int("max_rows_in_memory")) {}
 
   void Run(KernelContext& c) const override {
-    const std::span<const int64_t> rows = WithRank(c.input(2), 1, "row_remapping").span<int64_t>();
+    Require(c.input(2).rank() == 1, "The `row_remapping` tensor must be 1-D, but has shape ",
+            c.input(2).shape());
+    const std::span<const int64_t> rows = c.input(2).span<int64_t>();
     Require(std::ssize(rows) == shape_[0], "Size of row_remapping is ", rows.size(),
             " instead of being equal to num_rows=", shape_[0]);
     float* out = c.Allocate(0, shape_).mutable_data<float>();

@@ -43,6 +43,7 @@ Tensor SubstituteBanded(const Tensor& bands, const MatrixOptions& options, Tenso
       const int64_t known = goes_down ? row - back : row + back;
       AddMultiple(-entry(row, known), rows + known * width, rows + row * width, width);
     }
+    Require(entry(row, row) != T(0), "Input matrix is not invertible. Its diagonal is zero in row ", row);
     DivideRow(entry(row, row), rows + row * width, width);
   }
   return x;

@@ -31,14 +31,17 @@ void DivideSegments(Tensor& x, std::span<const int64_t> ids, Divisor divisor) {
 // The number of segments that sorted ids need.
 int64_t CheckSortedIds(std::span<const int64_t> ids) {
   if (ids.empty()) return 0;
-  Require(ids.front() >= 0 && ids.back() >= 0, "segment ids must be >= 0");
+  Require(ids.back() >= 0, "segment ids must be >= 0");
   Require(std::is_sorted(ids.begin(), ids.end()), "segment ids are not increasing; sort them");
   Require(ids.back() < std::numeric_limits<int64_t>::max(), "segment id ", ids.back(), " is too large");
+  Require(ids.front() >= 0, "Segment id ", ids.front(), " out of range [0, ", ids.back() + 1,
+          "), possibly because 'segment_ids' input is not sorted.");
   return ids.back() + 1;
 }
 
 int64_t ReadSegmentCount(const Tensor& tensor) {
-  const int64_t count = ReadScalarIndex(tensor, "num_segments");
+  Require(tensor.rank() == 0, "num_segments should be a scalar, not shape ", tensor.shape());
+  const int64_t count = tensor.ToInt();
   Require(count >= 0, "num_segments must not be negative, but it is ", count);
   return count;
 }
@@ -176,7 +179,8 @@ class SparseSegmentsGrad : public SegmentKernel<Reduction::kSum> {
     Tensor gradient = WidenFloat16(WithRankAtLeast(c.input(0), 1, "grad"));
     SparseSegmentIds ids(c);
     int64_t rows = ReadScalarIndex(c.input(3), "output_dim0");
-    CheckIndices(ids.indices, c.input(1).shape(), rows, "indices");
+    for (const int64_t index : ids.indices)
+      Require(index >= 0 && index < rows, "Index ", index, " out of range [0, ", rows, ")");
     for (const int64_t id : ids.segments)
       Require(id >= 0 && id < gradient.dim(0), "Segment id ", id, " out of range [0, ", gradient.dim(0), ")");
     if (c.num_outputs() > 1) {

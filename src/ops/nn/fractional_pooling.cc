@@ -193,7 +193,7 @@ class FractionalPoolGrad : public Kernel {
 
  private:
   static Dims ReadCuts(const Tensor& tensor, std::string_view name, int64_t cells, int64_t length) {
-    Dims cuts = ReadIndices(tensor);
+    Dims cuts = ReadIndexVector(tensor, name);
     Require(std::ssize(cuts) > cells, name, " must have at least ", cells + 1, " elements, but has ",
             cuts.size());
     cuts.resize(cells + 1);

@@ -87,7 +87,8 @@ class SparseTimesDense : public Kernel {
 };
 
 void SparsePlusDense(KernelContext& c) {
-  const SparseInput a(c);
+  const SparseInput a =
+      InContext([&] { return SparseInput(c); }, "the sparse operand has an invalid index or size");
   Require(a.shape == c.input(3).shape(), "both operands must have the same shape, but they are ", a.shape,
           " and ", c.input(3).shape());
   ScatterRows(FindAdd(a.values.dtype()), a.values, {}, a.offsets, 1, WritableCopy(c, 0, 3));
@@ -115,7 +116,7 @@ class SparseReduceSum : public Kernel {
     Shape kept = x.shape;
     std::vector<bool> is_reduced(kept.rank());
     for (const int64_t given : ReadIndices(c.input(3))) {
-      const int axis = NormalizeAxis(given, kept.rank());
+      const int axis = ReducedAxis(given, kept.rank());
       is_reduced[axis] = true;
       kept.Set(axis, 1);
     }

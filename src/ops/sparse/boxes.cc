@@ -19,7 +19,9 @@ void Box(const Tensor& tensor, Tensor& boxes, int64_t at) {
 }
 
 Tensor Unbox(const Tensor& boxes, int64_t at) {
-  if (boxes.dtype() == DType::kString) return ParseTensor(boxes.data<std::string>()[at]);
+  if (boxes.dtype() == DType::kString)
+    return InContext([&] { return ParseTensor(boxes.data<std::string>()[at]); },
+                     "Could not parse serialized proto ", at);
   const Variant& box = boxes.data<Variant>()[at];
   const EncodedVariant encoded = box != nullptr ? box->Encode() : EncodedVariant{};
   Require(encoded.type_name == kBoxedTensor && encoded.tensors.size() == 1, "element ", at,

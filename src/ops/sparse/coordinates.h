@@ -6,6 +6,12 @@
 
 namespace runnel {
 
+inline int ReducedAxis(int64_t axis, int rank) {
+  Require(axis >= -rank && axis < rank, "Invalid reduction dimension ", axis, " for input with ", rank,
+          " dimensions");
+  return NormalizeAxis(axis, rank);
+}
+
 // The positions of a sparse tensor's values: `count` rows of `rank` coordinates.
 struct Coordinates {
   explicit Coordinates(const Tensor& indices)
@@ -16,8 +22,8 @@ struct Coordinates {
   }
 
   void CheckValues(const Tensor& values) const {
-    Require(values.shape() == Shape{count}, "values must be a vector with one element for each of the ",
-            count, " indices, but has shape ", values.shape());
+    Require(values.shape() == Shape{count}, "Number of elements in indices (", count, ") and values ",
+            values.shape(), " do not match; values must be a vector with one for each index");
   }
   void CheckRank(int64_t dense_rank) const {
     Require(rank == dense_rank, "each index has ", rank, " coordinates, but the dense shape has ", dense_rank,

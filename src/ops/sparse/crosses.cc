@@ -180,14 +180,15 @@ class SparseCross : public Kernel {
     const int next = 3 * sparse_ + dense_;
     const bool has_more = next < c.num_inputs();
     if (c.output_dtype(1) == DType::kString) {
-      return crosses.SetSparse(
-          c, crosses.Joined(has_more ? WithRank(c.input(next), 0, "sep").scalar<std::string>() : kSeparator));
+      Require(!has_more || c.input(next).rank() == 0, "Input separator should be a scalar.");
+      return crosses.SetSparse(c,
+                               crosses.Joined(has_more ? c.input(next).scalar<std::string>() : kSeparator));
     }
     Require(c.output_dtype(1) == DType::kInt64, "out_type must be int64 or string");
     Hashing hashing = hashing_;
     if (has_more) {
       const Dims salt = ReadIndices(c.input(next + 2));
-      Require(salt.size() == 2, "salt must have two elements, but it is ", salt);
+      Require(salt.size() == 2, R"(Input "salt" must have length 2, but it is )", salt);
       hashing = {ReadScalarIndex(c.input(next), "num_buckets"),
                  std::nullopt,
                  c.input(next + 1).scalar<bool>(),

@@ -14,6 +14,8 @@ struct SparseEntries {
   SparseEntries(const KernelContext& c, int first, int stride = 1);
 
   void CheckBounds() const;
+  // The dense size fits in 64 bits.
+  void CheckDenseSize() const { static_cast<void>(Shape(shape)); }
   // In bounds, in row-major order and without repeats.
   void CheckCanonical() const;
 

@@ -128,6 +128,7 @@ class SparseReduce : public Kernel {
   void Run(KernelContext& c) const override {
     SparseEntries x(c, 0);
     x.CheckBounds();
+    x.CheckDenseSize();
     Collapse(ReadIndices(c.input(3)), x);
     const int64_t rank = x.indices.rank;
     const Dims order = SortedOrder(x.indices, rank);
@@ -155,11 +156,7 @@ class SparseReduce : public Kernel {
   void Collapse(const Dims& axes, SparseEntries& x) const {
     std::vector<bool> is_reduced(x.shape.size());
     const auto rank = static_cast<int>(x.shape.size());
-    for (const int64_t axis : axes) {
-      Require(axis >= -rank && axis < rank, "Invalid reduction dimension ", axis, " for input with ", rank,
-              " dimensions");
-      is_reduced[NormalizeAxis(axis, rank)] = true;
-    }
+    for (const int64_t axis : axes) is_reduced[ReducedAxis(axis, rank)] = true;
     const auto collapse = [&](Dims& rows, int64_t kept_as) {
       size_t length = 0;
       for (size_t i = 0; i < rows.size(); ++i) {

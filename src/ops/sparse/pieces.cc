@@ -79,7 +79,12 @@ void SparseSlice(KernelContext& c) {
 // Where the size does not divide, the first pieces are longer by one.
 void SparseSplit(KernelContext& c) {
   const SparseEntries x(c, 1);
-  const int axis = NormalizeAxis(ReadScalarIndex(c.input(0), "split_dim"), static_cast<int>(x.shape.size()));
+  const auto rank = static_cast<int>(x.shape.size());
+  Require(c.input(0).rank() == 0, "axis should be a scalar, but has shape ", c.input(0).shape());
+  const int64_t given = c.input(0).ToInt();
+  Require(given >= -rank && given < rank, "axis should be in range [", -rank, ", ", rank, "), but is ",
+          given);
+  const int axis = NormalizeAxis(given, rank);
   const int count = c.num_outputs() / 3;
   Require(count >= 1 && count <= x.shape[axis], "num_split should be between 1 and ", x.shape[axis], ", not ",
           count);

@@ -50,12 +50,12 @@ void Stack(KernelContext& c, const Tensor& boxes) {
     const SparseEntries part(Unbox(boxes, 3 * record), Unbox(boxes, 3 * record + 1),
                              Unbox(boxes, 3 * record + 2));
     Require(part.values.dtype() == c.output_dtype(1), "Requested SparseTensor of type ", c.output_dtype(1),
-            ", but record ", record, " holds ", part.values.dtype());
+            " but SparseTensor[", record, "].values.dtype() == ", part.values.dtype());
     if (record == 0) shape.resize(outer + part.shape.size());
     Require(shape.size() == outer + part.shape.size(),
-            "Inconsistent rank across SparseTensors: rank prior to SparseTensor[", record,
-            "] was: ", shape.size(), " but rank of SparseTensor[", record,
-            "] is: ", outer + part.shape.size());
+            "Inconsistent shape across SparseTensors: rank prior to SparseTensor[", record,
+            "] was: ", shape.size() - outer, " but rank of SparseTensor[", record,
+            "] is: ", part.shape.size());
     for (size_t i = 0; i < part.shape.size(); ++i)
       shape[outer + i] = std::max(shape[outer + i], part.shape[i]);
     for (int64_t i = 0; i < part.indices.count; ++i) {

@@ -291,7 +291,10 @@ class Bincount : public Kernel {
     const int64_t size = ReadScalarIndex(c.input(c.num_inputs() - 2), "size");
     Require(size >= 0, "size (", size, ") must be non-negative");
     const Tensor& weights = c.input(c.num_inputs() - 1);
-    Require(weights.elements() == 0 || weights.shape() == c.input(1).shape(),
+    // A ragged tensor's weights may keep the shape of the dense one that it was made from.
+    const bool fits =
+        layout_ == 'R' ? weights.elements() == c.input(1).elements() : weights.shape() == c.input(1).shape();
+    Require(weights.elements() == 0 || fits,
             "`weights` must be the same shape as `values` or empty, but has shape ", weights.shape());
     Dims shape;
     const Dims rows = RowsOf(c, layout_, shape);

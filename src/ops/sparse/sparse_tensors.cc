@@ -17,7 +17,8 @@ class SparseToDense : public Kernel {
   void Run(KernelContext& c) const override {
     const Tensor& given = c.input(0);
     const Coordinates indices(given.rank() < 2 ? given.Reshaped({given.elements(), 1}) : given);
-    const Shape shape = WithRank(c.input(1), 1, "output_shape").ToShape();
+    Require(c.input(1).rank() == 1, "output_shape must be rank 1, but has shape ", c.input(1).shape());
+    const Shape shape = c.input(1).ToShape();
     const Tensor& values = c.input(2);
     Require(values.rank() == 0 || values.shape() == Shape{indices.count},
             "sparse_values has incorrect shape ", values.shape(), ", should be [] or [", indices.count, "]");
@@ -44,6 +45,8 @@ Shape WithSizeInferred(Dims dims, const Shape& input) {
   Require(std::count(dims.begin(), dims.end(), -1) == 0, "only one output dimension may be -1");
   const int64_t known = Shape(dims).elements();
   Require(known > 0, "reshape cannot infer the missing size unless all the others are non-zero");
+  Require(input.elements() % known == 0, "Input to reshape is a SparseTensor with ", input.elements(),
+          " dense values, but the requested shape requires a multiple of ", known);
   *unknown = input.elements() / known;
   return Shape(dims);
 }
@@ -53,7 +56,7 @@ void SparseReshape(KernelContext& c) {
   const Shape from(ReadIndexVector(c.input(1), "input_shape"));
   const Dims requested = ReadIndexVector(c.input(2), "new_shape");
   const Shape to = WithSizeInferred(requested, from);
-  Require(from.elements() == to.elements(), "Input to reshape is a SparseTensor with ", from.elements(),
+  Require(from.elements() == to.elements(), "Input to reshape is a tensor with ", from.elements(),
           " dense values, which cannot have the shape ", requested);
   SetIndexVector(c, 1, to.dims());
   if (from == to) {
@@ -120,7 +123,10 @@ void RaggedFillEmptyRows(KernelContext& c) {
 void SparseFillEmptyRowsGrad(KernelContext& c) {
   const Dims moved_to = ReadIndexVector(c.input(0), "reverse_index_map");
   const Tensor& gradient = WithRank(c.input(1), 1, "grad_values");
-  CheckIndices(moved_to, c.input(0).shape(), gradient.elements(), "reverse_index_map");
+  for (const int64_t position : moved_to) {
+    Require(position >= 0 && position < gradient.elements(), "Elements in reverse index must be in [0, ",
+            gradient.elements(), "), but one is ", position);
+  }
   GatherRows(gradient, 1, gradient.elements(), 1, moved_to, c.Allocate(0, c.input(0).shape()));
   std::vector<bool> was_given(gradient.elements());
   for (const int64_t position : moved_to) was_given[position] = true;

@@ -41,13 +41,14 @@ void Accumulator::AddRows(const Gradient& gradient) {
   const Shape no_rows = JoinShapes({0}, values.shape(), 1);
   PartialShape declared = options_.shape;
   if (!declared.dims.empty()) {
-    for (const int64_t row : gradient.rows) {
-      Require(declared.dims[0] < 0 || row < declared.dims[0], "Shape mismatch: index of slice ", row,
-              " exceeded limits of shape ", declared);
+    for (const int64_t& row : gradient.rows) {
+      Require(declared.dims[0] < 0 || row < declared.dims[0], "Shape mismatch: index of slice ",
+              &row - gradient.rows.data(), " exceeded limits of shape; index is ", row, " exceeded ",
+              declared.dims[0]);
     }
   }
   if (count_ > 0) declared.dims.assign(sum_.shape().begin(), sum_.shape().end());
-  Require(declared.dims.empty() || std::ssize(declared.dims) == values.rank(),
+  Require(count_ > 0 ? sum_.rank() == values.rank() : std::ssize(declared.dims) <= values.rank(),
           "Shape mismatch: expected values rank ", count_ > 0 ? "" : "at least ", declared.dims.size(),
           ", got ", values.rank());
   for (int axis = 1; axis < std::ssize(declared.dims); ++axis) {

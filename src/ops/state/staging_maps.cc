@@ -71,8 +71,8 @@ bool Put(KernelContext& c, StagingMap& map) {
 template <bool kRemoves>
 bool Get(KernelContext& c, StagingMap& map) {
   const int first_output = c.num_inputs() == 1 ? 1 : 0;
-  const Dims parts = Components(c.input(c.num_inputs() - 1), map, c.num_outputs() - first_output);
   const auto found = first_output == 1 ? map.complete.begin() : map.complete.find(KeyOf(c));
+  const Dims parts = Components(c.input(c.num_inputs() - 1), map, c.num_outputs() - first_output);
   if (found == map.complete.end()) return false;
   auto& [key, tuple] = *found;
   if (first_output == 1) c.SetOutput(0, Tensor::Scalar(key));

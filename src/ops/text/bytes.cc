@@ -31,7 +31,7 @@ class DecodeRaw : public Kernel {
     for (const std::string& row : rows) {
       Require(padded || row.size() == length,
               "DecodeRaw requires input strings to all be the same size, but element ", &row - rows.data(),
-              " has size ", row.size(), " != ", length, "; make them equally long, or give a fixed_length");
+              " has size ", length, " != ", row.size(), "; make them equally long, or give a fixed_length");
     }
     Shape shape = c.input(0).shape();
     shape.Append(length / size);

@@ -32,8 +32,8 @@ TextDecoder::TextDecoder(const std::string& encoding) : converter_(nullptr, icu_
   // ICU would take a name with a slash for the path of a table to load.
   if (!encoding.empty() && encoding.find('/') == std::string::npos)
     converter_.reset(icu_.ucnv_open(encoding.c_str(), &status));
-  Require(converter_ != nullptr, "Could not create converter for input encoding '", encoding,
-          "'; use one of ICU's names, such as UTF-8, Shift_JIS or windows-1252");
+  Require(converter_ != nullptr, "Could not create converter for input encoding: ", encoding,
+          "; use one of ICU's names, such as UTF-8, Shift_JIS or windows-1252");
   icu_.ucnv_setToUCallBack(converter_.get(), NoteErrorAndSubstitute, &met_error_, nullptr, nullptr, &status);
   icu_.Check(status, "set up a converter");
 }

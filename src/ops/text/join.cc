@@ -76,7 +76,7 @@ class ReduceJoin : public Kernel {
         throw OutOfRange("Invalid reduction dimension ", listed, " for an input of shape ", input.shape());
       }
       const int axis = NormalizeAxis(listed, input.rank());
-      Require(std::count(reduced.begin(), reduced.end(), axis) == 0, "axis ", axis, " is listed twice");
+      Require(std::count(reduced.begin(), reduced.end(), axis) == 0, "Duplicate reduction dimension ", axis);
       reduced.insert(reduced.begin(), axis);
     }
     std::vector<int> kept;

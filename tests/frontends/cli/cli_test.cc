@@ -61,8 +61,8 @@ TEST_F(Cli, TakesValuesWithNoFiles) {
   EXPECT_EQ(Run(run + R"(--input '{"a": [1, 2], "b": 10}')"), said);
   for (const std::string file : {"both.npz", "both.json"}) {
     Run("run sum.pbtxt --input 'a=[1, 2]' --input b=10 --output a --output b --output " + file);
-    EXPECT_EQ(Run(run + "--input " + file), said);
-    EXPECT_EQ(Run(run + "--input - <" + file), said);
+    EXPECT_EQ(Run(Cat(run, "--input ", file)), said);
+    EXPECT_EQ(Run(Cat(run, "--input - <", file)), said);
     EXPECT_THAT(Run(Cat(run, "--input sum=", file), 1), HasSubstr("holds no value named 'sum'"));
   }
   WriteNpy(folder / "wide.npy", I64({2}, {1, 2}));

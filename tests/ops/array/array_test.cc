@@ -156,7 +156,7 @@ TEST(Array, BadArguments) {
       {"SplitV", {x, I64({2}, {kHuge, kHuge}), Index(1)}, {{"num_split", Int(2)}}, "must sum to 3"},
       {"Slice", {x, List({0, 2}), List({1, 2})}, {}, "Expected size[1] in [0, 1]"},
       {"StridedSlice", {x, List({2}), List({3}), List({1})}, {{"shrink_axis_mask", Int(1)}}, "out of bounds"},
-      {"Transpose", {x, List({1, 1})}, {}, "duplicated"},
+      {"Transpose", {x, List({1, 1})}, {}, "0 is missing"},
       {"Pad", {List({1}), I64({1, 2}, {kHuge, kHuge})}, {}, "overflow"},
       {"MirrorPad", {List({1}), I32({1, 2}, {1, 0})}, {{"mode", Str("REFLECT")}}, "less than the dimension"},
       {"GatherV2", {x, List({0, 2}), Index(0)}, {}, "indices[1] = 2 is not in [0, 2)"},

@@ -47,11 +47,13 @@ TEST(ExampleOps, ParsesDenseFeatures) {
   });
   CheckOpFailures({
       {op, DenseInputs(Strings({2}, {pair, ""}), required), DenseAttrs({2}),
-       "feature 'a': example 1 lacks it"},
-      {op, DenseInputs(Text(four), required), DenseAttrs({2}), "has 4 values"},
-      {op, DenseInputs(Text(four), I64({}, {0})), DenseAttrs({-1, 3}), "whole blocks"},
-      {op, DenseInputs(Text(pair), I64({1}, {0})), DenseAttrs({2}), "its default has shape [1]"},
-      {op, DenseInputs(Text(pair), F32({0}, {})), DenseAttrs({2}), "holds int64 values, not float"},
+       "Example 1, Feature: a (data type: int64) is required"},
+      {op, DenseInputs(Text(four), required), DenseAttrs({2}), "values size: 4 but output shape: [2]"},
+      {op, DenseInputs(Text(four), I64({}, {0})), DenseAttrs({-1, 3}), "not a multiple of stride length"},
+      {op, DenseInputs(Text(pair), I64({1}, {0})), DenseAttrs({2}),
+       "the default of feature 'a' has shape [1]"},
+      {op, DenseInputs(Text(pair), F32({0}, {})), DenseAttrs({2}),
+       "Expected type: float, but it holds int64"},
       {op, DenseInputs(Text(pair.substr(0, 5)), required), DenseAttrs({2}), "not a serialised tf.Example"},
   });
 }

@@ -37,7 +37,7 @@ TEST(TextOps, Join) {
   });
   CheckOpFailures({
       {"StringJoin", {tokens, square}, {}, "[3] and [2,2]"},
-      {"ReduceJoin", {square, I32({2}, {1, -1})}, {}, "twice"},
+      {"ReduceJoin", {square, I32({2}, {1, -1})}, {}, "Duplicate reduction dimension 1"},
       {"StringNGrams", {tokens, I64({3}, {0, 5, 3})}, NGrams({2}, 0, false), "must rise"},
       {"StringNGrams", {tokens, I64({2}, {0, 3})}, NGrams({0}, 0, false), "width"},
   });

@@ -29,8 +29,8 @@ TEST(Sparse, Tensors) {
        {indices, I64({2}, {2, 2}), values, padding},
        {},
        "indices[1] = [2,0] is out of bounds"},
-      {"SparseReorder", {indices, I32({1}, {1}), shape}, {}, "one element for each"},
-      {"SparseReshape", {indices, shape, I64({2}, {-1, 4})}, {}, "cannot have the shape"},
+      {"SparseReorder", {indices, I32({1}, {1}), shape}, {}, "one for each index"},
+      {"SparseReshape", {indices, shape, I64({2}, {-1, 4})}, {}, "requires a multiple of 4"},
       {"SparseFillEmptyRows", {indices, values, I64({2}, {2, 2}), padding}, {}, "2 is not in [0, 2)"},
   });
 }

@@ -30,6 +30,7 @@ TEST(Sparse, MergesAndPieces) {
   const Tensor small = I64({2}, {2, 2});
   CheckOpFailures({
       {"SparseReduceMax", {indices, values, small, I32({}, {1})}, {}, "out of bounds"},
+      {"SparseReduceMax", {indices, values, I64({2}, {1LL << 32, 1LL << 31}), I32({}, {0})}, {}, "overflow"},
       {"SetSize", {indices, values, small}, {{"validate_indices", false}}, "out of bounds"},
       {"EditDistance", {indices, values, small, indices, values, small}, {}, "out of bounds"},
       {"SparseSplit", {I64({}, {0}), indices, values, small}, {{"num_split", Int(2)}}, "out of bounds"},
