@@ -14,6 +14,7 @@
 
 #include "base/held_writes.h"
 #include "base/own_thread.h"
+#include "base/yielder.h"
 
 namespace runnel {
 namespace {
@@ -77,12 +78,13 @@ class Poller {
     has_spinner_ = true;
     const std::shared_ptr<const Sources> sources = Snapshot();
     Armed armed = Armed::kHasWork;
+    Yielder yielder;
     for (Clock::time_point end = Clock::now() + patience; armed == Armed::kHasWork && !has_work();) {
       if (PollAll(*sources)) {
         end = Clock::now() + patience;
+        yielder = {};
       } else if (Clock::now() < end) {
-        // The peer that it waits for may need this very core.
-        sched_yield();
+        if (!yielder.Yield()) end = {};
       } else {
         armed = ArmAll(*sources);
       }

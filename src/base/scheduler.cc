@@ -22,6 +22,7 @@
 #include "base/per_process.h"
 #include "base/poller.h"
 #include "base/shared_job.h"
+#include "base/yielder.h"
 
 namespace runnel {
 namespace {
@@ -455,17 +456,19 @@ class Scheduler {
   }
 
   void SpinWhileItPays(Worker& self, SteadyClock::time_point idle_since) {
+    Yielder yielder;
+    bool has_core = true;
     for (SteadyClock::time_point now = idle_since; !IsOverfull(); now = SteadyClock::now()) {
       if (!settings.may_spin_between_steps && steps_ == 0) return;
       if (now >= self.next_yield) {
-        sched_yield();
+        has_core = yielder.Yield();
         self.next_yield = SteadyClock::now() + kYieldPeriod;
       }
       if (SeesWork()) {
         self.spin = kLongestSpin;
         return;
       }
-      if (now >= idle_since + self.spin) {
+      if (!has_core || now >= idle_since + self.spin) {
         self.spin /= 2;
         return;
       }

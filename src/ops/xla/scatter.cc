@@ -173,8 +173,8 @@ class Scatter : public Kernel {
                           Windows::kSkip);
     Require(windows.shape == updates[0].shape(), "the updates ", c.input(count + 1),
             " do not fit the indices ", c.input(count));
-    std::vector<Tensor*> results;
-    for (int index = 0; index < count; ++index) results.push_back(&WritableCopy(c, index, index));
+    std::vector<Tensor*> results(count);
+    for (int index = 0; index < count; ++index) results[index] = &WritableCopy(c, index, index);
     if (count == 1 && IsPlain(updates[0].dtype()) && (combine_.loop() != nullptr || combine_.overwrites()))
       return ScatterRuns(windows, updates[0], *results[0]);
     Axes targets(updates[0].elements(), -1);
