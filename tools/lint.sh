@@ -25,7 +25,7 @@ for header in "${cpp[@]}"; do
   included=${included#tf-compat/}
   pattern="#include \"${included#tests/}\""
   if [ ${#units[@]} -eq 0 ] || ! grep -qF "$pattern" "${units[@]}"; then
-    mapfile -t -n 1 -O ${#units[@]} units < <(git grep -lF "$pattern" -- '*.cc')
+    mapfile -t -n 1 -O ${#units[@]} units < <(git grep -lF "$pattern" -- '*.cc' ':!device/hexagon' ':!examples/bare')
   fi
 done
 

@@ -83,7 +83,7 @@ def _texts(name: str, array: NDArray[Any]) -> list[bytes]:
 
 
 def to_tensor(name: str, value: ArrayLike, cleanup: ExitStack) -> int:
-    """In the value's own dtype. The tensor, and the memory that it may point into, last as long as `cleanup`."""
+    """In the value's own dtype. The tensor, and any memory that it points into, last until `cleanup`."""
     array = _as_array(name, value)
     number = _number_of(array.dtype)
     if number is None:

@@ -40,7 +40,7 @@ class Model:
     Any threads may run it at once, and all runs share its variables. `signature` is the one that runs take by
     default: unless it is given, "serving_default" or the only one. It is compiled now. A bare graph has none:
     its inputs are its placeholders, and each run names its outputs. `threads` is as for `set_threads`, and so
-    holds for the whole process. `calibration` holds inputs of the default signature, for the precision "int8".
+    holds for the whole process. `calibration` holds inputs of the default signature, for "int8".
     """
 
     def __init__(

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.data.experimental.ops.index_flat_map_op import index_flat_map
 from tensorflow.python.data.experimental.ops import compression_ops, distribute, random_access
+from tensorflow.python.data.experimental.ops.index_flat_map_op import index_flat_map
 from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.eager import context
 
@@ -121,8 +121,12 @@ PIPELINES = {
     "random": lambda: Dataset.random(seed=4).take(70),
     "random again": lambda: Dataset.random(seed=4, rerandomize_each_iteration=True).take(3).repeat(3),
     "take and skip": lambda: count(20).skip(3).take(5).concatenate(count(4).take(-1)).take(99),
-    "index flat map": lambda: index_flat_map(count(4), lambda n: tf.range(3, dtype="int64") * n, lambda n: (n // 3, n % 3)),
-    "index flat map of a tuple": lambda: index_flat_map(count(3), lambda n: [n, -n], lambda n: (n // 2, n % 2), 6),
+    "index flat map": lambda: index_flat_map(
+        count(4), lambda n: tf.range(3, dtype="int64") * n, lambda n: (n // 3, n % 3)
+    ),
+    "index flat map of a tuple": lambda: index_flat_map(
+        count(3), lambda n: [n, -n], lambda n: (n // 2, n % 2), 6
+    ),
     "take none": lambda: count(5).take(0),
     "skip all": lambda: count(5).skip(-1).concatenate(count(2).skip(9)),
     "shard": lambda: count(20).shard(3, 1),
