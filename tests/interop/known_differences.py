@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from op_cases import difference
 
-EXHAUSTED, ABORTED, UNIMPLEMENTED, INTERNAL = 8, 10, 12, 13
+UNKNOWN, EXHAUSTED, ABORTED, UNIMPLEMENTED, INTERNAL = 2, 8, 10, 12, 13
 
 
 def arrays(call):
@@ -105,6 +105,15 @@ def agrees_without_vectors(call):
     return not has_vectors and agrees_where(lambda _, ours, stocks: ours.ndim > 0)(call)
 
 
+def rebuilds_its_input(call):
+    x, (values, *vectors) = arrays(call)[0].astype(complex), (y.astype(complex) for y in call.runnels_answer)
+    if call.op == "XlaSelfAdjointEig":
+        half = np.tril(x, -1) if call.attrs["lower"] else np.triu(x, 1)
+        x = half + half.mT.conj() + x.real * np.eye(x.shape[-1])
+    left, right = (y[..., : values.shape[-1]] for y in (vectors[0], vectors[-1]))
+    return has_special_value(call) or np.allclose(left * values[..., None, :] @ right.mT.conj(), x, atol=0.05)
+
+
 def sizes(call, ours, stocks):
     """An eigenvalue or a vector's element, apart from its place and its sign. A scalar is neither."""
     return [np.sort(np.abs(x), axis=None)[: x.size if x.ndim else 0] for x in (ours, stocks)]
@@ -112,6 +121,20 @@ def sizes(call, ours, stocks):
 
 # Each row has the ops and the kinds, as patterns; when it applies; and the reason.
 ERRORS = [
+    (
+        "Xla(Dot|DotV2|Svd|RngBitGenerator)",
+        "code|accepts",
+        stock_fails_with(UNKNOWN),
+        "XLA's compiler gave up.",
+    ),
+    ("XlaSvd", "accepts", stock_says("precision config"), "Runnel has one precision, and reads no more."),
+    ("XlaBroadcastHelper", "accepts", stock_says("must be rank 1"), "A scalar stands for one dimension."),
+    (
+        "XlaDynamicSlice|XlaKeyValueSort",
+        "refuses",
+        runnel_says("must be a vector|range \\[0, 0"),
+        "The op's definition allows no such rank.",
+    ),
     (
         ".*",
         "refuses|accepts",
@@ -249,6 +272,12 @@ STOCK_IS_WRONG = [
     ("Round", "differs", lambda call: arrays(call)[0].dtype.kind in "iu", "Stock turns integers into 0."),
 ]
 UNDEFINED = [
+    (
+        "XlaSvd|XlaSelfAdjointEig",
+        "differs",
+        rebuilds_its_input,
+        "Stock stops at a drawn max_iter or epsilon, and signs are open.",
+    ),
     (
         "MaxPool3DGrad|MaxPool(3D)?GradGrad",
         "differs",

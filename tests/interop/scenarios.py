@@ -33,7 +33,8 @@ def outcome(session, step):
         return attempt(session, step, {})
     error = attempt(session, step.fetches, {})
     assert isinstance(error, Exception), f"{step} gave {error}"
-    assert re.search(step.phrase, error.message.partition("Original stack")[0]), error.message[:500]
+    said = error.message.partition("Original stack")[0]
+    assert re.search(step.phrase, said), said[-500:]
     return error
 
 

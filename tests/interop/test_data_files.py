@@ -76,7 +76,7 @@ def database(folder):
     ("query", "types"),
     [
         ("SELECT * FROM goods", (tf.string, tf.int64, tf.float64)),
-        ("SELECT count, count, price, price FROM goods", (tf.uint8, tf.bool, tf.float32, tf.string)),
+        ("SELECT count, count, price, price FROM goods", (tf.uint8, tf.bool, tf.float64, tf.string)),
         ("SELECT name FROM goods WHERE 0", (tf.string,)),
     ],
 )

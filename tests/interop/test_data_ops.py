@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.data.experimental.ops import compression_ops, distribute, random_access
-from tensorflow.python.data.experimental.ops.index_flat_map_op import index_flat_map
 from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.eager import context
 
@@ -52,6 +51,23 @@ EXAMPLES = [
 
 def slices():
     return Dataset.from_tensor_slices({"rows": ROWS, "words": WORDS, "empty": np.zeros((7, 0), np.int8)})
+
+
+def index_flat_map(numbers, spread, locate, cardinality=-2):
+    """TensorFlow's package has the op, but not its Python function."""
+    spread, locate = (
+        tf.function(f).get_concrete_function(tf.TensorSpec([], tf.int64)) for f in (spread, locate)
+    )
+    variant = raw.IndexFlatMapDataset(
+        input_dataset=extra.to_variant(numbers),
+        map_func_other_args=[],
+        index_map_func_other_args=[],
+        output_cardinality=cardinality,
+        map_func=spread,
+        index_map_func=locate,
+        **INT64_SCALARS,
+    )
+    return extra.from_variant(variant, numbers.element_spec)
 
 
 def vectors():
@@ -588,7 +604,7 @@ def folds():
 
 @scenario()
 def elements_by_index():
-    mixed = Dataset.zip(slices(), count(3).repeat(9)).take(6).map(lambda e, n: (e["words"], n)).batch(4)
+    mixed = Dataset.zip(slices(), count(3).repeat(9)).map(lambda e, n: (e["words"], n)).take(6).batch(4)
     return [
         *(random_access.at(mixed, index) for index in range(2)),
         *(random_access.at(count(9).shuffle(3, seed=1), index) for index in range(9)),

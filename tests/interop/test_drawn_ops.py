@@ -93,13 +93,16 @@ def ask_runnel(master, call, inputs_are_fed):
     master.call("CloseSession", master.message("CloseSessionRequest")(session_handle=handle))
     if reply.status_code:
         return (reply.status_code, reply.status_error_message), []
-    node = next(node for node in reply.metadata.partition_graphs[0].node if node.name == "op")
+    answer = [to_array(x.tensor) for x in reply.tensor]
+    node = next((node for node in reply.metadata.partition_graphs[0].node if node.name == "op"), None)
+    if node is None:  # It was built from other ops.
+        return answer, [tf.TensorShape(np.shape(output)) for output in answer]
     shapes = next((entry.list.shape for name, entry in node.attr.items() if name == "_output_shapes"), [])
     shapes = [
         tf.TensorShape(None if s.unknown_rank else [d.size if d.size >= 0 else None for d in s.dim])
         for s in shapes
     ]
-    return [to_array(x.tensor) for x in reply.tensor], shapes
+    return answer, shapes
 
 
 def shape_fault(call, answer, shapes, inputs_are_fed):

@@ -89,12 +89,12 @@ def test_a_ref_is_read_after_its_readers_control_inputs(runnel):
 
 def test_a_stock_task_runs_an_op_that_runnel_lacks(runnel):
     with tf.device(CHIEF):
-        on_stock = tf.identity(tf.raw_ops.SobolSample(dim=1, num_results=2, skip=0))
+        on_stock = tf.identity(tf.raw_ops.Fact())
     with tf.device(PS):
-        on_runnel = tf.identity(tf.raw_ops.SobolSample(dim=1, num_results=2, skip=0))
+        on_runnel = tf.identity(tf.raw_ops.Fact())
     with runnel.session() as session:
-        np.testing.assert_array_equal(session.run(on_stock), [[0.5], [0.75]])
-        with pytest.raises(tf.errors.UnimplementedError, match="SobolSample"):
+        assert session.run(on_stock)
+        with pytest.raises(tf.errors.UnimplementedError, match="Fact"):
             session.run(on_runnel)
 
 

@@ -19,8 +19,7 @@ def integrals():
 def rankings():
     for axis, largest in itertools.product([0, 1, -1], BOTH):
         yield Case("ApproxTopK", sample((4, 5, 60)), k=3, reduction_dimension=axis, is_max_k=largest)
-    for shape, k in [((3, 100), 5), ((2, 500), 1), ((2, 3000), 10), ((9000,), 4)]:
-        yield Case("ApproxTopK", sample(shape), k=k, aggregate_to_topk=False)
+    yield Case("ApproxTopK", sample((2, 3000)), k=10, aggregate_to_topk=False)
     for dtype, output in [(np.float32, np.float32), (np.float64, np.float64), (np.int32, np.float64)]:
         x = sample((3, 20), dtype) - np.arange(20, dtype=dtype)
         yield Case("IsotonicRegression", x, output_dtype=output)

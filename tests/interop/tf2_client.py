@@ -155,25 +155,24 @@ def seeded_ops():
 def unsupported_ops():
     tf.config.experimental_connect_to_cluster(RESOLVER.cluster_spec(), job_name="chief")
 
-    def query(text):
-        return tf.data.experimental.SqlDataset("sqlite", "empty.db", text, tf.int32)
+    def window(number):
+        variant = tf.raw_ops.WindowOp(inputs=[number], output_types=[tf.int32], output_shapes=[[]])
+        return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.int32))
 
     @tf.function
     def with_stocks_help(number):
-        text = "select " + tf.as_string(number)
         with tf.device(CHIEF):
-            answer, fact = query(text).reduce(0, tf.add), tf.raw_ops.Fact()
+            answer, fact = window(number).reduce(0, tf.add), tf.raw_ops.Fact()
         return answer + 1, tf.strings.length(fact) > 0
 
-    Path("empty.db").touch()
     with tf.device(WORKERS[0]):
         kept = tf.constant(2) + 1
-        for call in (query, tf.function(query)):
-            with pytest.raises(tf.errors.UnimplementedError, match="SqlDataset.* stock task"):
-                call("select 1").cardinality().numpy()
+        for call in (window, tf.function(window)):
+            with pytest.raises(tf.errors.UnimplementedError, match="WindowOp.* stock task"):
+                call(kept).cardinality().numpy()
         close(with_stocks_help(kept), (4, True))
         close(tf.function(lambda x: x * 2, jit_compile=True)(kept), 6)
-    assert "has the op SqlDataset" in Path("worker0.log").read_text()
+    assert "has the op WindowOp" in Path("worker0.log").read_text()
 
 
 def strategy_features():

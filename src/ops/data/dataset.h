@@ -33,6 +33,7 @@ struct Structure {
 };
 
 class Dataset;
+class Seeds;
 using DatasetPtr = std::shared_ptr<const Dataset>;
 
 // The value that a dataset op makes. It is immutable once built, and remembers how it was made, so that it
@@ -86,6 +87,7 @@ class Dataset : public VariantValue {
   std::vector<std::string> options;
   // Whether it or one of its inputs has seeds or functions.
   bool may_draw = false;
+  std::shared_ptr<Seeds> seeds;
   // Set if it only picks from its first input: which element of that stands at each place of this one.
   std::function<int64_t(int64_t index)> source_index;
   // Set if it was made of a list of elements.

@@ -45,7 +45,8 @@ std::shared_ptr<Seeds> Seeds::Of(Dataset& dataset, int first, bool differ_by_pas
   dataset.may_draw = true;
   auto seeds =
       std::make_shared<Seeds>(dataset.Int(first, "seed"), dataset.Int(first + 1, "seed2"), differ_by_pass);
-  if (auto kept = Kept(dataset)) return kept;
+  if (auto kept = Kept(dataset)) return dataset.seeds = kept;
+  dataset.seeds = seeds;
   Tensor& generator = dataset.recipe.inputs.back();
   if (generator.dtype() != DType::kResource) return seeds;
   ResourceHandle handle = generator.scalar<ResourceHandle>();
@@ -68,6 +69,14 @@ Philox Seeds::ForPass() {
 void Seeds::Transfer(State& state) {
   const std::lock_guard lock(mutex_);
   TransferWords(state, words_);
+}
+
+void Seeds::TransferAll(const Dataset& dataset, State& state) {
+  if (!dataset.may_draw) return;
+  if (dataset.seeds) dataset.seeds->Transfer(state);
+  for (const Tensor& input : dataset.recipe.inputs) {
+    if (Dataset::Is(input)) TransferAll(*Dataset::From(input), state);
+  }
 }
 
 void Draws::Transfer(State& state) {

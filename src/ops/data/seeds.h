@@ -26,6 +26,8 @@ class Seeds : public Resource {
   Philox Own();
   Philox ForPass();
   void Transfer(State& state);
+  // Those of a dataset and of its inputs.
+  static void TransferAll(const Dataset& dataset, State& state);
 
  private:
   std::mutex mutex_;

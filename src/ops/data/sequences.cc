@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "ops/arguments.h"
+#include "ops/data/seeds.h"
 #include "runtime/registry.h"
 
 namespace runnel::data {
@@ -108,11 +109,17 @@ class FullShardIterator : public Iterator {
 
 class RepeatIterator : public Iterator {
  public:
-  RepeatIterator(Opener pass, int64_t count)
-      : pass_(std::move(pass)), left_(count), input_(count != 0 ? pass_() : nullptr) {}
+  RepeatIterator(DatasetPtr source, Opener pass, int64_t count)
+      : source_(std::move(source)),
+        pass_(std::move(pass)),
+        left_(count),
+        input_(count != 0 ? pass_() : nullptr) {}
 
   void Transfer(State& state) override {
     state.Of("repeat").Keep(left_, is_pass_empty_).MaybeInput(input_, pass_);
+    // A shuffle that this pass has finished with has no iterator to save its seeds, and the next pass needs
+    // them.
+    Seeds::TransferAll(*source_, state);
   }
 
  private:
@@ -129,6 +136,7 @@ class RepeatIterator : public Iterator {
     return Pull::kEnd;
   }
 
+  DatasetPtr source_;
   Opener pass_;
   int64_t left_;
   IteratorPtr input_;
@@ -140,7 +148,7 @@ Opener Repeat(Dataset& dataset) {
   Opener pass = PassThrough(dataset);
   dataset.source_index = [size = dataset.cardinality](int64_t index) { return index % size; };
   dataset.cardinality = RepeatedCardinality(dataset.cardinality, count);
-  return Repeated(std::move(pass), count);
+  return Repeated(dataset.Input(), std::move(pass), count);
 }
 
 class ChainIterator : public Iterator {
@@ -379,7 +387,9 @@ Opener Chained(int64_t count, std::function<IteratorPtr(int64_t part)> open) {
   return Opens<ChainIterator>(count, std::move(open));
 }
 
-Opener Repeated(Opener pass, int64_t count) { return Opens<RepeatIterator>(std::move(pass), count); }
+Opener Repeated(DatasetPtr source, Opener pass, int64_t count) {
+  return Opens<RepeatIterator>(std::move(source), std::move(pass), count);
+}
 
 int64_t RepeatedCardinality(int64_t cardinality, int64_t count) {
   return cardinality == 0 || count == 0 ? 0 : count < 0 ? kInfinite : CountTimes(cardinality, count);

@@ -10,7 +10,7 @@ Opener Skipping(Opener input, int64_t count);
 Opener Chained(int64_t count, std::function<IteratorPtr(int64_t part)> open);
 
 // `count` passes, or with a negative count, passes until one is empty.
-Opener Repeated(Opener pass, int64_t count);
+Opener Repeated(DatasetPtr source, Opener pass, int64_t count);
 int64_t RepeatedCardinality(int64_t cardinality, int64_t count);
 
 // A number of shards that AutoShardDataset is to fill in.

@@ -84,6 +84,7 @@ Opener Shuffle(Dataset& dataset) {
                 : Seeds::Kept(dataset);
   if (!seeds) throw NotFound("the seed generator does not exist; make it on the dataset's task");
   dataset.may_draw = true;
+  dataset.seeds = seeds;
   dataset.source_index = WholePermutation(dataset.cardinality, seeds);
   return Opens<ShuffleIterator>(dataset.Input(), capacity, seeds);
 }
@@ -94,7 +95,7 @@ Opener ShuffleAndRepeat(Dataset& dataset) {
   Opener pass = Shuffle(dataset);
   dataset.source_index = nullptr;
   dataset.cardinality = RepeatedCardinality(dataset.cardinality, count);
-  return Repeated(std::move(pass), count);
+  return Repeated(dataset.Input(), std::move(pass), count);
 }
 
 class RandomIterator : public Iterator {

@@ -97,8 +97,8 @@ class Reader : public Monitor {
   }
 
   void Restore(std::string_view state) {
-    RequireSavable();
     Reset();
+    RequireSavable();
     std::array<int64_t, 3> counts{};
     std::string_view name;
     InContext(

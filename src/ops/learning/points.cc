@@ -24,7 +24,7 @@ class KmeansPlusPlus {
   int64_t Next(int64_t tries) {
     std::pair<double, int64_t> best;
     std::vector<double> best_distances;
-    for (int64_t attempt = 0; attempt < (is_first_ ? 1 : tries); ++attempt) {
+    for (int64_t attempt = 0; attempt < tries; ++attempt) {
       const int64_t point = Draw();
       std::vector<double> distances = DistancesWith(point);
       const double total = std::accumulate(distances.begin(), distances.end(), 0.0);
@@ -40,8 +40,12 @@ class KmeansPlusPlus {
 
  private:
   int64_t Draw() {
+    if (is_first_) {
+      const uint64_t low = *words_.Take(1);
+      return static_cast<int64_t>((uint64_t{*words_.Take(1)} << 32 | low) % distances_.size());
+    }
     double rest =
-        UnitInterval<double>(words_.Take(2)) * std::accumulate(distances_.begin(), distances_.end(), 0.0);
+        UnitInterval<float>(words_.Take(1)) * std::accumulate(distances_.begin(), distances_.end(), 0.0);
     for (int64_t point = 0; point < std::ssize(distances_); ++point) {
       if ((rest -= distances_[point]) < 0) return point;
     }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -166,17 +165,15 @@ class TopK : public Kernel {
   bool sorts_;
 };
 
-// Exact, as TensorFlow's is on a CPU.
+// Exact, and with k results whatever aggregate_to_topk says, as TensorFlow's is on a CPU.
 class ApproxTopK : public Kernel {
  public:
   explicit ApproxTopK(const KernelSetup& setup)
       : k_(setup.attrs.Int("k")),
         axis_(setup.attrs.Int("reduction_dimension")),
-        ascends_(!setup.attrs.Bool("is_max_k")),
-        aggregates_(setup.attrs.Bool("aggregate_to_topk")),
-        recall_(setup.attrs.Float("recall_target")),
-        whole_length_(setup.attrs.Int("reduction_input_size_override")) {
-    Require(recall_ > 0 && recall_ <= 1, "Invalid recall target: ", recall_, "; it must be in (0, 1]");
+        ascends_(!setup.attrs.Bool("is_max_k")) {
+    const float recall = setup.attrs.Float("recall_target");
+    Require(recall > 0 && recall <= 1, "Invalid recall target: ", recall, "; it must be in (0, 1]");
   }
 
   void Run(KernelContext& c) const override {
@@ -189,9 +186,8 @@ class ApproxTopK : public Kernel {
     Require(k_ >= 0 && k_ <= length, "k = ", k_, " is not in [0, ", length,
             "], the size of the reduced axis");
     Shape shape = x.shape();
-    const int64_t kept = aggregates_ ? k_ : Candidates(length, x.rank());
-    shape.Set(x.rank() - 1, kept);
-    Dims positions = PositionsByRank(x, 0, kept, ascends_);
+    shape.Set(x.rank() - 1, k_);
+    Dims positions = PositionsByRank(x, 0, k_, ascends_);
     GatherRows(x, 1, x.elements(), 1, positions, c.Allocate(0, shape));
     for (int64_t& position : positions) position %= length;
     SetIndexOutput(c, 1, shape, positions);
@@ -199,27 +195,9 @@ class ApproxTopK : public Kernel {
   }
 
  private:
-  // How many results a TPU has before its last pass, which is the size that clients infer. It halves the
-  // number of tiles as often as the recall allows.
-  int64_t Candidates(int64_t length, int rank) const {
-    const int64_t tile = rank == 1 ? 1024 : 128;
-    if (length <= tile || recall_ == 1) return length;
-    if (k_ == 1) return tile;
-    const double needed = static_cast<double>(1 - k_) / std::log(recall_);
-    const auto windows = static_cast<int64_t>(std::clamp<double>(needed, tile, length));
-    const uint64_t window = (whole_length_ >= 0 ? whole_length_ : length) / windows;
-    if (window < 2) return length;
-    const auto per_tile =
-        static_cast<int64_t>(std::min(std::bit_floor(window), std::bit_ceil<uint64_t>(length / tile)));
-    return std::min(length, (length + tile * per_tile - 1) / (tile * per_tile) * tile);
-  }
-
   int64_t k_;
   int64_t axis_;
   bool ascends_;
-  bool aggregates_;
-  double recall_;
-  int64_t whole_length_;
 };
 
 class NthElement : public Kernel {

@@ -42,19 +42,28 @@ class Dot : public Kernel {
   explicit Dot(const KernelSetup& setup) : numbers_(setup.attrs.String("dimension_numbers")) {}
 
   void Run(KernelContext& c) const override {
-    const Tensor a = CastTo(c.output_dtype(0), c.input(0));
-    const Tensor b = CastTo(c.output_dtype(0), c.input(1));
+    // Fractions count even where the result is whole.
+    const auto has_fractions = [](DType dtype) {
+      constexpr std::array kInexact{DType::kFloat, DType::kDouble, DType::kComplex64, DType::kComplex128};
+      return std::ranges::count(kInexact, WidenedDType(dtype)) > 0;
+    };
+    DType dtype = c.output_dtype(0);
+    for (const int input : {0, 1}) {
+      if (!has_fractions(dtype) && has_fractions(c.input(input).dtype())) dtype = c.input(input).dtype();
+    }
+    const Tensor a = CastTo(dtype, c.input(0));
+    const Tensor b = CastTo(dtype, c.input(1));
     const DotAxes axes(numbers_, a.rank(), b.rank());
     const Shape batch(Picked(a.shape(), axes.left_batch));
     const Shape depth(Picked(a.shape(), axes.left_summed));
     Require(batch == Shape(Picked(b.shape(), axes.right_batch)) &&
                 depth == Shape(Picked(b.shape(), axes.right_summed)),
             "the batch and contracting dimensions of ", a, " and ", b, " must have the same sizes");
-    c.SetOutput(0,
-                MultiplyDense(Permuted(a, Joined(axes.rows, axes.left_summed)),
-                              Permuted(b, Joined(Joined(axes.right_batch, axes.right_summed), axes.columns)),
-                              batch.elements(), depth.elements(),
-                              Shape(Joined(Picked(a.shape(), axes.rows), Picked(b.shape(), axes.columns)))));
+    const Tensor product = MultiplyDense(
+        Permuted(a, Joined(axes.rows, axes.left_summed)),
+        Permuted(b, Joined(Joined(axes.right_batch, axes.right_summed), axes.columns)), batch.elements(),
+        depth.elements(), Shape(Joined(Picked(a.shape(), axes.rows), Picked(b.shape(), axes.columns))));
+    c.SetOutput(0, CastTo(c.output_dtype(0), product));
   }
 
  private:

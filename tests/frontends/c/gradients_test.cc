@@ -21,7 +21,6 @@ TEST_F(GradientsTest, SumOverPathsAndOverBroadcasts) {
   const Feeds feeds = {{xs[0], Vector({1, 2})}, {xs[1], Scalar(10)}};
   EXPECT_THAT(Compute(gradients[0], feeds), ElementsAre(12, 14));
   EXPECT_THAT(Compute(gradients[1], feeds), ElementsAre(3));
-  EXPECT_THAT(Compute(Gradient(gradients[0], xs[0]), feeds), ElementsAre(2, 2));
 }
 
 TEST_F(GradientsTest, TakeWeightsAndAPrefix) {
@@ -42,6 +41,12 @@ TEST_F(GradientsTest, SayWhyThereIsNone) {
   EXPECT_TRUE(Gave(TF_INVALID_ARGUMENT, "unreachable"));
   Gradient(Add("Zeta", "z", {x, x}), x);
   EXPECT_TRUE(Gave(TF_NOT_FOUND, "No gradient defined for op: Zeta"));
+}
+
+TEST_F(GradientsTest, OwnPassThroughGradients) {
+  const TF_Output x = Input("x");
+  const TF_Output slope = Gradient(Add("Mul", "y", {x, x}), x);
+  EXPECT_THAT(Compute(Gradient(slope, x), {{x, Vector({1, 2})}}), ElementsAre(2, 2));
 }
 
 TEST_F(GradientsTest, OwnPassThroughFunctions) {
