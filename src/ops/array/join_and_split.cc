@@ -70,7 +70,8 @@ void Concat(KernelContext& c) {
   const int last = first + c.num_inputs() - 1;
   Require(first < last, "there must be at least one input");
   Shape shape = c.input(first).shape();
-  Require(shape.rank() > 0, "Can't concatenate scalars (use tf.stack instead)");
+  for (int i = first; i < last; ++i)
+    Require(c.input(i).rank() > 0, "Can't concatenate scalars (use tf.stack instead)");
   const int axis = NormalizeAxis(c.input(kAxisComesFirst ? 0 : last).ToInt(), shape.rank());
   int64_t size = 0;
   for (int i = first; i < last; ++i) {

@@ -32,10 +32,12 @@ void DivideSegments(Tensor& x, std::span<const int64_t> ids, Divisor divisor) {
 int64_t CheckSortedIds(std::span<const int64_t> ids) {
   if (ids.empty()) return 0;
   Require(ids.back() >= 0, "segment ids must be >= 0");
-  Require(std::is_sorted(ids.begin(), ids.end()), "segment ids are not increasing; sort them");
   Require(ids.back() < std::numeric_limits<int64_t>::max(), "segment id ", ids.back(), " is too large");
-  Require(ids.front() >= 0, "Segment id ", ids.front(), " out of range [0, ", ids.back() + 1,
-          "), possibly because 'segment_ids' input is not sorted.");
+  for (size_t i = 0; i < ids.size(); ++i) {
+    Require(ids[i] >= 0 && ids[i] <= ids.back(), "Segment id ", ids[i], " out of range [0, ", ids.back() + 1,
+            "), possibly because 'segment_ids' input is not sorted.");
+    Require(i == 0 || ids[i - 1] <= ids[i], "segment ids are not increasing; sort them");
+  }
   return ids.back() + 1;
 }
 
@@ -159,7 +161,10 @@ class SparseSegments : public SegmentKernel<Reduction::kSum> {
   void Run(KernelContext& c) const override {
     const Tensor& data = WithRankAtLeast(c.input(0), 1, "data");
     const SparseSegmentIds ids(c);
-    CheckIndices(ids.indices, c.input(1).shape(), data.dim(0), "indices");
+    for (const int64_t& index : ids.indices) {
+      Require(index >= 0 && index < data.dim(0), "indices[", &index - ids.indices.data(), "] == ", index,
+              " out of range [0, ", data.dim(0), ")");
+    }
     const int64_t needed = CheckSortedIds(ids.segments);
     const int64_t count = c.num_inputs() > 3 ? ReadSegmentCount(c.input(3)) : needed;
     Require(needed <= count, "segment ids must be < num_segments, which is ", count);

@@ -26,8 +26,7 @@ struct Coordinates {
             values.shape(), " do not match; values must be a vector with one for each index");
   }
   void CheckRank(int64_t dense_rank) const {
-    Require(rank == dense_rank, "each index has ", rank, " coordinates, but the dense shape has ", dense_rank,
-            " dimensions");
+    Require(rank == dense_rank, "Index rank (", rank, ") and shape rank (", dense_rank, ") do not match");
   }
 
   // Where each value lies among the elements of the dense tensor.

@@ -95,8 +95,8 @@ void SetSparseOutput(KernelContext& c, std::span<const int64_t> indices, Tensor 
 
 Dims ReadSplits(const Tensor& splits, int64_t items) {
   Dims result = ReadIndexVector(splits, "the row splits");
-  Require(!result.empty() && result.front() == 0 && result.back() == items &&
-              std::is_sorted(result.begin(), result.end()),
+  Require(!result.empty(), "Splits must be non-empty");
+  Require(result.front() == 0 && result.back() == items && std::is_sorted(result.begin(), result.end()),
           "Invalid row splits: they must be sorted values from 0 to ", items);
   return result;
 }

@@ -103,6 +103,7 @@ void SparseSliceGrad(KernelContext& c) {
 void SparseSoftmax(KernelContext& c) {
   const SparseEntries x(c, 0);
   Require(x.indices.rank >= 2, "Input should have rank >= 2, but has shape ", x.shape);
+  x.CheckDenseSize();
   const Dims order = SortedOrder(x.indices, x.indices.rank);
   const Dims starts = RunStarts(x.indices, order, x.indices.rank - 1);
   Tensor result = CastTo(DType::kDouble, TakeRows(x.values, order));

@@ -45,7 +45,8 @@ bool Take(KernelContext& c, StagingArea& area) {
 }
 
 bool Peek(KernelContext& c, StagingArea& area) {
-  const int64_t index = ReadScalarIndex(c.input(0), "index");
+  Require(c.input(0).rank() == 0, "index must be scalar, but has shape ", c.input(0).shape());
+  const int64_t index = c.input(0).ToInt();
   Require(index >= 0, "index must not be negative, but is ", index);
   if (index >= std::ssize(area.tuples)) return false;
   SetOutputs(c, area.tuples[index].values);
