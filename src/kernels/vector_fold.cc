@@ -14,18 +14,20 @@ template <class T, Reduction kReduction>
 struct Fold {
   static constexpr hn::ScalableTag<T> d{};
   static constexpr int64_t kLanes = hn::MaxLanes(d);
-  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  using Limits = std::numeric_limits<T>;
+  static constexpr T kLeast = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  static constexpr T kGreatest = Limits::has_infinity ? Limits::infinity() : Limits::max();
   using V = hn::Vec<hn::ScalableTag<T>>;
 
   static HWY_INLINE V Identity() {
-    return hn::Set(d, kReduction == Reduction::kSum   ? 0
-                      : kReduction == Reduction::kMax ? -kInfinity
-                                                      : kInfinity);
+    return hn::Set(d, kReduction == Reduction::kSum ? 0 : kReduction == Reduction::kMax ? kLeast : kGreatest);
   }
 
   static HWY_INLINE V Merge(V a, V b) {
     if constexpr (kReduction == Reduction::kSum) {
       return a + b;
+    } else if constexpr (Limits::is_integer) {
+      return kReduction == Reduction::kMax ? hn::Max(a, b) : hn::Min(a, b);
     } else {
       return kReduction == Reduction::kMax ? MaxOrNaN(a, b) : MinOrNaN(a, b);
     }
@@ -35,7 +37,9 @@ struct Fold {
     if constexpr (kReduction == Reduction::kSum) {
       return hn::GetLane(hn::SumOfLanes(d, lanes));
     } else {
-      if (!hn::AllFalse(d, hn::IsNaN(lanes))) return std::numeric_limits<T>::quiet_NaN();
+      if constexpr (!Limits::is_integer) {
+        if (!hn::AllFalse(d, hn::IsNaN(lanes))) return Limits::quiet_NaN();
+      }
       return hn::GetLane(kReduction == Reduction::kMax ? hn::MaxOfLanes(d, lanes) : hn::MinOfLanes(d, lanes));
     }
   }
@@ -79,7 +83,7 @@ FoldLoop FindFoldOf(Reduction reduction) {
 }
 
 FoldLoop FindFold(Reduction reduction, DType dtype) {
-  if (dtype == DType::kInt32 && reduction == Reduction::kSum) return &Fold<int32_t, Reduction::kSum>::Rows;
+  if (dtype == DType::kInt32) return FindFoldOf<int32_t>(reduction);
   if (dtype == DType::kFloat) return FindFoldOf<float>(reduction);
   return dtype == DType::kDouble ? FindFoldOf<double>(reduction) : nullptr;
 }

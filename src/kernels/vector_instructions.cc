@@ -2,6 +2,8 @@
 
 #include <hwy/targets.h>
 
+#include <string_view>
+
 namespace runnel {
 
 const char* ChosenVectorInstructions() {
@@ -11,6 +13,14 @@ const char* ChosenVectorInstructions() {
   if (best == HWY_AVX3 || best == HWY_AVX3_DL) return "AVX-512";
   if (best == HWY_AVX2) return "AVX2";
   return best == HWY_NEON ? "NEON" : "none";
+}
+
+int WidestVectorBits() {
+  static const int bits = [] {
+    const std::string_view chosen = ChosenVectorInstructions();
+    return chosen == "AVX-512" ? 512 : chosen == "AVX2" ? 256 : 128;
+  }();
+  return bits;
 }
 
 }  // namespace runnel

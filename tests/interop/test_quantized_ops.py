@@ -115,7 +115,31 @@ def layers():
     yield bad("QuantizedRelu", x, LOWS, HIGHS)
 
 
-@pytest.mark.parametrize("cases", [simulated, conversions, layers])
+def large():
+    """Long enough for whole vectors, their remainders and threads, with channels on each kind of axis."""
+    shape = (3, 37, 41, 35)
+    x, image, wide = sample(shape), codes(shape), codes(shape, tf.qint32)
+    for axis in [-1, 0, 2, 3]:
+        ends = (-3.0, 2.2)
+        if axis >= 0:
+            ends = (sample(shape[axis], low=-4, high=0), sample(shape[axis], low=1, high=4, seed=1))
+        for dtype, mode in [(tf.qint16, "SCALED"), (tf.qint8, "MIN_COMBINED")]:
+            yield Case("QuantizeV2", x, *ends, T=dtype, mode=mode, axis=axis)
+            yield Case("Dequantize", codes(shape, dtype), *ends, mode=mode, axis=axis)
+        for given in BOTH:
+            yield Case("QuantizeAndDequantizeV3", x, *ends, 6, range_given=given, axis=axis)
+    yield Case("FakeQuantWithMinMaxVarsPerChannel", x, *ends)
+    yield Case("FakeQuantWithMinMaxVars", x, -3.0, 2.2)
+    yield Case("FakeQuantWithMinMaxArgs", x, min=-3.0, max=2.2)
+    yield Case("QuantizeDownAndShrinkRange", wide, -9.0, 9.0, out_type=tf.quint8)
+    yield Case("QuantizedRelu6", image, -4.0, 9.0)
+    for op in ["QuantizedMul", "QuantizedAdd"]:
+        yield Case(op, image, codes(shape, seed=1), *RANGES)
+    for op, size in itertools.product(["QuantizedMaxPool", "QuantizedAvgPool"], [(2, 2), (2, 3), (37, 40)]):
+        yield Case(op, image, -1.0, 3.0, ksize=[1, *size, 1], strides=[1, 2, 2, 1], padding="VALID")
+
+
+@pytest.mark.parametrize("cases", [simulated, conversions, layers, large])
 def test_answers_are_stocks(cluster, cases):
     check(cluster, cases())
 

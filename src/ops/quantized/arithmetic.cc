@@ -12,7 +12,7 @@
 #include "kernels/reduce.h"
 #include "ops/arguments.h"
 #include "ops/nn/image_attrs.h"
-#include "ops/quantized/codes.h"
+#include "ops/quantized/code_loops.h"
 #include "ops/shapes/rules.h"
 #include "runtime/registry.h"
 
@@ -40,15 +40,14 @@ struct Operands {
 
   // Makes the codes int32, which count from that of zero.
   void Centre() {
-    for (int i = 0; i < 2; ++i) {
-      codes[i] = ReadCodes(codes[i]);
-      const int32_t zero = Zero(i);
-      for (int32_t& code : codes[i].mutable_span<int32_t>()) code -= zero;
-    }
+    for (int i = 0; i < 2; ++i)
+      codes[i] = MapCodes<ByteCodeTypes>(codes[i], [zero = Zero(i)](int32_t code) { return code - zero; });
   }
 
-  Tensor Combined(Reduction how) const {
-    Tensor result(DType::kInt32, BroadcastShapes(codes[0].shape(), codes[1].shape()));
+  // Of codes that have been widened to int32, and that it may overwrite.
+  Tensor Combined(Reduction how) {
+    const Shape shape = BroadcastShapes(codes[0].shape(), codes[1].shape());
+    Tensor result = codes[0].shape() == shape ? codes[0] : Tensor(DType::kInt32, shape);
     ApplyBinary(FindReducer(how, DType::kInt32).combine, kVectorElementNs, codes[0], codes[1], result);
     return result;
   }
@@ -71,7 +70,6 @@ void QuantizedAdd(KernelContext& c) {
                       (1 << kSpareBits);
   const CodeRange range{CodeType(DType::kQInt32), -reach, reach};
   for (int i = 0; i < 2; ++i) {
-    in.codes[i] = ReadCodes(in.codes[i]);
     const int64_t lowest = in.ranges[i].type.lowest;
     std::array<int32_t, 256> table;
     for (int code = 0; code < 256; ++code) table[code] = range.Code(in.ranges[i].Value(lowest + code));
@@ -79,7 +77,7 @@ void QuantizedAdd(KernelContext& c) {
     const bool is_lone = in.codes[i].elements() == 1 && (i == 0 || in.codes[0].elements() != 1);
     for (int code = 2; kStepsEvenly && !is_lone && code < 256; ++code)
       table[code] = range.type.Clamp(table[0] + code * (static_cast<double>(table[1]) - table[0]));
-    for (int32_t& code : in.codes[i].mutable_span<int32_t>()) code = table[code - lowest];
+    in.codes[i] = LookUpCodes(in.codes[i], table);
   }
   SetQuantizedOutputs(c, in.Combined(Reduction::kSum), range);
 }
@@ -124,7 +122,7 @@ class QuantizedMatMul : public Kernel {
     in.Centre();
     const MatMulShape shape{m, k, n, MatrixStrides::Dense(m, k, flip_a_), MatrixStrides::Dense(k, n, flip_b_),
                             n};
-    SetQuantizedOutputs(c, ExactProduct(shape, a, b), in.ProductRange());
+    SetQuantizedOutputs(c, ExactProduct(shape, in.codes[0], in.codes[1]), in.ProductRange());
   }
 
  private:
@@ -171,9 +169,10 @@ void QuantizedRelu(KernelContext& c) {
   const CodeRange range = CodeRange::Of(c, 0, 1);
   const int32_t low = range.Code(0);
   const int32_t high = kStopsAtSix ? range.Code(6) : range.type.highest;
-  Tensor codes = ReadCodes(c.input(0)).Clone();
-  for (int32_t& code : codes.mutable_span<int32_t>()) code = std::min(std::max(code, low), high);
-  SetQuantizedOutputs(c, codes, range);
+  const auto clip = [low, high]<class Code>(Code code) {
+    return std::min(std::max(code, static_cast<Code>(low)), static_cast<Code>(high));
+  };
+  SetQuantizedOutputs(c, MapCodes<CodeTypes>(c.input(0), clip), range);
 }
 
 }  // namespace

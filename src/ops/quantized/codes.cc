@@ -24,7 +24,7 @@ void CheckDType(DType dtype, std::initializer_list<DType> supported) {
 }
 
 Tensor ReadCodes(const Tensor& quantized) {
-  return CastTo(DType::kInt32, quantized.Bitcast(CodeType(quantized.dtype()).storage, quantized.shape()));
+  return quantized.Bitcast(CodeType(quantized.dtype()).storage, quantized.shape());
 }
 
 Tensor WriteCodes(DType dtype, const Tensor& codes) {
@@ -63,21 +63,6 @@ void SetQuantizedOutputs(KernelContext& c, const Tensor& codes, const CodeRange&
   c.SetOutput(0, WriteCodes(c.output_dtype(0), codes));
   c.SetOutput(1, Tensor::Scalar(range.min));
   c.SetOutput(2, Tensor::Scalar(range.max));
-}
-
-Channels::Channels(const Shape& shape, int64_t axis) : elements_(shape.elements()), run_(elements_) {
-  Require(axis >= -1 && axis < shape.rank(), "Axis must be less than input dimension (", shape.rank(),
-          ") and at least -1, got ", axis);
-  if (axis < 0) return;
-  count_ = shape[axis];
-  shape_ = {count_};
-  run_ = shape.Product(axis + 1, shape.rank());
-}
-
-const Tensor& Channels::Checked(const Tensor& values, std::string_view name) const {
-  Require(values.elements() == count_ && (shape_.rank() == 0 || values.rank() == 1), name,
-          " has incorrect size: it must have shape ", shape_, ", but it is ", values);
-  return values;
 }
 
 }  // namespace runnel

@@ -25,7 +25,7 @@ struct CodeType {
 // Throws UNIMPLEMENTED for any other dtype.
 void CheckDType(DType dtype, std::initializer_list<DType> supported);
 
-// Between a quantised tensor and its codes. They are read as int32, and written from any numeric dtype.
+// Between a quantised tensor and its codes. They are read as they are stored, and written from any dtype.
 Tensor ReadCodes(const Tensor& quantized);
 Tensor WriteCodes(DType dtype, const Tensor& codes);
 
@@ -48,33 +48,5 @@ struct CodeRange {
 
 // Sets the three outputs that most quantised ops have.
 void SetQuantizedOutputs(KernelContext& c, const Tensor& codes, const CodeRange& range);
-
-// Tells the elements of a tensor apart by their place along one axis, or with an axis of -1 does not.
-class Channels {
- public:
-  Channels(const Shape& shape, int64_t axis);
-
-  int64_t count() const { return count_; }
-  // That of a tensor with a value for each channel.
-  const Shape& shape() const { return shape_; }
-  // Returns its argument, which must have a value for each channel.
-  const Tensor& Checked(const Tensor& values, std::string_view name) const;
-
-  // Calls visit(element, channel) for every element, in order.
-  template <class Visit>
-  void ForEach(const Visit& visit) const {
-    for (int64_t element = 0; element < elements_;) {
-      for (int64_t channel = 0; channel < count_; ++channel) {
-        for (const int64_t end = element + run_; element < end; ++element) visit(element, channel);
-      }
-    }
-  }
-
- private:
-  Shape shape_;
-  int64_t elements_;
-  int64_t count_ = 1;
-  int64_t run_;
-};
 
 }  // namespace runnel

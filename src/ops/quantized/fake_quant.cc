@@ -6,15 +6,15 @@
 
 #include "kernels/cast.h"
 #include "ops/arguments.h"
-#include "ops/quantized/codes.h"
+#include "ops/quantized/code_loops.h"
 #include "runtime/registry.h"
 #include "tensor/dispatch.h"
 
 namespace runnel {
 namespace {
 
-// A range, moved so that zero has a code.
-struct Grid {
+// A range, moved so that zero has a code. It is eight floats long, so that vector loops can read an array.
+struct alignas(32) Grid {
   Grid(float min, float max, float lowest, float highest)
       : is_unset(min == 0 && max == 0),
         step((max - min) / (highest - lowest)),
@@ -26,13 +26,13 @@ struct Grid {
   }
 
   float Snap(float x, bool divides) const {
-    const float offset = std::max(std::min(x, high), low) - low;
-    return is_unset ? 0
-                    : std::floor((divides ? offset / step : offset * density) - steps_to_zero + 0.5F) * step;
+    const float offset = Clip(x, low, high) - low;
+    const float snapped =
+        std::floor((divides ? offset / step : offset * density) - steps_to_zero + 0.5F) * step;
+    return is_unset != 0 ? 0 : snapped;
   }
 
-  bool is_unset;
-  float step, density, low, high, steps_to_zero;
+  float is_unset, step, density, low, high, steps_to_zero;
 };
 
 class FakeQuant : public Kernel {
@@ -60,8 +60,12 @@ class FakeQuant : public Kernel {
     if (!is_gradient_) {
       // TensorFlow divides by the step in just one of the three ops.
       const bool divides = fixed_grid_.empty() && !is_per_channel_;
-      return channels.ForEach(
-          [&](int64_t i, int64_t channel) { out[i] = grids[channel].Snap(x[i], divides); });
+      if (divides)
+        return ParallelMap(x, input.elements(), out,
+                           [grid = grids[0]](float v) { return grid.Snap(v, true); });
+      return channels.Map(x, out, [all = grids.data()](int64_t channel) {
+        return [grid = all[channel]](float v) { return grid.Snap(v, false); };
+      });
     }
     Require(c.input(0).shape() == input.shape(), "gradient and input must be the same size, but are ",
             c.input(0), " and ", input);
@@ -70,7 +74,7 @@ class FakeQuant : public Kernel {
     std::vector<double> above(channels.count());
     channels.ForEach([&](int64_t i, int64_t channel) {
       const Grid& grid = grids[channel];
-      out[i] = grid.is_unset || (x[i] >= grid.low && x[i] <= grid.high) ? gradient[i] : gradient[i] * 0;
+      out[i] = grid.is_unset != 0 || (x[i] >= grid.low && x[i] <= grid.high) ? gradient[i] : gradient[i] * 0;
       if (x[i] < grid.low) below[channel] += gradient[i];
       if (x[i] > grid.high) above[channel] += gradient[i];
     });
@@ -174,13 +178,16 @@ class QuantizeAndDequantize : public Kernel {
         max[i] = given_max.data<T>()[i];
         Require(axis_ >= 0 || min[i] <= max[i], "Invalid range: input_min ", min[i], " > input_max ", max[i]);
       }
-      scales.emplace_back(min[i], max[i], is_signed_ ? -highest - !is_narrow_ : 0, highest);
+      Scale<T>& scale = scales.emplace_back(min[i], max[i], is_signed_ ? -highest - !is_narrow_ : 0, highest);
+      if (is_range_given_) continue;
+      scale.low = -INFINITY;
+      scale.high = INFINITY;
     }
-    channels.ForEach([&](int64_t i, int64_t channel) {
-      const Scale<T>& scale = scales[channel];
-      const T code =
-          (is_range_given_ ? std::max(std::min(x[i], scale.high), scale.low) : x[i]) * scale.density;
-      out[i] = (rounds_up_ ? std::floor(code + T(0.5)) : std::nearbyint(code)) * scale.step;
+    channels.Map(x, out, [all = scales.data(), rounds_up = rounds_up_](int64_t channel) {
+      return [scale = all[channel], rounds_up](T value) {
+        const T code = Clip(value, scale.low, scale.high) * scale.density;
+        return (rounds_up ? std::floor(code + T(0.5)) : std::nearbyint(code)) * scale.step;
+      };
     });
   }
 

@@ -7,7 +7,7 @@
 #include "ops/arguments.h"
 #include "ops/image/sampling.h"
 #include "ops/nn/image_attrs.h"
-#include "ops/quantized/codes.h"
+#include "ops/quantized/code_loops.h"
 #include "ops/shapes/rules.h"
 #include "runtime/registry.h"
 
@@ -27,13 +27,25 @@ class QuantizedPool : public Kernel {
 
   void Run(KernelContext& c) const override {
     const CodeRange range = CodeRange::Of(c, 0, 1);
-    const Tensor codes = CastTo(DType::kDouble, ReadCodes(WithRank(c.input(0), 4, "input")));
-    const Window window = window_.Place(codes.shape(), sizes_, strides_);
-    Tensor pooled(DType::kDouble, OutputShape(window, 4, codes.dim(3)));
+    const Tensor& input = WithRank(c.input(0), 4, "input");
+    const Window window = window_.Place(input.shape(), sizes_, strides_);
+    // Float's error in an average must not hide a tie, which goes to the even code, as in TensorFlow's oneDNN
+    // kernel. Adding `kGrain` rounds to 2^-12: coarser than that error, and finer than a small window's step.
+    constexpr float kGrain = 3072;
+    const bool is_small = kKind == PoolKind::kMax || window.Taps() <= 2048;
+    const Tensor codes = CastTo(is_small ? DType::kFloat : DType::kDouble,
+                                MapCodes<ByteCodeTypes>(input, [](float code) { return code; }));
+    Tensor pooled(codes.dtype(), OutputShape(window, 4, codes.dim(3)));
     PoolImages(kKind, window, codes, pooled);
-    // Ties go to the even code, as in TensorFlow's oneDNN kernel. Float drops the error that would hide one.
-    for (double& code : pooled.mutable_span<double>()) code = std::nearbyint(static_cast<float>(code));
-    SetQuantizedOutputs(c, pooled, range);
+    pooled = CastTo(DType::kFloat, pooled);
+    Tensor rounded(range.type.storage, pooled.shape());
+    Dispatch<ByteCodeTypes>(rounded.dtype(), [&]<class Code>() {
+      ParallelMap(pooled.data<float>(), pooled.elements(), rounded.mutable_data<Code>(),
+                  [grain = is_small ? kGrain : 0](float x) {
+                    return Saturate<Code>(std::nearbyint(x + grain) - grain);
+                  });
+    });
+    SetQuantizedOutputs(c, rounded, range);
   }
 
  private:

@@ -1,14 +1,16 @@
 // Between floats and codes, and from one range of codes to another.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
 #include "kernels/cast.h"
 #include "kernels/copy.h"
+#include "kernels/reduce.h"
 #include "ops/arguments.h"
 #include "ops/array/reshape.h"
-#include "ops/quantized/codes.h"
+#include "ops/quantized/code_loops.h"
 #include "ops/shapes/rules.h"
 #include "runtime/registry.h"
 
@@ -34,6 +36,23 @@ class ModeKernel : public Kernel {
   const float highest_;
 };
 
+// The three modes' ways from a value to its code, as one formula.
+struct Encoding {
+  float Code(float x, bool rounds_to_even) const {
+    const float scaled = (Clip(x, low, high) - origin) * density + offset;
+    const float code = (rounds_to_even ? std::nearbyint(scaled) : RoundAway(scaled)) + rounded_offset;
+    return last < code ? last : code;
+  }
+
+  float density;
+  float low = -INFINITY;
+  float high = INFINITY;
+  float origin = 0;
+  float offset = 0;
+  float rounded_offset = 0;
+  float last = INFINITY;
+};
+
 class Quantize : public ModeKernel {
  public:
   explicit Quantize(const KernelSetup& setup)
@@ -50,38 +69,43 @@ class Quantize : public ModeKernel {
     const float* given_max = channels.Checked(c.input(2), "max_range").data<float>();
     float* min = c.Allocate(1, channels.shape()).mutable_data<float>();
     float* max = c.Allocate(2, channels.shape()).mutable_data<float>();
-    std::vector<float> densities(channels.count());
+    std::vector<Encoding> encodings;
+    encodings.reserve(channels.count());
     for (int64_t i = 0; i < channels.count(); ++i) {
       Require(!(given_max[i] < given_min[i]), "input_max_range must be larger than input_min_range.");
       const float margin = std::max({1.0F, std::abs(given_min[i]), std::abs(given_max[i])}) * least_range_;
       min[i] = std::min(0.0F, given_min[i]);
       max[i] = std::max({0.0F, given_max[i], min[i] + margin});
-      densities[i] = type_.steps() / static_cast<double>(max[i] - min[i]);
-      if (mode_ != kScaled) continue;
-      constexpr float kAny = std::numeric_limits<float>::max();
-      densities[i] =
-          std::min(lowest_ * min[i] > 0 ? lowest_ / min[i] : kAny, max[i] > 0 ? highest_ / max[i] : kAny);
-      min[i] = lowest_ / densities[i];
-      max[i] = highest_ / densities[i];
+      encodings.push_back(FitRange(min[i], max[i]));
     }
-    Tensor codes(DType::kInt32, c.input(0).shape());
-    const float* x = c.input(0).data<float>();
-    int32_t* out = codes.mutable_data<int32_t>();
-    channels.ForEach([&](int64_t i, int64_t channel) {
-      out[i] = type_.Clamp(Encode(x[i], min[channel], max[channel], densities[channel]));
+    Tensor codes(type_.storage, c.input(0).shape());
+    Dispatch<CodeTypes>(codes.dtype(), [&]<class Code>() {
+      channels.Map(c.input(0).data<float>(), codes.mutable_data<Code>(),
+                   [all = encodings.data(), to_even = rounds_to_even_](int64_t channel) {
+                     return [own = all[channel], to_even](float x) {
+                       return Saturate<Code>(own.Code(x, to_even));
+                     };
+                   });
     });
     c.SetOutput(0, WriteCodes(c.output_dtype(0), codes));
   }
 
  private:
-  float Encode(float x, float min, float max, float density) const {
-    if (mode_ == kMinFirst) {
-      constexpr float kLastInInt32 = 0x1.fffffep30F;
-      return std::min(std::round(x * density) - (std::round(min * density) - lowest_), kLastInInt32);
+  // SCALED widens the range to that of the codes.
+  Encoding FitRange(float& min, float& max) const {
+    if (mode_ == kScaled) {
+      constexpr float kAny = std::numeric_limits<float>::max();
+      const float density =
+          std::min(lowest_ * min > 0 ? lowest_ / min : kAny, max > 0 ? highest_ / max : kAny);
+      min = lowest_ / density;
+      max = highest_ / density;
+      return {.density = density, .low = min, .high = max};
     }
-    x = std::max(std::min(x, max), min);
-    if (mode_ == kScaled) return rounds_to_even_ ? std::nearbyint(x * density) : std::round(x * density);
-    return std::round((x - min) * density + lowest_);
+    const float density = type_.steps() / static_cast<double>(max - min);
+    if (mode_ == kMinCombined)
+      return {.density = density, .low = min, .high = max, .origin = min, .offset = lowest_};
+    constexpr float kLastInInt32 = 0x1.fffffep30F;
+    return {.density = density, .rounded_offset = lowest_ - std::round(min * density), .last = kLastInInt32};
   }
 
   bool rounds_to_even_;
@@ -110,10 +134,16 @@ class Dequantize : public ModeKernel {
             mode_ == kMinCombined || step == 0 ? min[i] : std::round(min[i] / step) * step - lowest_ * step;
       }
     }
-    Tensor values = CastTo(DType::kFloat, ReadCodes(c.input(0)));
-    float* x = values.mutable_data<float>();
-    channels.ForEach(
-        [&](int64_t i, int64_t channel) { x[i] = (x[i] + shift) * steps[channel] + bases[channel]; });
+    const Tensor codes = ReadCodes(c.input(0));
+    Tensor values(DType::kFloat, codes.shape());
+    Dispatch<CodeTypes>(codes.dtype(), [&]<class Code>() {
+      channels.Map(codes.data<Code>(), values.mutable_data<float>(),
+                   [shift, steps = steps.data(), bases = bases.data()](int64_t channel) {
+                     return [shift, step = steps[channel], base = bases[channel]](float code) {
+                       return (code + shift) * step + base;
+                     };
+                   });
+    });
     c.SetOutput(0, CastTo(c.output_dtype(0), values));
   }
 };
@@ -128,11 +158,10 @@ void SetNarrowed(KernelContext& c, const CodeRange& from, float min, float max) 
   const int64_t slope = fixed(255 * kOne * (from.max - from.min) / width);
   const int64_t base = fixed(middle * static_cast<float>(255.0 / width) * kOne) -
                        fixed(std::round(kOne * (min * 255.0) / width));
-  const CodeRange to{CodeType(DType::kQUInt8), min, max};
-  Tensor codes = ReadCodes(c.input(0)).Clone();
-  for (int32_t& code : codes.mutable_span<int32_t>())
-    code = to.type.Clamp(((code * slope >> 32) + base + (1 << 15)) >> 16);
-  SetQuantizedOutputs(c, codes, to);
+  const Tensor codes = MapCodes<Types<int32_t>>(c.input(0), [slope, base](int64_t code) {
+    return static_cast<uint8_t>(Clip<int64_t>(((code * slope >> 32) + base + (1 << 15)) >> 16, 0, UINT8_MAX));
+  });
+  SetQuantizedOutputs(c, codes, {CodeType(DType::kQUInt8), min, max});
 }
 
 CodeRange WideRange(const KernelContext& c) {
@@ -143,14 +172,13 @@ CodeRange WideRange(const KernelContext& c) {
 // From the least value, or zero if that is lower, to the greatest.
 std::pair<float, float> UsedRange(const KernelContext& c) {
   const CodeRange range = WideRange(c);
-  const Tensor codes = ReadCodes(c.input(0));
-  int64_t least = range.type.highest;
-  int64_t greatest = range.type.lowest;
-  for (const int64_t code : codes.span<int32_t>()) {
-    least = std::min(least, code);
-    greatest = std::max(greatest, code);
-  }
-  return {std::min(0.0F, range.Value(least)), range.Value(greatest)};
+  const Tensor codes = ReadCodes(c.input(0)).Reshaped({c.input(0).elements()});
+  const auto extreme = [&](Reduction which) {
+    Tensor code(DType::kInt32, {});
+    Reduce(FindReducer(which, DType::kInt32), codes, std::array{true}, code);
+    return range.Value(code.scalar<int32_t>());
+  };
+  return {std::min(0.0F, extreme(Reduction::kMin)), extreme(Reduction::kMax)};
 }
 
 void RequantizationRange(KernelContext& c) {
@@ -178,6 +206,20 @@ void QuantizedReshape(KernelContext& c) {
   c.SetOutput(2, WithRank(c.input(3), 0, "input_max"));
 }
 
+// The codes of the same values in another range, as they are stored.
+Tensor Recoded(const Tensor& quantized, const CodeRange& from, const CodeRange& to) {
+  if (from.min == to.min && from.max == to.max) return ReadCodes(quantized);
+  const auto recode = [&](int64_t code) { return to.Code(from.Value(code)); };
+  if (from.type.steps() == UINT8_MAX) {
+    std::array<int32_t, 256> table;
+    for (int i = 0; i < 256; ++i) table[i] = recode(from.type.lowest + i);
+    return CastTo(to.type.storage, LookUpCodes(quantized, table));
+  }
+  Tensor codes = CastTo(DType::kInt32, ReadCodes(quantized)).Clone();
+  for (int32_t& code : codes.mutable_span<int32_t>()) code = recode(code);
+  return CastTo(to.type.storage, codes);
+}
+
 // The result's range takes in zero and every part's, and for signed codes is symmetric.
 void QuantizedConcat(KernelContext& c) {
   const int count = c.num_inputs() / 3;
@@ -203,13 +245,9 @@ void QuantizedConcat(KernelContext& c) {
     joint.min = -joint.max;
   }
   shape.Set(axis, length);
-  Tensor joined(DType::kInt32, shape);
+  Tensor joined(joint.type.storage, shape);
   for (int64_t i = 1, offset = 0; i <= count && shape.elements() != 0; ++i) {
-    const CodeRange own = range_of(i);
-    Tensor codes = ReadCodes(c.input(i)).Clone();
-    if (own.min != joint.min || own.max != joint.max) {
-      for (int32_t& code : codes.mutable_span<int32_t>()) code = joint.Code(own.Value(code));
-    }
+    const Tensor codes = Recoded(c.input(i), range_of(i), joint);
     const int64_t run = codes.shape().Product(axis, shape.rank());
     CopyRows(shape.Product(0, axis), run, codes, 0, run, joined, offset, shape.Product(axis, shape.rank()));
     offset += run;
