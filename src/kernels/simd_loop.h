@@ -23,13 +23,13 @@ template <class Body>
 
 #if defined(__x86_64__)
 template <class Body>
-[[gnu::target("avx2"), gnu::flatten]] void RunAvx2(int64_t begin, int64_t end, const Body& body) {
+[[gnu::target("avx2,fma"), gnu::flatten]] void RunAvx2(int64_t begin, int64_t end, const Body& body) {
   Run(begin, end, body);
 }
 
 template <class Body>
-[[gnu::target("avx512f,avx512vl,avx512bw,avx512dq"), gnu::flatten]] void RunAvx512(int64_t begin, int64_t end,
-                                                                                   const Body& body) {
+[[gnu::target("avx512vl,avx512bw,avx512dq,fma"), gnu::flatten]] void RunAvx512(int64_t begin, int64_t end,
+                                                                               const Body& body) {
   Run(begin, end, body);
 }
 #endif

@@ -27,8 +27,8 @@ struct alignas(32) Grid {
 
   float Snap(float x, bool divides) const {
     const float offset = Clip(x, low, high) - low;
-    const float snapped =
-        std::floor((divides ? offset / step : offset * density) - steps_to_zero + 0.5F) * step;
+    const float steps = divides ? offset / step - steps_to_zero : std::fma(offset, density, -steps_to_zero);
+    const float snapped = std::floor(steps + 0.5F) * step;
     return is_unset != 0 ? 0 : snapped;
   }
 

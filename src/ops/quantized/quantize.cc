@@ -39,7 +39,7 @@ class ModeKernel : public Kernel {
 // The three modes' ways from a value to its code, as one formula.
 struct Encoding {
   float Code(float x, bool rounds_to_even) const {
-    const float scaled = (Clip(x, low, high) - origin) * density + offset;
+    const float scaled = std::fma(Clip(x, low, high) - origin, density, offset);
     const float code = (rounds_to_even ? std::nearbyint(scaled) : RoundAway(scaled)) + rounded_offset;
     return last < code ? last : code;
   }
@@ -148,7 +148,8 @@ class Dequantize : public ModeKernel {
   }
 };
 
-// Takes qint32 to quint8 in TensorFlow's fixed point, which has 16 bits of fraction.
+// Takes qint32 to quint8 in TensorFlow's fixed point, which has 16 bits of fraction. There too each code
+// is first rounded to a float.
 void SetNarrowed(KernelContext& c, const CodeRange& from, float min, float max) {
   CheckDType(c.output_dtype(0), {DType::kQUInt8});
   constexpr double kOne = 1 << 16;
@@ -158,7 +159,8 @@ void SetNarrowed(KernelContext& c, const CodeRange& from, float min, float max) 
   const int64_t slope = fixed(255 * kOne * (from.max - from.min) / width);
   const int64_t base = fixed(middle * static_cast<float>(255.0 / width) * kOne) -
                        fixed(std::round(kOne * (min * 255.0) / width));
-  const Tensor codes = MapCodes<Types<int32_t>>(c.input(0), [slope, base](int64_t code) {
+  const Tensor codes = MapCodes<Types<int32_t>>(c.input(0), [slope, base](float rounded) {
+    const auto code = static_cast<int64_t>(rounded);
     return static_cast<uint8_t>(Clip<int64_t>(((code * slope >> 32) + base + (1 << 15)) >> 16, 0, UINT8_MAX));
   });
   SetQuantizedOutputs(c, codes, {CodeType(DType::kQUInt8), min, max});
