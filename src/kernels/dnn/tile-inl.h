@@ -58,10 +58,10 @@ HWY_INLINE void Transpose4x4(const float* from, int64_t from_stride, float* to, 
 #endif
 }
 
-// A NaN stays one. Vector instructions pass on their second operand's, but the portable code does not.
+// A NaN stays one. Only on x86 do Min and Max pass on their second operand's.
 HWY_INLINE Floats Clamp(Floats x, Floats low, Floats high) {
   const Floats clamped = hn::Min(high, hn::Max(low, x));
-  return HWY_TARGET < HWY_EMU128 ? clamped : KeepNaN(x, clamped);
+  return HWY_TARGET <= HWY_AVX2 ? clamped : KeepNaN(x, clamped);
 }
 
 template <int kRows, int kVectors>
