@@ -21,7 +21,7 @@ class Batching : public ::testing::Test {
   void Start(BatchOptions options) { batcher = std::make_shared<Batcher>(std::move(options)); }
 
   Answer Add(Tensor input, bool may_repeat = true) {
-    const auto promise = std::make_shared<std::promise<Tensor>>();
+    const auto promise = promises.emplace_back(std::make_shared<std::promise<Tensor>>());
     Answer answer{std::make_shared<Cancellation>(), promise->get_future()};
     const auto run = [this](const std::shared_ptr<Step>& /*step*/, std::vector<Tensor> inputs,
                             const ResultsCallback& done) {
@@ -42,6 +42,8 @@ class Batching : public ::testing::Test {
   std::shared_ptr<Batcher> batcher;
   std::mutex mutex;
   std::vector<Tensor> batches;
+  // Kept past the last look at an exception, whose count of owners the thread sanitizer cannot see.
+  std::vector<std::shared_ptr<std::promise<Tensor>>> promises;
 };
 
 TEST_F(Batching, ALoneCallRunsAtOnceAndIsPaddedToAnAllowedSize) {
