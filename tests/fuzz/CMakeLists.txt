@@ -18,17 +18,20 @@ file(GLOB parsers CONFIGURE_DEPENDS
 foreach(file
     formats/graph_proto formats/gti formats/message_file formats/model_file formats/model_folder formats/npy formats/record_file
     formats/saved_model formats/stablehlo/bytecode formats/stablehlo/encodings formats/stablehlo/properties
-    formats/npz formats/wire formats/sorted_table formats/varint runtime/offsets runtime/mailbox runtime/rendezvous_key backends/hexagon/check
+    formats/compression formats/npz formats/wire formats/sorted_table formats/varint runtime/offsets runtime/mailbox runtime/rendezvous_key backends/hexagon/check
     backends/hexagon/image backends/hexagon/op_table backends/hexagon/destinations/host
     backends/hexagon/destinations/inputs cluster/transport/slices cluster/transport/channel/inbox
-    cluster/transport/channel/outbox cluster/transport/channel/tensor_message)
+    cluster/transport/channel/outbox cluster/transport/channel/tensor_message
+    kernels/broadcast kernels/copy kernels/loop_nest kernels/vector_moves)
   list(APPEND parsers ${src}/${file}.cc)
 endforeach()
 add_library(fuzzed_parsers STATIC ${parsers})
-pkg_check_modules(FUZZED_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal zlib minizip)
+find_package(hwy REQUIRED)
+set_target_properties(fuzzed_parsers PROPERTIES COMPILE_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
+pkg_check_modules(FUZZED_LIBRARIES REQUIRED IMPORTED_TARGET re2 libutf8proc libisal snappy zlib minizip)
 target_include_directories(fuzzed_parsers PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fuzzed_parsers PUBLIC runnel_graph runnel_device runnel_proto runnel_proto_channel
-  PkgConfig::FUZZED_LIBRARIES ${LEVELDB} ${SIMDJSON} ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization)
+  PkgConfig::FUZZED_LIBRARIES ${LEVELDB} ${SIMDJSON} ${GRPC_CXX} ${GRPC_CORE} ${GRPC_PLATFORM} absl::synchronization hwy::hwy)
 
 # The harness replaces the allocator, which must therefore be an object of its own.
 set_target_properties(runnel_base PROPERTIES UNITY_BUILD OFF)
