@@ -75,6 +75,12 @@ void ExpectSame(const Tensor& actual, const Tensor& expected) {
   Expect(SerializeTensor(actual) == SerializeTensor(expected), "a tensor comes back as it was written");
 }
 
+void ExpectCopy(const std::function<Tensor()>& read_copy, const Tensor& original) {
+  const Status status = Capture([&] { ExpectSame(read_copy(), original); });
+  Expect(status.ok() || status.code() == Code::kResourceExhausted,
+         Cat("the copy can be read: ", status.message()));
+}
+
 uint8_t TakeChoice(std::string_view& input) {
   Require(!input.empty(), "the input is empty");
   const auto choice = static_cast<uint8_t>(input.front());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,8 @@ std::vector<Tensor> SeedTensors();
 // Ends the run with a finding unless `holds`.
 void Expect(bool holds, std::string_view claim);
 void ExpectSame(const Tensor& actual, const Tensor& expected);
+// A copy need not fit under the memory limit beside its original.
+void ExpectCopy(const std::function<Tensor()>& read_copy, const Tensor& original);
 
 // Removes the first byte, which selects among a target's ways to read the rest.
 uint8_t TakeChoice(std::string_view& input);

@@ -23,7 +23,7 @@ std::vector<std::string> Seeds() {
 void Try(std::string_view input) {
   const Tensor tensor = ReadNpy(PutFile("input.npy", input));
   WriteNpy(ScratchPath("copy.npy"), tensor);
-  Expect(Capture([&] { ExpectSame(ReadNpy(ScratchPath("copy.npy")), tensor); }).ok(), "the copy can be read");
+  ExpectCopy([] { return ReadNpy(ScratchPath("copy.npy")); }, tensor);
 }
 
 }  // namespace runnel::fuzz

@@ -16,7 +16,7 @@ void Try(std::string_view input) {
   const Tensor tensor = ParseTensor(input);
   Expect(!ToString(tensor).empty(), "a tensor has a description");
   const std::string bytes = SerializeTensor(tensor);
-  Expect(Capture([&] { ExpectSame(ParseTensor(bytes), tensor); }).ok(), "the copy can be read");
+  ExpectCopy([&] { return ParseTensor(bytes); }, tensor);
 }
 
 }  // namespace runnel::fuzz
