@@ -112,6 +112,10 @@ bool RecordFile::Refill() {
   return true;
 }
 
+std::optional<uint64_t> RecordFile::known_size() const {
+  return compression_ == Compression::kNone ? std::optional<uint64_t>(file_->size()) : std::nullopt;
+}
+
 std::string_view RecordFile::Peek(uint64_t count) {
   while (buffer_.size() - used_ < count && Refill())
     CheckRecordSize(std::min<uint64_t>(count, buffer_.size()), path_);

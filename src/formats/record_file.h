@@ -25,6 +25,8 @@ class RecordFile {
 
   // In the bytes as they are once inflated.
   uint64_t offset() const { return offset_; }
+  // Nothing for a compressed file.
+  std::optional<uint64_t> known_size() const;
   // The next `count` bytes, or fewer where the file ends. They stay valid until the next call.
   std::string_view Peek(uint64_t count);
   void Skip(uint64_t count);

@@ -450,6 +450,8 @@ def test_files_are_listed_and_read_as_lines_and_fixed_records(cluster):
         b"hree",
         b"\nfou",
     ]
+    misfit = read(cluster, "worker", lambda: tf.data.FixedLengthRecordDataset(path, 3, 1, 2))
+    assert misfit[1] == [tf.errors.InvalidArgumentError]
 
 
 @pytest.mark.parametrize("damage", ["corrupted", "truncated"])
@@ -736,7 +738,22 @@ def test_a_saved_model_reduces_a_pipeline(tmp_path):
     assert np.load(tmp_path / "sum.npy") == 2 * np.sum(ROWS**2)
 
 
-def test_a_closed_session_drops_its_iterators(cluster):
+def test_an_endless_parallel_interleave_is_infinite(cluster):
+    def pipeline():
+        endless = count(3).repeat().interleave(Dataset.from_tensors, 2, num_parallel_calls=2)
+        return Dataset.from_tensors(endless.cardinality())
+
+    assert assert_reads_alike(cluster, pipeline) == [tf.data.INFINITE_CARDINALITY]
+
+
+def test_a_pipeline_is_copied_to_its_own_device(cluster):
+    here = device("worker")
+    copy = tf.data.experimental.copy_to_device(here, here)
+    assert read(cluster, "worker", lambda: count(3).apply(copy).repeat(2))[1] == [0, 1, 2] * 2
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_closed_session_drops_its_iterators(cluster, is_copied):
     path = cluster.folder / "held.txt"
     path.write_text("one\ntwo\n")
     descriptors = Path(f"/proc/{cluster.processes['worker', 0].pid}/fd")
@@ -745,7 +762,10 @@ def test_a_closed_session_drops_its_iterators(cluster):
         return any(os.path.realpath(link) == os.path.realpath(path) for link in descriptors.iterdir())
 
     with tf.Graph().as_default(), tf.device(device("worker")), cluster.through("worker").session() as session:
-        lines = v1.data.make_one_shot_iterator(tf.data.TextLineDataset(str(path)))
+        dataset, here = tf.data.TextLineDataset(str(path)), device("worker")
+        if is_copied:
+            dataset = dataset.apply(tf.data.experimental.copy_to_device(here, here))
+        lines = v1.data.make_one_shot_iterator(dataset)
         assert session.run(lines.get_next()) == b"one"
         assert is_open()
     wait_until(lambda: not is_open())

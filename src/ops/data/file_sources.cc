@@ -99,7 +99,10 @@ Opener FixedLengthRecords(Dataset& dataset) {
   const auto next = [=](RecordFile& file, const std::string& name) -> std::optional<std::string> {
     const std::string_view rest = file.Peek(size + footer);
     if (std::ssize(rest) == footer && file.offset() >= static_cast<uint64_t>(header)) return std::nullopt;
-    Require(rest.size() == size + footer, "between its header and its footer, '", name,
+    // Where the length is known, a wrong size is refused before it has cut any record in the wrong place.
+    const std::optional<uint64_t> length = file.known_size();
+    const bool divides = !length || (*length - header - footer) % size == 0;
+    Require(divides && rest.size() == size + footer, "between its header and its footer, '", name,
             "' is not an exact multiple of the record length of ", size, " bytes; check the three sizes");
     std::string record(rest.substr(0, size));
     file.Skip(size);

@@ -188,6 +188,7 @@ Opener ParallelInterleave(Dataset& dataset) {
   plan.order = calls.order;
   plan.prefetched_inputs = std::min(plan.cycle_length, kMostOpenedAhead);
   if (has_buffer_sizes) ReadBufferSizes(dataset, -3, plan);
+  if (dataset.Input()->cardinality == kInfinite) dataset.cardinality = kInfinite;
   return Opens<InterleaveIterator>(plan);
 }
 

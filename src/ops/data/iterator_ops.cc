@@ -41,7 +41,8 @@ class IteratorResource : public Resource {
  public:
   static constexpr std::string_view kKind = "iterator";
 
-  explicit IteratorResource(IteratorSpec declared) : spec(std::move(declared)) {}
+  explicit IteratorResource(IteratorSpec declared, std::function<void()> on_cleared = nullptr)
+      : spec(std::move(declared)), on_cleared_(std::move(on_cleared)) {}
 
   // Returns the number of the new pass. Requests that wait on the last one are still answered from it.
   int64_t Restart(DatasetPtr dataset) {
@@ -86,6 +87,7 @@ class IteratorResource : public Resource {
     const DatasetPtr dataset = std::exchange(dataset_, nullptr);
     lock.unlock();
     if (reader) reader->Abandon(Cancelled("the iterator was deleted").status());
+    if (on_cleared_) on_cleared_();
   }
 
   const IteratorSpec spec;
@@ -97,16 +99,18 @@ class IteratorResource : public Resource {
     return std::make_shared<Reader>(dataset.Open(), spec.shards, options);
   }
 
+  const std::function<void()> on_cleared_;
   mutable std::mutex mutex_;
   DatasetPtr dataset_;
   std::shared_ptr<Reader> reader_;
   int64_t incarnation_ = 0;
 };
 
-// Empties a named iterator when ReleaseKeptFunctions is called on the resources that it is among.
+// Empties an iterator when ReleaseKeptFunctions is called on the resources that it is among.
 class IteratorReleaser : public Resource {
  public:
-  explicit IteratorReleaser(std::weak_ptr<ResourceSlot> slot) : slot_(std::move(slot)) {}
+  IteratorReleaser(const std::shared_ptr<ResourceSlot>& slot, bool owns_slot)
+      : slot_(slot), owned_slot_(owns_slot ? slot : nullptr) {}
 
   void OnCleared() override {
     const auto slot = slot_.lock();
@@ -115,6 +119,7 @@ class IteratorReleaser : public Resource {
 
  private:
   std::weak_ptr<ResourceSlot> slot_;
+  std::shared_ptr<ResourceSlot> owned_slot_;
 };
 
 Tensor NamedHandle(const KernelSetup& setup) {
@@ -123,7 +128,7 @@ Tensor NamedHandle(const KernelSetup& setup) {
   Resources& home = setup.attrs.String("shared_name").empty() ? *setup.device.session_resources
                                                               : *setup.device.shared_resources;
   home.Slot(kFunctionKeepers, Cat(handle.container, "/", handle.name), handle.type_hash)
-      ->SetIfEmpty(std::make_shared<IteratorReleaser>(handle.slot));
+      ->SetIfEmpty(std::make_shared<IteratorReleaser>(handle.slot, false));
   return tensor;
 }
 
@@ -189,6 +194,29 @@ class AnonymousIterator : public Kernel {
  private:
   IteratorSpec spec_;
   std::string_view type_name_;
+};
+
+// The first version's iterator outlives its handles, until it is destroyed or its session ends.
+// copy_to_device relies on that, since it keeps only the string handle.
+class LastingAnonymousIterator : public Kernel {
+ public:
+  explicit LastingAnonymousIterator(const KernelSetup& setup) : spec_(setup.attrs) {}
+
+  void Run(KernelContext& c) const override {
+    const std::shared_ptr<Resources>& home = c.device().session_resources;
+    const std::string name = UniqueName("iterator");
+    const auto forget = [session = std::weak_ptr(home), name] {
+      if (const auto resources = session.lock()) resources->Forget(kFunctionKeepers, name);
+    };
+    Tensor handle =
+        AnonymousHandle(c.device(), kIteratorType, std::make_shared<IteratorResource>(spec_, forget));
+    home->Slot(kFunctionKeepers, name)
+        ->SetIfEmpty(std::make_shared<IteratorReleaser>(handle.scalar<ResourceHandle>().slot, true));
+    c.SetOutput(0, std::move(handle));
+  }
+
+ private:
+  IteratorSpec spec_;
 };
 
 void MakeIterator(KernelContext& c) {
@@ -327,7 +355,7 @@ void AddIteratorOps(OpRegistry& ops) {
   ops.Add<OneShotIterator>(
       typed("OneShotIterator() -> (handle: resource)",
             "dataset_factory: func, container: string = '', shared_name: string = '', "));
-  ops.Add<AnonymousIterator>(typed("AnonymousIterator() -> (handle: resource)"));
+  ops.Add<LastingAnonymousIterator>(typed("AnonymousIterator() -> (handle: resource)"));
   ops.Add<AnonymousIterator>(typed("AnonymousIteratorV2() -> (handle: resource, deleter: variant)"));
   ops.Add<AnonymousIterator>(typed("AnonymousIteratorV3() -> (handle: resource)"));
   ops.Add<AnonymousIterator>(
