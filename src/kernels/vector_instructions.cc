@@ -2,24 +2,29 @@
 
 #include <hwy/targets.h>
 
-#include <string_view>
-
 namespace runnel {
+namespace {
 
-const char* ChosenVectorInstructions() {
+struct Instructions {
+  const char* name;
+  int bits;
+};
+
+Instructions BestInstructions() {
   const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
   // Highway gives a better target a lower bit.
   const int64_t best = usable & -usable;
-  if (best == HWY_AVX3 || best == HWY_AVX3_DL) return "AVX-512";
-  if (best == HWY_AVX2) return "AVX2";
-  return best == HWY_NEON ? "NEON" : "none";
+  if (best == HWY_AVX3 || best == HWY_AVX3_DL) return {"AVX-512", 512};
+  if (best == HWY_AVX2) return {"AVX2", 256};
+  return {best == HWY_NEON ? "NEON" : "none", 128};
 }
 
+}  // namespace
+
+const char* ChosenVectorInstructions() { return BestInstructions().name; }
+
 int WidestVectorBits() {
-  static const int bits = [] {
-    const std::string_view chosen = ChosenVectorInstructions();
-    return chosen == "AVX-512" ? 512 : chosen == "AVX2" ? 256 : 128;
-  }();
+  static const int bits = BestInstructions().bits;
   return bits;
 }
 

@@ -106,20 +106,17 @@ class IteratorResource : public Resource {
   int64_t incarnation_ = 0;
 };
 
-// Empties an iterator when ReleaseKeptFunctions is called on the resources that it is among.
+// Keeps an iterator's slot, and empties it when ReleaseKeptFunctions is called on the resources around it.
 class IteratorReleaser : public Resource {
  public:
-  IteratorReleaser(const std::shared_ptr<ResourceSlot>& slot, bool owns_slot)
-      : slot_(slot), owned_slot_(owns_slot ? slot : nullptr) {}
+  explicit IteratorReleaser(std::shared_ptr<ResourceSlot> slot) : slot_(std::move(slot)) {}
 
   void OnCleared() override {
-    const auto slot = slot_.lock();
-    if (const auto iterator = slot ? slot->Take() : nullptr) iterator->OnCleared();
+    if (const auto iterator = slot_->Take()) iterator->OnCleared();
   }
 
  private:
-  std::weak_ptr<ResourceSlot> slot_;
-  std::shared_ptr<ResourceSlot> owned_slot_;
+  std::shared_ptr<ResourceSlot> slot_;
 };
 
 Tensor NamedHandle(const KernelSetup& setup) {
@@ -128,7 +125,7 @@ Tensor NamedHandle(const KernelSetup& setup) {
   Resources& home = setup.attrs.String("shared_name").empty() ? *setup.device.session_resources
                                                               : *setup.device.shared_resources;
   home.Slot(kFunctionKeepers, Cat(handle.container, "/", handle.name), handle.type_hash)
-      ->SetIfEmpty(std::make_shared<IteratorReleaser>(handle.slot, false));
+      ->SetIfEmpty(std::make_shared<IteratorReleaser>(handle.slot));
   return tensor;
 }
 
@@ -211,7 +208,7 @@ class LastingAnonymousIterator : public Kernel {
     Tensor handle =
         AnonymousHandle(c.device(), kIteratorType, std::make_shared<IteratorResource>(spec_, forget));
     home->Slot(kFunctionKeepers, name)
-        ->SetIfEmpty(std::make_shared<IteratorReleaser>(handle.scalar<ResourceHandle>().slot, true));
+        ->SetIfEmpty(std::make_shared<IteratorReleaser>(handle.scalar<ResourceHandle>().slot));
     c.SetOutput(0, std::move(handle));
   }
 
