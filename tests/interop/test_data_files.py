@@ -15,7 +15,8 @@ import tensorflow as tf
 from tensorflow.python.data.experimental.ops import distributed_save_op
 
 from cluster import Cluster, device, wait_until
-from test_data_ops import assert_reads_alike, assert_resumes, count, read, slices
+from data_pipelines import count, slices
+from data_reading import assert_reads_alike, assert_resumes, read
 
 v1, raw, Dataset, extra = tf.compat.v1, tf.raw_ops, tf.data.Dataset, tf.data.experimental
 PAIRS = [("chief", "worker"), ("worker", "chief")]
