@@ -20,16 +20,15 @@ namespace runnel {
 namespace {
 
 // gRPC allocates a buffer for each read. By default they go back to the system at once, and faulting them in
-// again costs more than the transfer.
-void KeepFreedMemory() {
+// again costs more than the transfer. Each thread's heap may keep `bytes`, which not even malloc_trim takes.
+void KeepFreedMemory(int bytes) {
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TRIM_THRESHOLD, bytes);
 }
 
 void SetUpProcess(const ServeArguments& arguments) {
   if (arguments.log_format == "json") LogAsJson();
   SetMemoryLimit(arguments.memory_limit);
-  KeepFreedMemory();
   // A closed log pipe is no reason to lose a server.
   std::signal(SIGPIPE, SIG_IGN);
 }
@@ -69,6 +68,7 @@ void AllowManyConnections() {
 
 void Serve(ServeArguments arguments) {
   SetUpProcess(arguments);
+  KeepFreedMemory(64 << 20);
   proto::ConfigProto config;
   ConfigureThreads(ReadSessionConfig(arguments.config, config));
   AllowPolling(!config.experimental().disable_thread_spinning());
@@ -87,6 +87,8 @@ void Serve(ServeArguments arguments) {
 
 void ServeModels(ServeArguments arguments, bool shows_example) {
   SetUpProcess(arguments);
+  // Versions load on one thread after another, and each would leave its heap that full.
+  KeepFreedMemory(4 << 20);
   AllowManyConnections();
   serving::ServerSettings& settings = arguments.models;
   const v1::ServerOptions& shared = arguments.server;
