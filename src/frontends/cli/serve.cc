@@ -88,7 +88,7 @@ void Serve(ServeArguments arguments) {
 void ServeModels(ServeArguments arguments, bool shows_example) {
   SetUpProcess(arguments);
   // Versions load on one thread after another, and each would leave its heap that full.
-  KeepFreedMemory(4 << 20);
+  KeepFreedMemory(16 << 20);
   AllowManyConnections();
   serving::ServerSettings& settings = arguments.models;
   const v1::ServerOptions& shared = arguments.server;
