@@ -3,11 +3,13 @@
 #include <malloc.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
+#include <memory>
 #include <utility>
 
 #include "base/block_cache.h"
@@ -72,10 +74,17 @@ struct SizeClass {
 constinit BlockCache idle_blocks;
 constinit std::atomic<int64_t> idle_bytes{0};
 
+// Freed memory at the top of a thread's heap stays resident, even through malloc_trim.
+void DiscardPages(void* block, size_t bytes) {
+  const auto page = static_cast<size_t>(getpagesize());
+  if (std::align(page, page, block, bytes) != nullptr) madvise(block, bytes / page * page, MADV_DONTNEED);
+}
+
 void FreeIdleBlocks() {
   for (SizeClass size = SizeClass::For(kSmallestRecycled); size.bytes() <= kCacheLimit; ++size.index) {
     while (void* const block = idle_blocks.TakeAny(size.index)) {
       idle_bytes -= static_cast<int64_t>(size.bytes());
+      DiscardPages(block, size.bytes());
       FreeAligned(block, size.bytes());
     }
   }

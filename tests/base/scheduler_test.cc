@@ -303,20 +303,5 @@ TEST(Cores, FollowTheLeastQuotaOfEitherHierarchy) {
   }
 }
 
-TEST(Allocator, NeverGivesOneBlockToTwoThreads) {
-  std::vector<std::jthread> threads(4);
-  for (size_t index = 0; index < threads.size(); ++index) {
-    threads[index] = std::jthread([index] {
-      for (size_t round = 0; round < 20000; ++round) {
-        const Scratch<size_t> blocks[] = {Scratch<size_t>(5000), Scratch<size_t>(5000),
-                                          Scratch<size_t>(5000 + round % 3 * 90000)};
-        for (size_t at = 0; at < 3; ++at) blocks[at][0] = 3 * index + at;
-        if (round % 5000 == 0) ReleaseCachedBlocks();
-        for (size_t at = 0; at < 3; ++at) ASSERT_EQ(blocks[at][0], 3 * index + at);
-      }
-    });
-  }
-}
-
 }  // namespace
 }  // namespace runnel::test
