@@ -119,7 +119,8 @@ class Trainer(threading.Thread):
 
 
 def main():
-    ip("link", "add", "hub", "type", "bridge")
+    # Otherwise a bridge takes the least address of its ports, and a partition can change the client's.
+    ip("link", "add", "hub", "address", "02:00:0a:4e:00:09", "type", "bridge")
     ip("address", "add", "10.78.0.9/24", "dev", "hub")
     for link in ("hub", "lo"):
         ip("link", "set", link, "up")
